@@ -1,0 +1,1 @@
+"""Pure logic: no Django, no I/O and no clock."""

@@ -1,0 +1,122 @@
+"""The queue and the fleet as placement sees them, and the decisions that it returns.
+
+Times are epoch seconds.
+"""
+
+from dataclasses import dataclass, field
+
+from runs.core.spec import Resources, TaskSpec
+from workers.protocol.capabilities import Capabilities
+from workers.protocol.orders import Grant
+
+
+@dataclass(frozen=True)
+class Quota:
+    """A cap on what an identity uses at once. A person's covers their agents too."""
+
+    identity: str
+    cpus: float | None = None
+    gpus: int | None = None
+
+
+@dataclass(frozen=True)
+class Claimant:
+    """Whose work it is."""
+
+    run: int
+    priority: int
+    identity: str
+    person: str
+    quotas: tuple[Quota, ...] = ()
+
+
+@dataclass(frozen=True)
+class Demand:
+    """A task that is ready, and has units queued or leased."""
+
+    task: int
+    claimant: Claimant
+    spec: TaskSpec
+    resources: Resources  # of its next unit; these count, not the spec's
+    queued: int  # units without a lease; may be 0
+    ready_at: float
+    served_at: float | None = None  # when it last got a lease
+    batchable: bool = True  # false where units differ in their resources
+    learned_memory: int | None = None  # booked, up to what the host has, where no memory is stated
+    unit_seconds: float | None = None  # measured in this run, else learned from earlier ones
+    measured: int = 0  # how many of this task's units that figure rests on
+    bound_host: int | None = None  # by `single-host`, or by outputs kept on a host
+    bind: bool = False  # its first lease chooses the host for all of its units
+    reserve: int | None = None  # the host that its run wants to itself
+
+
+@dataclass(frozen=True)
+class Held:
+    """A lease that holds a share of a host."""
+
+    id: str
+    task: int
+    claimant: Claimant
+    spec: TaskSpec
+    grant: Grant
+    leased_at: float
+    started_at: float | None = None  # of its running unit
+    checkpointed_at: float | None = None  # of that unit, if it holds a checkpoint
+    unstarted: int = 0  # units behind the one that is running or about to
+    unit_seconds: float | None = None
+    stopping: bool = False
+    recalling: bool = False
+
+
+@dataclass(frozen=True)
+class HostView:
+    id: int
+    name: str
+    capabilities: Capabilities
+    online: bool = True
+    draining: bool = False
+    trouble: str = ""
+    reserved_by: int | None = None  # a run
+    leases: tuple[Held, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why a unit doesn't fit a host, as words that follow its name: "has 8 CPUs, not 16"."""
+
+    text: str
+    lasting: bool = False  # no amount of waiting mends it
+
+
+@dataclass(frozen=True)
+class Place:
+    task: int
+    host: int
+    grant: Grant
+    count: int  # how many of the task's next queued units
+
+
+@dataclass(frozen=True)
+class Preempt:
+    lease: str
+    for_run: int
+
+
+@dataclass(frozen=True)
+class TakeBack:
+    lease: str
+    keep: int  # unstarted units that stay
+
+
+@dataclass(frozen=True)
+class Reserve:
+    host: int
+    run: int
+
+
+@dataclass
+class Decisions:
+    reserve: list[Reserve] = field(default_factory=list)
+    place: list[Place] = field(default_factory=list)
+    take_back: list[TakeBack] = field(default_factory=list)
+    preempt: list[Preempt] = field(default_factory=list)

@@ -1,0 +1,101 @@
+"""A workflow as resolved: checked, with its defaults applied and the run's parameters known.
+
+Runs store these as JSON, so a field is never renamed or dropped, and a new one has a default.
+Sizes are bytes and times are seconds.
+"""
+
+from typing import Literal
+
+from workers.protocol.message import Message
+from workers.protocol.orders import Work
+
+
+class Resources(Message):
+    cpus: float = 1
+    memory: int | None = None
+    gpus: int = 0  # at least 1 where `vram` or `requires.gpu` is given
+    vram: int | None = None  # of each GPU, which may then be shared
+    scratch: int | None = None
+    time: float | None = None
+    idle_time: float | None = None
+    nodes: int = 1
+
+
+class Requires(Message):
+    tags: list[str] = []
+    host: str = ""
+    arch: str = ""
+    os: str = ""
+    gpu: bool | None = None  # false asks for a host that has none
+    paths: list[str] = []
+
+
+class Input(Message):
+    task: str
+    folder: str = ""
+
+
+class Range(Message):
+    low: float
+    high: float
+    scale: Literal["linear", "log", "integer"] = "linear"
+
+
+class Sample(Message):
+    method: Literal["random", "lhs", "sobol"] = "random"
+    n: int
+    seed: int = 0
+    ranges: dict[str, Range]
+
+
+class Table(Message):
+    """A file of the first source (by its path from that source's root), or of `task`'s outputs."""
+
+    path: str
+    task: str = ""
+    columns: dict[str, str] = {}
+    options: dict[str, str] = {}  # what settles an ambiguous file, such as its decimal mark or sheet
+
+
+class Sweep(Message):
+    """The product of its parts, in the order of these fields: `count` varies fastest."""
+
+    table: Table | None = None
+    from_task: Table | None = None
+    zip: dict[str, list[str]] = {}
+    sample: Sample | None = None
+    grid: dict[str, list[str]] = {}
+    count: int = 1
+    each: str = ""  # excludes all the others
+
+
+class TaskSpec(Message):
+    id: str
+    line: int | None = None
+    work: Work
+    inputs: dict[str, Input] = {}
+    depends_on: list[str] = []  # from `inputs`, `after`, `from` and `each`
+    sweep: Sweep | None = None
+    resources: Resources = Resources()
+    # Resources that name a swept parameter, as written. They override `resources` unit by unit.
+    unit_resources: dict[str, str] = {}
+    requires: Requires = Requires()
+    retries: int = 0
+    restartable: bool = True
+    resume_on_timeout: int = 0
+    on_failure: Literal["continue", "stop"] = "continue"
+    tolerate: int = 0
+    tolerate_percent: float = 0
+    preemptible: bool | None = None
+    split: Literal["fastest", "single-host"] = "fastest"
+    cache: bool = False
+    cache_files: list[str] | None = None  # globs, from the unit's starting folder; None is every file
+
+
+class Workflow(Message):
+    name: str
+    params: dict[str, str] = {}  # the defaults, with the overrides applied
+    seed: str = "0"
+    reserve: str = ""
+    include: list[str] = []
+    tasks: list[TaskSpec]  # each after those that it depends on, and otherwise in the file's order

@@ -1,0 +1,76 @@
+"""Trees of files, named by content: snapshots, inputs, outputs and checkpoints.
+
+A tree's manifest has one JSON line for each entry, and the tree's id is the manifest's SHA-256.
+Entries are plain dicts, since a tree can hold a million and a name need not be valid Unicode
+(such a name is spelled as `os.fsdecode` gives it; only the standard `json` module carries that).
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import NotRequired, TypedDict
+
+SHA256 = re.compile(r"[0-9a-f]{64}\Z")
+EMPTY_TREE = hashlib.sha256().hexdigest()
+
+
+class Entry(TypedDict):
+    """A file (`sha256`, `size`, `executable`) or a symbolic link (`link`)."""
+
+    path: str
+    sha256: NotRequired[str]
+    size: NotRequired[int]
+    executable: NotRequired[bool]
+    link: NotRequired[str]
+
+
+def manifest_lines(entries: Iterable[Entry]) -> Iterator[bytes]:
+    for entry in entries:
+        if "link" in entry:
+            line: Entry = {"path": entry["path"], "link": entry["link"]}
+        else:
+            line = {
+                "path": entry["path"],
+                "sha256": entry["sha256"],
+                "size": entry["size"],
+                "executable": entry.get("executable", False),
+            }
+        yield json.dumps(line, separators=(",", ":")).encode() + b"\n"
+
+
+def read_manifest(lines: Iterable[bytes]) -> Iterator[Entry]:
+    return (json.loads(line) for line in lines)
+
+
+def tree_id(entries: Iterable[Entry]) -> str:
+    digest = hashlib.sha256()
+    for line in manifest_lines(entries):
+        digest.update(line)
+    return digest.hexdigest()
+
+
+def is_inside(path: str) -> bool:
+    """Whether `path` is relative, normalised, and can't climb out of its folder."""
+    return "\0" not in path and all(part not in ("", ".", "..") for part in path.split("/"))
+
+
+def tree_problems(entries: Iterable[Entry]) -> Iterator[str]:
+    """Why writing these entries into an empty folder could write outside it, or fail."""
+    paths: set[str] = set()
+    folders: set[str] = set()
+    for entry in entries:
+        path = entry["path"]
+        if not is_inside(path):
+            yield f"{path!r} is not a relative path inside its folder"
+        elif path in paths:
+            yield f"{path!r} is listed twice"
+        elif "link" in entry and (not entry["link"] or "\0" in entry["link"]):
+            yield f"{path!r} is a link without a valid target"
+        elif "link" not in entry and not SHA256.match(entry.get("sha256", "")):
+            yield f"{path!r} needs a sha256 of 64 lower-case hex digits, or a link"
+        paths.add(path)
+        while (path := path.rpartition("/")[0]) and path not in folders:
+            folders.add(path)
+    for path in sorted(paths & folders):
+        yield f"{path!r} is a file or link, so nothing can lie under it"
