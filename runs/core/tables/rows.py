@@ -1,0 +1,19 @@
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    """A row that isn't blank."""
+
+    line: int
+    cells: list[str]
+    after_blank: bool = False
+
+    @property
+    def filled(self) -> int:
+        return len(self.cells) - self.cells.count("")
+
+
+class TableError(Exception):
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.message, self.line = message, line

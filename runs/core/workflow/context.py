@@ -1,0 +1,24 @@
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+
+from runs.core import document
+from workers.protocol.capabilities import TaskType
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a workflow is checked against. Paths are from the root of the first source."""
+
+    sources: tuple[str, ...] = ()
+    directory: str = ""
+    files: Collection[str] | None = None  # None checks no files
+    read: Callable[[str], bytes] | None = None
+    left_out: Mapping[str, str] = field(default_factory=dict)  # path to reason; a folder's ends in /
+    profiles: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    default_resources: Mapping[str, str] = field(default_factory=dict)
+    task_types: Mapping[str, TaskType] = field(default_factory=dict)
+    max_bytes: int = document.MAX_BYTES
+    max_depth: int = document.MAX_DEPTH
+    max_nodes: int = document.MAX_NODES
+    max_tasks: int = 1000
+    max_units: int = 10_000_000

@@ -1,0 +1,177 @@
+"""A whole workflow, and each task's policies."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from runs.core.document import Node, compose, dump
+from runs.core.names import UNIT_PLACEHOLDERS
+from runs.core.problems import Invalid
+from runs.core.spec import TaskSpec, Workflow
+from runs.core.sweeps import as_number
+from runs.core.wording import quoted, suggestion
+from runs.core.workflow import plugins, schema
+from runs.core.workflow.context import Context
+from runs.core.workflow.graph import Draft, read_graph
+from runs.core.workflow.reader import Reader, one_of, truth, whole_number
+from runs.core.workflow.resources import read_requires, read_resources
+from runs.core.workflow.scope import Scope, Swept
+from runs.core.workflow.sweep import survey
+from runs.core.workflow.work import read_environment, read_work
+from workers.protocol.orders import Environment
+
+_NO_CONTEXT = Context()
+_SPLIT = one_of("fastest", "single-host")
+_LONGEST_NAME = 200
+
+
+def parse(
+    document: str | Mapping[str, Any],
+    *,
+    file: str = "workflow.yaml",
+    overrides: Mapping[str, str] | None = None,
+    context: Context = _NO_CONTEXT,
+) -> Workflow:
+    """Raises Invalid, with every problem that the workflow has."""
+    text = document if isinstance(document, str) else dump(document)
+    root, problems = compose(text, file, context.max_bytes, context.max_depth, context.max_nodes)
+    reader = Reader(file, context, problems)
+    workflow = _workflow(reader, root, overrides or {})
+    if problems:
+        raise Invalid(sorted(dict.fromkeys(problems), key=lambda p: (p.file != file, p.file, p.line or 0)))
+    return workflow
+
+
+def _workflow(reader: Reader, root: Node, overrides: Mapping[str, str]) -> Workflow:
+    written = reader.mapping(root, "a workflow")
+    ours = Node({key: node for key, node in written.items() if not re.match(schema.IGNORED, key)}, root.line)
+    keys = reader.keys(ours, "a workflow", schema.WORKFLOW, {"tasks": schema.TASK})
+    _read_params(reader, keys.get("params"), overrides)
+    environment = read_environment(reader, keys.get("environment"), Environment())
+    split = reader.value(keys.get("split"), "split", _SPLIT, "fastest")
+    swept: dict[str, Swept] = {}
+    tasks = []
+    for draft in read_graph(reader, _task_nodes(reader, keys.get("tasks"), root.line)):
+        swept[draft.id] = _swept(reader, draft, swept)
+        tasks += _tasks(_scope(reader, draft, swept[draft.id]), draft, environment, split)
+    stem = posixpath.splitext(posixpath.basename(reader.file))[0][:_LONGEST_NAME]
+    return Workflow(
+        name=reader.value(keys.get("name"), "name", _name, "") or stem or "workflow",
+        params=reader.params,
+        include=reader.texts(keys.get("include"), "include"),
+        tasks=tasks,
+        **reader.settings(keys, seed=str, reserve=str),
+    )
+
+
+def _name(text: str) -> str:
+    if len(text) > _LONGEST_NAME:
+        raise ValueError(f"it is longer than the limit of {_LONGEST_NAME} characters")
+    return text.strip()
+
+
+def _read_params(reader: Reader, node: Node | None, overrides: Mapping[str, str]) -> None:
+    for name, child in reader.named(node, "params").items():
+        reader.params[name] = reader.text(child, f"the parameter {quoted(name)}")
+    for name, value in overrides.items():
+        if name not in reader.params:
+            hint = suggestion(name, reader.params) or '; give it a default under "params"'
+            reader.refuse(node.key_line if node else None, f"unknown parameter {quoted(name)}{hint}")
+        elif re.search("[\0\ud800-\udfff]", value):
+            reader.refuse(None, f'the value of "{name}" holds a NUL character, or is not valid Unicode')
+        else:
+            reader.params[name] = value
+
+
+def _task_nodes(reader: Reader, node: Node | None, line: int) -> list[Node]:
+    example = 'such as "- {id: hello, run: echo hello}"'
+    if node is None or not isinstance(node.value, list) or not node.value:
+        reader.refuse(node.key_line if node else line, f'a workflow needs "tasks": a list of items {example}')
+        return []
+    if len(node.value) > (most := reader.context.max_tasks):
+        reader.refuse(
+            node.key_line, f"there are {len(node.value):,} tasks, over the limit of {most:,}; use a sweep"
+        )
+        return []
+    for item in node.value:
+        if not isinstance(item.value, dict):
+            reader.refuse(item.line, f"a task must be a mapping, {example}")
+    return [item for item in node.value if isinstance(item.value, dict)]
+
+
+def _swept(reader: Reader, draft: Draft, earlier: dict[str, Swept]) -> Swept:
+    if draft.sweep and draft.sweep.each:
+        return earlier.get(draft.sweep.each, Swept(open=True))
+    varying = "resources" in draft.keys and "{{" in str(draft.keys["resources"].value)
+    return survey(reader, draft.sweep, draft.keys.get("sweep"), examples=varying)
+
+
+def _scope(reader: Reader, draft: Draft, swept: Swept) -> Scope:
+    names = [
+        *reader.params,
+        *(f"inputs.{name}" for name in draft.inputs),
+        *(f"data.{name}" for name in reader.mapping(draft.keys.get("data"), "data")),
+        *(f"sources.{name}" for name in reader.context.sources),
+        *UNIT_PLACEHOLDERS,
+    ]
+    return Scope(reader, dict.fromkeys(names), swept)
+
+
+def _tasks(scope: Scope, draft: Draft, environment: Environment, split: str) -> list[TaskSpec]:
+    reader, keys = scope.reader, draft.keys
+    kind = plugins.task_type(reader, keys)
+    requires = read_requires(reader, keys.get("requires"))
+    hint = kind.resources if kind else {}
+    resources, varying = read_resources(scope, keys.get("resources"), draft.line, hint, requires.gpu)
+    spec = TaskSpec(
+        id=draft.id,
+        line=draft.line,
+        work=read_work(scope, keys, draft.line, environment),
+        inputs=draft.inputs,
+        depends_on=list(draft.needs),
+        sweep=draft.sweep,
+        resources=resources,
+        unit_resources=varying,
+        requires=requires,
+        **{"split": split} | _policies(reader, keys),
+    )
+    return plugins.phases(spec) if kind and kind.parallel else [spec]
+
+
+def _policies(reader: Reader, keys: dict[str, Node]) -> dict[str, Any]:
+    found = reader.settings(
+        keys,
+        retries=whole_number,
+        resume_on_timeout=whole_number,
+        restartable=truth,
+        preemptible=truth,
+        on_failure=one_of("continue", "stop"),
+        split=_SPLIT,
+    )
+    if found.get("restartable") is False:
+        for key in ("preemptible", "resume_on_timeout"):
+            if found.get(key):
+                reader.refuse(
+                    keys[key].line, f'"{key}" starts a unit again, which "restartable: false" forbids'
+                )
+    return (
+        found
+        | reader.value(keys.get("tolerate"), "tolerate", _tolerance, {})
+        | _cache(reader, keys.get("cache"))
+    )
+
+
+def _tolerance(text: str) -> dict[str, float]:
+    if not text.endswith("%"):
+        return {"tolerate": whole_number(text)}
+    if (percent := as_number(text[:-1])) is None or not 0 <= percent <= 100:
+        raise ValueError(f"expected a share from 0% to 100%, not {quoted(text)}")
+    return {"tolerate_percent": percent}
+
+
+def _cache(reader: Reader, node: Node | None) -> dict[str, Any]:
+    if node is None or not isinstance(node.value, dict):
+        return {"cache": reader.value(node, "cache", truth, False)}
+    keys = reader.keys(node, "cache", schema.CACHE)
+    return {"cache": True, "cache_files": reader.texts(keys["files"], "files") if "files" in keys else None}

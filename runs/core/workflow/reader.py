@@ -1,0 +1,159 @@
+"""Typed reading of a document's nodes. A bad value is noted and read as a default, so that reading goes on."""
+
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+from runs.core.document import Node
+from runs.core.names import name_problem
+from runs.core.problems import Invalid, Problem
+from runs.core.sweeps import as_number
+from runs.core.wording import listed, quoted, suggestion
+from runs.core.workflow.context import Context
+from workers.protocol import placeholders
+
+T = TypeVar("T")
+MOST_PROBLEMS = 200
+# What other tools call things, where spelling alone wouldn't find ours.
+_OTHER_WORDS = {
+    "command": "run",
+    "cmd": "run",
+    "script": "shell",
+    "name": "id",
+    "needs": "after",
+    "depends_on": "after",
+    "steps": "tasks",
+    "jobs": "tasks",
+    "matrix": "sweep",
+    "cores": "cpus",
+    "mem": "memory",
+    "timeout": "time",
+    "walltime": "time",
+    "min": "low",
+    "max": "high",
+    "file": "path",
+}
+
+
+def whole_number(text: str, least: int = 0, most: int = 2**31 - 1) -> int:
+    number = as_number(text)
+    if number is None or number != int(number) or number < least:
+        raise ValueError(f"expected a whole number of at least {least}, not {quoted(text)}")
+    if number > most:
+        raise ValueError(f"{quoted(text)} is over the limit of {most:,}")
+    return int(number)
+
+
+def truth(text: str) -> bool:
+    if text.lower() not in ("true", "yes", "on", "false", "no", "off"):
+        raise ValueError(f"expected true or false, not {quoted(text)}")
+    return text.lower() in ("true", "yes", "on")
+
+
+def one_of(*choices: str) -> Callable[[str], Any]:
+    def choose(text: str) -> str:
+        if text not in choices:
+            raise ValueError(f"expected {listed(choices, 'or')}, not {quoted(text)}")
+        return text
+
+    return choose
+
+
+class Reader:
+    def __init__(self, file: str, context: Context, problems: list[Problem]) -> None:
+        self.file = file
+        self.context = context
+        self.problems = problems
+        self.params: dict[str, str] = {}
+
+    def refuse(self, line: int | None, message: str, file: str = "") -> None:
+        self.problems.append(Problem(message, file or self.file, line))
+        if len(self.problems) >= MOST_PROBLEMS:
+            last = Problem(f"checking stopped after {MOST_PROBLEMS} problems", self.file)
+            raise Invalid([*dict.fromkeys(self.problems[:MOST_PROBLEMS]), last])
+
+    def mapping(self, node: Node | None, what: str) -> dict[str, Node]:
+        if node is None or node.is_null:
+            return {}
+        if not isinstance(node.value, dict):
+            self.refuse(node.line, f'{what} must be a mapping, written as "name: value"')
+            return {}
+        return node.value
+
+    def keys(
+        self, node: Node | None, what: str, known: Collection[str], inner: dict[str, Any] | None = None
+    ) -> dict[str, Node]:
+        """The known keys that have a value. `inner` names sections where a stray key may belong."""
+        found = {}
+        for key, child in self.mapping(node, what).items():
+            if key not in known:
+                self.refuse(child.key_line, f"unknown key {quoted(key)}{_hint(key, known, inner or {})}")
+            elif not child.is_null:
+                found[key] = child
+        return found
+
+    def named(self, node: Node | None, what: str) -> dict[str, Node]:
+        """A mapping whose keys become placeholders."""
+        found = self.mapping(node, what)
+        for name, child in found.items():
+            if problem := name_problem(name):
+                self.refuse(child.key_line, f"{what}: {problem}; choose another")
+        return found
+
+    def text(self, node: Node, what: str) -> str:
+        if isinstance(node.value, str):
+            return node.value
+        kind = "list" if isinstance(node.value, list) else "mapping"
+        self.refuse(node.line, f"{what} must be one value, not a {kind}; put it in quotes if it is text")
+        return ""
+
+    def items(self, node: Node | None, what: str) -> list[Node]:
+        """A list's values. One value is a list of one."""
+        if node is None or node.is_null:
+            return []
+        nodes = node.value if isinstance(node.value, list) else [node]
+        return [item for item in nodes if self.text(item, f"each item of {what}") or item.value == ""]
+
+    def texts(self, node: Node | None, what: str) -> list[str]:
+        return [str(item.value) for item in self.items(node, what)]
+
+    def filled(self, node: Node, what: str) -> str | None:
+        """The text with the run's parameters in it; None if that can't be done."""
+        text = self.text(node, what)
+        unknown = [name for name in placeholders.names(text) if name not in self.params]
+        for name in unknown:
+            hint = suggestion(name, self.params)
+            self.refuse(node.line, f'{what} can only use the workflow\'s "params", not {quoted(name)}{hint}')
+        if unknown or not isinstance(node.value, str):
+            return None
+        return placeholders.fill(text, self.params)
+
+    def value(self, node: Node | None, what: str, convert: Callable[[str], T], default: T) -> T:
+        """One setting, which may use the run's parameters."""
+        text = None if node is None else self.filled(node, what)
+        if node is None or text is None:
+            return default
+        try:
+            return convert(text)
+        except ValueError as error:
+            self.refuse(node.line, f"{what}: {error}")
+            return default
+
+    def settings(self, keys: dict[str, Node], **converters: Callable[[str], Any]) -> dict[str, Any]:
+        """Those of these settings that are given, and valid."""
+        values = {key: self.value(keys[key], key, converters[key], None) for key in converters if key in keys}
+        return {key: value for key, value in values.items() if value is not None}
+
+
+def _hint(key: str, known: Collection[str], inner: dict[str, Any]) -> str:
+    ours = _OTHER_WORDS.get(key, key)
+    if ours in known:
+        return f'; did you mean "{ours}"?'
+    for section, keys in inner.items():
+        if ours in keys:
+            return f'; "{ours}" belongs under "{section}"'
+    return suggestion(key, known)
+
+
+def line_at(node: Node, offset: int) -> int:
+    """The file's line for a place in a value."""
+    return node.line + 1 + str(node.value).count("\n", 0, offset) if node.block else node.line

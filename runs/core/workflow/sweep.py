@@ -1,0 +1,178 @@
+"""A task's `sweep`."""
+
+import posixpath
+from typing import Any
+
+from runs.core import sobol, sweeps
+from runs.core.document import Node
+from runs.core.names import name_problem
+from runs.core.problems import Invalid
+from runs.core.spec import Range, Sample, Sweep, Table
+from runs.core.tables.delimited import SEPARATORS
+from runs.core.tables.numbers import DECIMALS
+from runs.core.wording import listed, quoted
+from runs.core.workflow import files, schema
+from runs.core.workflow.reader import Reader, one_of, whole_number
+from runs.core.workflow.scope import Swept
+from workers.protocol.files import is_inside
+
+# Resources that differ by unit are tried on this many points before anything runs.
+_EXAMPLES = 500
+
+
+def read_sweep(reader: Reader, node: Node | None) -> Sweep | None:
+    keys = reader.keys(node, "sweep", schema.SWEEP)
+    if not keys:
+        return None
+    if "each" in keys:
+        if others := [key for key in keys if key != "each"]:
+            message = f'"each" takes its units from another task, so it can\'t go with {listed(others)}'
+            reader.refuse(keys["each"].line, message)
+        return Sweep(each=reader.text(keys["each"], "each"))
+    options = {key: keys[key] for key in schema.TABLE_OPTIONS if key in keys}
+    if "table" not in keys and "from" not in keys:
+        for key, child in options.items():
+            reader.refuse(child.key_line, f'"{key}" only goes with "table" or "from"')
+    return Sweep(
+        table=_table(reader, keys["table"], options, "table") if "table" in keys else None,
+        from_task=_table(reader, keys["from"], options, "from") if "from" in keys else None,
+        zip=_zip(reader, keys.get("zip")),
+        sample=_sample(reader, keys["sample"]) if "sample" in keys else None,
+        grid=_lists(reader, keys.get("grid"), "grid"),
+        count=reader.value(keys.get("count"), "count", _positive, 1),
+    )
+
+
+def survey(reader: Reader, sweep: Sweep | None, node: Node | None, examples: bool) -> Swept:
+    """Check the sweep's table and size, and find its names. Not for `each`."""
+    if sweep is None or node is None:
+        return Swept()
+    data = files.content(reader, sweep.table.path, node.line) if sweep.table else None
+    unread = isinstance(node.value, dict) and (
+        "from" in node.value or ("table" in node.value and data is None)
+    )
+    known = sweep.model_copy(update={"from_task": None} | ({"table": None} if data is None else {}))
+    try:
+        points = sweeps.points(known, lambda _: data or b"", max_units=reader.context.max_units)
+    except Invalid as error:
+        for problem in error.problems:
+            reader.refuse(problem.line if problem.file else node.key_line, problem.message, problem.file)
+        return Swept(open=True)
+    tried = points[:: len(points) // _EXAMPLES + 1] if examples and not unread else []
+    return Swept(points.names, unread, [point for point, _ in tried])
+
+
+def _positive(text: str) -> int:
+    return whole_number(text, least=1, most=10**18)
+
+
+def _lists(reader: Reader, node: Node | None, what: str) -> dict[str, list[str]]:
+    lists = {}
+    for name, child in reader.named(node, what).items():
+        if child.is_null or child.value == []:
+            reader.refuse(child.key_line, f"{what}: {quoted(name)} has no values")
+        items = reader.items(child, f"{what}.{name}")
+        lists[name] = [reader.filled(item, "a sweep") or "" for item in items] or [""]
+    return lists
+
+
+def _zip(reader: Reader, node: Node | None) -> dict[str, list[str]]:
+    lists = _lists(reader, node, "zip")
+    if node and len({len(values) for values in lists.values()}) > 1:
+        lengths = listed(f"{name} has {len(values)}" for name, values in lists.items())
+        reader.refuse(node.key_line, f"zip needs lists of the same length, but {lengths}")
+        return {name: values[:1] for name, values in lists.items()}
+    return lists
+
+
+def _table(reader: Reader, node: Node, options: dict[str, Node], what: str) -> Table | None:
+    keys = options | (
+        reader.keys(node, what, schema.TABLE) if isinstance(node.value, dict) else {"path": node}
+    )
+    if "path" not in keys:
+        reader.refuse(node.line, f'{what} needs a "path"')
+    found: dict[str, Any] = {"columns": _columns(reader, keys.get("columns"))}
+    found["options"] = reader.settings(
+        keys,
+        sheet=str,
+        encoding=str,
+        header_row=lambda text: str(_positive(text)),
+        separator=one_of(*SEPARATORS),
+        decimal=one_of(*DECIMALS),
+    )
+    if (path := reader.value(keys.get("path"), what, str, None)) is None:
+        return None
+    if what == "table":
+        full = files.source_file(reader, path, node.line, "the table")
+        return Table(path=full, **found) if full else None
+    task, _, file = path.partition("/")
+    if not task or not is_inside(file := posixpath.normpath(file)):
+        reader.refuse(node.line, f"from: expected TASK/FILE, such as plan/points.csv, not {quoted(path)}")
+        return None
+    return Table(path=file, task=task, **found)
+
+
+def _columns(reader: Reader, node: Node | None) -> dict[str, str]:
+    columns = {}
+    for header, child in reader.mapping(node, "columns").items():
+        columns[header] = reader.text(child, "columns")
+        if problem := name_problem(columns[header]):
+            reader.refuse(child.line, f'columns: {problem}; write "HEADER: NAME"')
+    return columns
+
+
+def _sample(reader: Reader, node: Node) -> Sample:
+    keys = reader.keys(node, "sample", schema.SAMPLE)
+    ranges = {
+        name: _range(reader, name, child)
+        for name, child in reader.named(keys.get("ranges"), "ranges").items()
+    }
+    if "n" not in keys or not ranges:
+        reader.refuse(node.key_line, 'sample needs "n" and "ranges", such as {n: 64, ranges: {x: [0, 1]}}')
+    found = reader.settings(
+        keys,
+        method=one_of("random", "lhs", "sobol"),
+        n=_positive,
+        seed=lambda text: whole_number(text, most=2**128),
+    )
+    if found.get("method") == "sobol" and len(ranges) > sobol.MAX_AXES:
+        reader.refuse(node.key_line, f"sobol takes at most {sobol.MAX_AXES} ranges; use lhs for more")
+        del found["method"]
+    return Sample(ranges=ranges, **{"n": 1} | found)
+
+
+def _range(reader: Reader, name: str, node: Node) -> Range:
+    if isinstance(node.value, dict):
+        keys = reader.keys(node, name, schema.RANGE)
+    else:
+        items = reader.items(node, name)
+        keys = dict(zip(schema.RANGE, items, strict=False)) if len(items) <= len(schema.RANGE) else {}
+    if "low" not in keys or "high" not in keys:
+        reader.refuse(
+            node.line, f"the range of {name} must be [LOW, HIGH] or {{low: LOW, high: HIGH, scale: log}}"
+        )
+    found = reader.settings(keys, low=_bound, high=_bound, scale=one_of("linear", "log", "integer"))
+    if "low" in found and "high" in found:
+        span = Range(**found)
+        if not (problem := _range_problem(span)):
+            return span
+        reader.refuse(node.line, f"the range of {name} {problem}")
+    return Range(low=1, high=2)
+
+
+def _bound(text: str) -> float:
+    if (number := sweeps.as_number(text)) is None or abs(number) > 1e308:
+        raise ValueError(f"expected a number, not {quoted(text)}")
+    return float(number)
+
+
+def _range_problem(span: Range) -> str:
+    if span.low > span.high:
+        return "must give its low end first"
+    if span.scale == "log" and span.low <= 0:
+        return "must lie above zero for a log scale"
+    if span.scale == "integer" and not all(
+        end.is_integer() and abs(end) <= 2**53 for end in (span.low, span.high)
+    ):
+        return "must have whole numbers, up to 2^53, at its ends for an integer scale"
+    return ""

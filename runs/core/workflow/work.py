@@ -1,0 +1,159 @@
+"""What each unit of a task does: its command, files and environment."""
+
+import posixpath
+import re
+from typing import Any
+
+from runs.core.document import Node
+from runs.core.names import NAME, UNIT_PLACEHOLDERS
+from runs.core.wording import listed, quoted
+from runs.core.workflow import files, schema
+from runs.core.workflow.plugins import read_settings
+from runs.core.workflow.reader import Reader, line_at, one_of, truth
+from runs.core.workflow.resources import host_path, seconds
+from runs.core.workflow.scope import Scope
+from runs.core.workflow.words import script_commands, split_command
+from workers.protocol import placeholders
+from workers.protocol.orders import Environment, Work
+
+_CALL = re.compile(r"(?:(?P<file>.+\.py)|[^\W\d]\w*(?:\.[^\W\d]\w*)*):[^\W\d]\w*(?:\.\w+)*\Z")
+
+
+def read_work(scope: Scope, keys: dict[str, Node], line: int, shared: Environment) -> Work:
+    reader = scope.reader
+    given = [key for key in schema.COMMANDS if key in keys]
+    if len(given) != 1:
+        found = f", but has {listed(given)}" if given else ""
+        reader.refuse(line, f"a task needs exactly one of {listed(schema.COMMANDS, 'or')}{found}")
+    for key, needs in (("settings", "type"), ("reuse_process", "call")):
+        if key in keys and needs not in keys:
+            reader.refuse(keys[key].key_line, f'"{key}" only goes with "{needs}"')
+    data = reader.named(keys.get("data"), "data")
+    work = Work(
+        **_command(scope, keys),
+        **reader.settings(keys, keep=one_of("server", "host"), reuse_process=truth, grace=seconds),
+        env=_env(scope, keys.get("env")),
+        templates=[_template(scope, node) for node in reader.items(keys.get("templates"), "templates")],
+        outputs=[_output(reader, node) for node in reader.items(keys.get("outputs"), "outputs")],
+        data={name: reader.value(node, f"data.{name}", host_path, "") for name, node in data.items()},
+        environment=read_environment(reader, keys.get("environment"), shared),
+        cluster_options=[
+            reader.value(node, "cluster_options", str, "")
+            for node in reader.items(keys.get("cluster_options"), "cluster_options")
+        ],
+    )
+    if reader.context.left_out and given:
+        commands = script_commands(f"{work.environment.setup}\n{work.shell or ''}")
+        words = [_with_params(scope, word) for word in work.run or []]
+        files.check_left_out(reader, [*commands, words], work.outputs, keys[given[0]].line)
+    return work
+
+
+def read_environment(reader: Reader, node: Node | None, shared: Environment) -> Environment:
+    """Each key that is given replaces the workflow's."""
+    keys = reader.keys(node, "environment", schema.ENVIRONMENT)
+    found = reader.settings(keys, python=str, image=str)
+    if "setup" in keys:
+        lines = reader.items(keys["setup"], "setup")
+        found["setup"] = "\n".join(_script(reader, line, "setup") for line in lines)
+    if found.get("python"):
+        files.source_file(reader, found["python"], keys["python"].line, "environment.python", folder=True)
+    return shared.model_copy(update=found) if found else shared
+
+
+def _command(scope: Scope, keys: dict[str, Node]) -> dict[str, Any]:
+    reader = scope.reader
+    found: dict[str, Any] = {}
+    if "run" in keys:
+        found["run"] = _run(scope, keys["run"])
+    if "shell" in keys:
+        found["shell"] = _script(reader, keys["shell"], "shell")
+    if "call" in keys:
+        found["call"] = _call(reader, keys["call"])
+    if "type" in keys:
+        found["type"] = reader.text(keys["type"], "type")
+        found["settings"] = read_settings(scope, keys)
+    return found
+
+
+def _run(scope: Scope, node: Node) -> list[str]:
+    reader = scope.reader
+    if isinstance(node.value, list):
+        words = [scope.text(item, "run") for item in reader.items(node, "run")]
+    else:
+        try:
+            words = split_command(scope.text(node, "run"))
+        except ValueError as error:
+            reader.refuse(node.line, f"run: {error}")
+            return []
+    if not isinstance(node.value, dict) and not (words and words[0]):
+        reader.refuse(node.line, "run: the command is empty")
+    elif words and re.match(r"[A-Za-z_]\w*=", words[0]):
+        reader.refuse(node.line, f'run: {quoted(words[0])} is no program; set variables under "env"')
+    return words
+
+
+def _script(reader: Reader, node: Node, what: str) -> str:
+    text = reader.text(node, what)
+    found = [(start, name) for start, _, name in placeholders.spans(text) if name is not None]
+    # Other braces, as in awk's {{print}} or docker's {{.Id}}, are the script's own business.
+    for start, name in found:
+        if re.fullmatch(r"[A-Za-z_][\w.-]*", name):
+            message = f"{what} takes no placeholders, so that no value is read as code"
+            reader.refuse(line_at(node, start), f"{message}; for {{{{ {name} }}}} use {_variable(name)}")
+    return re.sub(r'\{\{\s*"\{\{"\s*\}\}', "{{", text)
+
+
+def _variable(placeholder: str) -> str:
+    kind, _, name = placeholder.rpartition(".")
+    if kind == "sources":
+        return 'a variable that you set to it under "env"'
+    if placeholder in UNIT_PLACEHOLDERS:
+        return f'"$SIMWEB_{name.upper()}"'
+    prefix = {"inputs": "INPUT", "data": "DATA"}.get(kind, "PARAM")
+    return f'"$SIMWEB_{prefix}_{name}"'
+
+
+def _call(reader: Reader, node: Node) -> str:
+    text = reader.text(node, "call").strip()
+    if not (match := _CALL.match(text)):
+        reader.refuse(
+            node.line, f"call: expected file.py:function or package.module:function, not {quoted(text)}"
+        )
+    elif match["file"] and not match["file"].startswith("/"):
+        files.source_file(reader, match["file"], node.line, "the file")
+    return text
+
+
+def _env(scope: Scope, node: Node | None) -> dict[str, str]:
+    variables = scope.reader.mapping(node, "env")
+    for name, child in variables.items():
+        if not NAME.match(name):
+            scope.reader.refuse(child.key_line, f"env: {quoted(name)} is not a variable's name")
+    return {name: scope.text(child, f"env.{name}") for name, child in variables.items()}
+
+
+def _template(scope: Scope, node: Node) -> str:
+    path = scope.reader.value(node, "templates", str, "")
+    full = files.source_file(scope.reader, path, node.line, "the template")
+    if full and (data := files.content(scope.reader, full, node.line)):
+        if b"\0" in data:
+            scope.reader.refuse(node.line, f"the template {quoted(path)} is not text; save it as UTF-8")
+        else:
+            scope.check(Node(data.decode(errors="replace"), 0, block=True), full)
+    return posixpath.normpath(path)
+
+
+def _output(reader: Reader, node: Node) -> str:
+    pattern = str(node.value)
+    if placeholders.names(pattern):
+        reader.refuse(node.line, "outputs take no placeholders; use * for the part that varies")
+    elif not pattern or pattern.startswith("/") or ".." in pattern.split("/"):
+        reader.refuse(node.line, f"the output {quoted(pattern)} must lie inside the unit's starting folder")
+    return pattern
+
+
+def _with_params(scope: Scope, word: str) -> str:
+    params = scope.reader.params
+    known = all(name in params and not scope.swept.may_hold(name) for name in placeholders.names(word))
+    return placeholders.fill(word, params) if known else ""
