@@ -28,6 +28,7 @@ class Claimant:
     identity: str
     person: str
     quotas: tuple[Quota, ...] = ()
+    served_at: float | None = None  # when the person last got a lease, for any task, even one that has ended
 
 
 @dataclass(frozen=True)
@@ -120,3 +121,4 @@ class Decisions:
     place: list[Place] = field(default_factory=list)
     take_back: list[TakeBack] = field(default_factory=list)
     preempt: list[Preempt] = field(default_factory=list)
+    again_in: float | None = None  # seconds after which to decide again, though nothing has happened

@@ -1,4 +1,4 @@
-"""Typed reading of a document's nodes. A bad value is noted and read as a default, so that reading goes on."""
+"""Typed reading of a document's nodes. A bad value is noted and read as a default, and reading goes on."""
 
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
