@@ -138,8 +138,13 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str, file: str) -> Proble
     message = " ".join(filter(None, ["not valid YAML:", error.problem, error.context]))
     if re.match(r" *\t", line):
         message = "this line is indented with a tab; YAML needs spaces"
-    elif re.match(r" *[\xa0\u3000]", line):
-        message = "this line is indented with no-break spaces; YAML needs ordinary ones"
+    elif spaced := re.search(r"(?m)(^ *|[:-])[\xa0\u3000]", text):
+        message = "this line is laid out with a no-break space; YAML needs ordinary ones"
+        number = text.count("\n", 0, spaced.start())
+    elif line.startswith("```"):
+        message = "this line is a Markdown code fence; remove it, and the closing one"
+    elif "nesting depth" in message:
+        message = "the workflow is nested deeper than the limit of the YAML reader"
     elif "{{" in line:
         message += "; put a value that holds {{ }} in quotes"
     elif "alias" in message:

@@ -84,7 +84,7 @@ class Matcher:
         elif cluster and not cluster.overflow:
             asked = named or host.id in (demand.bound_host, demand.reserve)
             if not asked and self._local_tags.issuperset(requires.tags):
-                yield f"is a cluster, which takes only tasks that ask for it (requires: {{host: {host.name}}})"
+                yield f"is a cluster, and takes only tasks that ask for it (requires: {{host: {host.name}}})"
 
     def _name(self, host: int | None) -> str:
         return self._names.get(host, "the host")

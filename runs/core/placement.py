@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from runs.core import batches
 from runs.core.fleet import Decisions, Demand, Held, HostView, Place, Preempt, Reserve, TakeBack
-from runs.core.ledger import EPSILON, Need, Share
+from runs.core.ledger import Need, Share
 from runs.core.matcher import Matcher, too_small, wishes
 from runs.core.rooms import Exit, Hold, Leaving, Planner, Room
 from runs.core.turns import Turn, Turns, Usage, exceeds, latest_moment
@@ -78,15 +78,22 @@ class Pass:
         key = (kind, Need.of(demand), demand.resources.time, demand.bind)
         if key not in self._vacancies:
             if kind not in self._suited:
-                self._free[kind] = self._suited[kind] = [
+                self._suited[kind] = [
                     room
                     for room in self._candidates(demand)
                     if room.host.reserved_by in (None, demand.claimant.run)
                     and not any(self._matcher.unsuited(demand, room.host))
                 ]
-            self._free[kind] = [room for room in self._free[kind] if room.now.cpus > EPSILON]
-            self._vacancies[key] = Vacancies(demand, self._suited[kind], self._free[kind])
+            self._vacancies[key] = Vacancies(demand, self._suited[kind], self._still_free(demand, kind))
         return self._vacancies[key]
+
+    def _still_free(self, demand: Demand, kind: Hashable) -> list[Room]:
+        """Learned memory makes every task a size of its own, so full rooms are ruled out by a coarser one."""
+        need = Need.of(demand)
+        coarse = need._replace(memory=2 ** need.memory.bit_length() // 2, scratch=0)
+        rooms = self._free.get((kind, coarse), self._suited[kind])
+        self._free[kind, coarse] = [room for room in rooms if not room.now.lacks(coarse)]
+        return self._free[kind, coarse]
 
     def _candidates(self, demand: Demand) -> list[Room]:
         if demand.bound_host is None:

@@ -17,12 +17,16 @@ def _spelling(decimal: str, thousands: str) -> re.Pattern[str]:
 
 _SPELLINGS = {"point": _spelling(".", ","), "comma": _spelling(",", ".")}
 _TO_PLAIN = {"point": str.maketrans("−", "-", "," + _GAPS), "comma": str.maketrans("−,", "-.", "." + _GAPS)}
+_BOOKKEEPING = re.compile(r"(\(\d[\d.]*\)|\d[\d.]*-)\Z")
 _MARKED = re.compile(f"[,−{_GAPS}]")
 
 
 def plain_numbers(body: list[Row], separator: str, decimal: str) -> None:
     """Rewrite the columns that hold only numbers. All other text stays as it was written."""
-    if decimal == "as-written" or not (decimal or any(_MARKED.search("".join(row.cells)) for row in body)):
+    if decimal == "as-written":
+        return
+    _refuse_bookkeeping(body)
+    if not (decimal or any(_MARKED.search("".join(row.cells)) for row in body)):
         return
     width = len(body[0].cells) if body else 0
     columns = [i for i in range(width) if all(not row.cells[i] or _readings(row.cells[i]) for row in body)]
@@ -33,6 +37,15 @@ def plain_numbers(body: list[Row], separator: str, decimal: str) -> None:
             advice = 'write every number the same way, or give "decimal: as-written"'
             raise TableError(f'"{row.cells[i]}" is not a number with a decimal {mark}; {advice}', row.line)
         row.cells[i] = row.cells[i].translate(_TO_PLAIN[mark])
+
+
+def _refuse_bookkeeping(body: list[Row]) -> None:
+    """Accountants' formats write -2.5 as (2.5) or 2.5-."""
+    for column in zip(*(row.cells for row in body), strict=True):
+        odd = [i for i, text in enumerate(column) if _BOOKKEEPING.match(text)]
+        if 0 < len(odd) < len(column) and all(_BOOKKEEPING.match(t) or _readings(t) for t in column if t):
+            advice = 'write a minus sign before it, or give "decimal: as-written" to keep the text'
+            raise TableError(f'"{column[odd[0]]}" may be a negative number; {advice}', body[odd[0]].line)
 
 
 def _readings(text: str) -> list[str]:

@@ -134,12 +134,12 @@ def _tasks(scope: Scope, draft: Draft, environment: Environment, split: str) -> 
         resources=resources,
         unit_resources=varying,
         requires=requires,
-        **{"split": split} | _policies(reader, keys),
+        **_policies(reader, keys, split),
     )
     return plugins.phases(spec) if kind and kind.parallel else [spec]
 
 
-def _policies(reader: Reader, keys: dict[str, Node]) -> dict[str, Any]:
+def _policies(reader: Reader, keys: dict[str, Node], split: str) -> dict[str, Any]:
     found = reader.settings(
         keys,
         retries=whole_number,
@@ -149,17 +149,15 @@ def _policies(reader: Reader, keys: dict[str, Node]) -> dict[str, Any]:
         on_failure=one_of("continue", "stop"),
         split=_SPLIT,
     )
+    found.setdefault("split", split)
     if found.get("restartable") is False:
         for key in ("preemptible", "resume_on_timeout"):
             if found.get(key):
                 reader.refuse(
                     keys[key].line, f'"{key}" starts a unit again, which "restartable: false" forbids'
                 )
-    return (
-        found
-        | reader.value(keys.get("tolerate"), "tolerate", _tolerance, {})
-        | _cache(reader, keys.get("cache"))
-    )
+    tolerance: dict[str, float] = reader.value(keys.get("tolerate"), "tolerate", _tolerance, {})
+    return found | tolerance | _cache(reader, keys.get("cache"))
 
 
 def _tolerance(text: str) -> dict[str, float]:

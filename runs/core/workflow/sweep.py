@@ -138,7 +138,8 @@ def _sample(reader: Reader, node: Node) -> Sample:
     if found.get("method") == "sobol" and len(ranges) > sobol.MAX_AXES:
         reader.refuse(node.key_line, f"sobol takes at most {sobol.MAX_AXES} ranges; use lhs for more")
         del found["method"]
-    return Sample(ranges=ranges, **{"n": 1} | found)
+    found.setdefault("n", 1)
+    return Sample(ranges=ranges, **found)
 
 
 def _range(reader: Reader, name: str, node: Node) -> Range:
