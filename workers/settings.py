@@ -1,0 +1,157 @@
+"""A worker's settings, from its flags and its `--config` file."""
+
+import difflib
+import os
+import socket
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from workers.protocol.quantities import parse_size, parse_time
+
+CONTAINER_RUNTIMES = ("apptainer", "singularity", "podman", "docker")
+
+
+class CannotStart(Exception):
+    """The worker can't run as it is set up. The message says what to change."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: Path
+    url: str = ""
+    token: str = field(default="", repr=False)
+    name: str = ""
+    cluster: Path | None = None
+    cpus: float | None = None
+    memory: int | None = None
+    gpus: tuple[int, ...] | None = None  # each one's VRAM, in place of the probe's
+    max_units: int | None = None
+    tags: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = ()
+    mounts: tuple[str, ...] = ("/",)
+    scratch: Path | None = None
+    run_as: str = ""
+    cgroup: Path | None = None
+    container_runtime: str = ""
+    cache_size: int = 20 * 1000**3
+    min_free: int = 200 * 1000**2
+    keep_failed: float = 3 * 86400
+    checkpoint_interval: float = 300
+
+
+def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def read(text: str) -> float:
+        try:
+            value = kind(text)
+        except ValueError:
+            if kind not in (int, float):
+                raise
+            raise ValueError(f'"{text}" is not a {"whole " * (kind is int)}number') from None
+        if not 0 < value < float("inf"):
+            raise ValueError(f'"{text}" must be above zero')
+        return value
+
+    return read
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser().resolve()
+
+
+def _url(text: str) -> str:
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError(f'"{text}" is not a server\'s address, such as https://simweb.example.org')
+    return text.rstrip("/")
+
+
+def _runtime(text: str) -> str:
+    if text not in (*CONTAINER_RUNTIMES, "none"):
+        raise ValueError(f'"{text}" is not one of {", ".join(CONTAINER_RUNTIMES)} or none')
+    return text
+
+
+_READERS: dict[str, Callable[[str], Any]] = {
+    "url": _url,
+    "token_file": _path,
+    "name": str,
+    "data": _path,
+    "cluster": _path,
+    "cpus": _positive(float),
+    "memory": _positive(parse_size),
+    "gpus": _positive(parse_size),
+    "max_units": _positive(int),
+    "tags": str,
+    "aliases": str,
+    "mounts": lambda text: os.path.abspath(os.path.expanduser(text)),
+    "scratch": _path,
+    "run_as": str,
+    "cgroup": _path,
+    "container_runtime": _runtime,
+    "cache_size": parse_size,
+    "min_free": parse_size,
+    "keep_failed": parse_time,
+    "checkpoint_interval": _positive(parse_time),
+}
+_LIST_FLAGS = {"gpus": "gpu", "tags": "tag", "aliases": "alias", "mounts": "mount"}
+
+
+def load_settings(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Settings:
+    """A flag beats the file, which beats `SIMWEB_URL` and `SIMWEB_TOKEN`."""
+    values = _read_file(flags["config"]) if flags.get("config") else {}
+    for key in _READERS:
+        if flags.get(key) is not None:
+            values[key] = _read(key, flags[key], "--" + _LIST_FLAGS.get(key, key).replace("_", "-"))
+    if "url" not in values and environ.get("SIMWEB_URL"):
+        values["url"] = _read("url", environ["SIMWEB_URL"], "SIMWEB_URL")
+    token_file = values.pop("token_file", None)
+    token = (_read_text(token_file) if token_file else environ.get("SIMWEB_TOKEN", "")).strip()
+    if not (token.isascii() and token.isprintable()):
+        raise CannotStart(f"{token_file or 'SIMWEB_TOKEN'} must hold the host token alone, on one line")
+    values.setdefault("data", _default_folder(values, environ))
+    return Settings(token=token, **values)
+
+
+def _default_folder(values: Mapping[str, Any], environ: Mapping[str, str]) -> Path:
+    # Named for the machine, since a lab's machines often share their home folders.
+    label = values.get("name") or (values["cluster"].stem if "cluster" in values else "")
+    name = "-".join(filter(None, (socket.gethostname(), label.replace("/", "-"))))
+    return _path(environ.get("XDG_DATA_HOME") or "~/.local/share") / "simweb-worker" / name
+
+
+def _read(key: str, value: object, place: str) -> object:
+    items = value if isinstance(value, list) and key in _LIST_FLAGS else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise CannotStart(f"{place}: give {'a list of values' if key in _LIST_FLAGS else 'one value'}")
+    try:
+        read = tuple(_READERS[key](item) for item in items)
+    except ValueError as error:
+        raise CannotStart(f"{place}: {error}") from None
+    return read if key in _LIST_FLAGS else read[0]
+
+
+def _read_text(path: str | Path) -> str:
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise CannotStart(f"can't read {path}: {getattr(error, 'strerror', 'it is not UTF-8')}") from None
+
+
+def _read_file(path: str) -> dict[str, Any]:
+    from ruamel.yaml import YAML, YAMLError
+
+    try:
+        document = YAML(typ="base").load(_read_text(path)) or {}
+    except YAMLError as error:
+        raise CannotStart(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(document, dict):
+        raise CannotStart(f'{path} must hold lines such as "cpus: 8"')
+    for key in document:
+        if key not in _READERS:
+            nearest = difflib.get_close_matches(str(key), _READERS, n=1)
+            hint = f'did you mean "{nearest[0]}"?' if nearest else f"the keys are {', '.join(_READERS)}"
+            raise CannotStart(f'{path}: unknown key "{key}"; {hint}')
+    return {key: _read(key, value, f"{path}: {key}") for key, value in document.items()}

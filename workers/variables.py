@@ -1,0 +1,150 @@
+"""What a unit is told: the values of its placeholders, its variables, and its command."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from workers.protocol.orders import Lease, UnitOrder
+from workers.protocol.placeholders import fill
+
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+)
+BASH = ("bash", "-e", "-o", "pipefail", "-c")
+# `module` is a shell function, which a service's environment lacks.
+_MODULES = (
+    "type module >/dev/null 2>&1 || for f in /etc/profile.d/{lmod,modules}.sh; "
+    'do if [ -r "$f" ]; then . "$f"; break; fi; done; '
+)
+
+
+class CannotRun(Exception):
+    """A unit fails before its command starts. The message is a sentence for its page."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a unit's files are, by absolute path on the machine that runs it."""
+
+    out: str
+    checkpoint: str
+    progress: str
+    provenance: str
+    sources: Mapping[str, str]
+    inputs: Mapping[str, str]
+
+
+def without_secrets(environ: Mapping[str, str]) -> dict[str, str]:
+    kept = {name: value for name, value in environ.items() if not name.startswith("SIMWEB_")}
+    if kept.get("DJANGO_SETTINGS_MODULE", "").startswith("simweb."):
+        del kept["DJANGO_SETTINGS_MODULE"]
+    return kept
+
+
+def share_variables(lease: Lease, gpus: bool = True) -> dict[str, str]:
+    """Its share of the host. Where a batch scheduler hands out the GPUs, leave those to it."""
+    variables = dict.fromkeys(THREAD_VARIABLES, str(max(math.floor(lease.grant.cpus), 1)))
+    variables["PYTHONUNBUFFERED"] = "1"
+    if gpus:
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(lease.grant.gpus)
+    return variables
+
+
+class UnitView:
+    """One unit's parameters, placeholders and variables."""
+
+    def __init__(self, lease: Lease, unit: UnitOrder, layout: Layout) -> None:
+        self.lease, self.unit, self.layout = lease, unit, layout
+        self.params = lease.params | unit.point
+        self._values: dict[str, str] | None = None
+
+    def fill(self, text: str, place: str = "The task") -> str:
+        if "{{" not in text:
+            return text
+        if self._values is None:
+            self._values = self._placeholder_values()
+        try:
+            return fill(text, self._values)
+        except KeyError as error:
+            raise CannotRun(f"{place} has the unknown placeholder {{{{ {error.args[0]} }}}}.") from None
+
+    def fill_template(self, content: bytes, path: str) -> bytes:
+        """Any encoding and line ends pass through as they are."""
+        mark = content[:2]
+        encoding = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(mark, "utf-8")
+        errors = "surrogateescape" if encoding == "utf-8" else "replace"
+        return self.fill(content.decode(encoding, errors), f"The template {path!r}").encode(encoding, errors)
+
+    def fill_settings(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self.fill_settings(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.fill_settings(item) for item in value]
+        return self.fill(value) if isinstance(value, str) else value
+
+    def env(self) -> dict[str, str]:
+        """The task's own `env`, which beats all else."""
+        return {name: self.fill(value) for name, value in self.lease.work.env.items()}
+
+    def variables(self) -> dict[str, str]:
+        """The `SIMWEB_*` variables."""
+        lease, unit, layout = self.lease, self.unit, self.layout
+        variables = {
+            "SIMWEB_RUN": str(lease.run),
+            "SIMWEB_TASK": lease.task,
+            "SIMWEB_INDEX": str(unit.index),
+            "SIMWEB_REPLICATE": str(unit.replicate),
+            "SIMWEB_UNIT_SEED": str(unit.seed),
+            "SIMWEB_ATTEMPT": str(unit.attempt),
+            "SIMWEB_OUT": layout.out,
+            "SIMWEB_CHECKPOINT": layout.checkpoint,
+            "SIMWEB_PROGRESS": layout.progress,
+            "SIMWEB_PROVENANCE": layout.provenance,
+        }
+        for prefix, values in (
+            ("SIMWEB_PARAM_", self.params),
+            ("SIMWEB_INPUT_", layout.inputs),
+            ("SIMWEB_DATA_", lease.work.data),
+            ("SIMWEB_SOURCE_", layout.sources),
+        ):
+            for name, value in values.items():
+                variables[prefix + name] = value
+        return variables
+
+    def command(self) -> list[str]:
+        """The command of a `run` or `shell` task."""
+        work = self.lease.work
+        if work.shell is not None:
+            return [*BASH, work.shell, self.lease.task]
+        return [self.fill(word) for word in work.run or []]
+
+    def _placeholder_values(self) -> dict[str, str]:
+        unit, layout = self.unit, self.layout
+        values = self.params | {
+            "index": str(unit.index),
+            "replicate": str(unit.replicate),
+            "unit_seed": str(unit.seed),
+            "out": layout.out,
+        }
+        for prefix, paths in (
+            ("inputs", layout.inputs),
+            ("data", self.lease.work.data),
+            ("sources", layout.sources),
+        ):
+            values |= {f"{prefix}.{name}": path for name, path in paths.items()}
+        return values
+
+
+def after_setup(setup: str, command: list[str]) -> list[str]:
+    """The command, run by the shell that has run the `setup` lines."""
+    if not setup:
+        return command
+    # Scripts such as conda's `activate` read the positional arguments, so those are put aside.
+    start = f'_simweb_command=("$@"); set --; {_MODULES if "module" in setup else ""}set -e -o pipefail; '
+    return ["bash", "-c", f'{start}{setup}\nexec -- "${{_simweb_command[@]}}"', "setup", *command]

@@ -1,0 +1,185 @@
+"""A worker's life: take up the last one's work, pass orders to the launcher, keep the server informed."""
+
+import dataclasses
+import json
+import logging
+import os
+import queue
+import signal
+import threading
+from collections.abc import Callable
+
+from workers.blobs import BlobCache
+from workers.consumer import OrderConsumer, broker_url
+from workers.data_folder import DataFolder
+from workers.launcher import Launcher, Services, Status
+from workers.protocol import HEARTBEAT_SECONDS, RELEASE
+from workers.protocol.orders import Order, Orders
+from workers.protocol.reports import Peeked, Released, Reply, Welcome
+from workers.reporter import Reporter
+from workers.server import Refused, Server
+from workers.settings import Settings
+from workers.spool import Spool
+from workers.variables import without_secrets
+
+log = logging.getLogger(__name__)
+
+FLUSH_SECONDS = 3.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Ending:
+    end_units: bool
+    exit_code: int = 0
+    message: str = ""
+
+
+class Worker:
+    def __init__(self, settings: Settings, make_launcher: Callable[[Services], Launcher]) -> None:
+        self._settings = settings
+        self._folder = DataFolder(settings.data)
+        server = Server(settings.url, settings.token)
+        self._spool, self._cache = Spool(settings.data / "spool"), BlobCache(settings.data, server)
+        environ = without_secrets(os.environ) | {"SIMWEB_URL": settings.url}
+        self._launcher = make_launcher(
+            Services(settings, self._spool, self._cache, environ, self._folder.rebooted)
+        )
+        self.instance, self.name = self._folder.instance, settings.name or self._launcher.name
+        self._consumer = OrderConsumer(self._take_orders, self._hearing_changed)
+        self._reporter = Reporter(server, self._spool, self._cache, self)
+        self._endings: queue.SimpleQueue[Ending] = queue.SimpleQueue()
+        self._orders_lock = threading.Lock()
+        self._stopping = self._announced = False
+        self._check_paths: list[str] = []
+        self._refresh = threading.Event()
+
+    def run(self) -> Ending:
+        """Work until a signal or a refusal. Its threads live on, so the process should then exit."""
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, lambda number, _: self._endings.put(Ending(number == signal.SIGINT)))
+        self._recover()
+        self._status = self._launcher.status([])
+        for job in (self._reporter.run, self._reporter.uploader.run, self._keep_house):
+            threading.Thread(target=self._guard, args=(job,), name=job.__qualname__, daemon=True).start()
+        ending = self._wait_for_ending()
+        with self._orders_lock:
+            self._stopping = True
+        self._spool.hurry()
+        self._launcher.shut_down(ending.end_units)
+        if not ending.exit_code:
+            self._reporter.flush(FLUSH_SECONDS if ending.end_units else 0.5, ending.end_units)
+            if not ending.end_units and self._spool.held():
+                log.info("Leaving units running; start the worker again to take them up.")
+        return ending
+
+    def status(self) -> Status:
+        trouble = "its worker is stopping" if self._stopping else self._consumer.trouble
+        return dataclasses.replace(self._status, trouble=trouble) if trouble else self._status
+
+    def welcomed(self, welcome: Welcome) -> None:
+        self._consumer.connect(broker_url(welcome, self._settings.url), welcome.key_prefix)
+        if not self._announced:
+            self._announced = True
+            log.info("Working for %s as the host %s.", self._settings.url, welcome.name)
+            if welcome.release != RELEASE:
+                log.warning("The server runs simweb %s, and this worker %s.", welcome.release, RELEASE)
+
+    def answered(self, reply: Reply) -> None:
+        for lease in reply.unknown:
+            self._spool.forget(lease)
+            self._launcher.forget(lease)
+        if reply.check_paths != self._check_paths:
+            self._check_paths = reply.check_paths
+            self._refresh.set()
+
+    def _wait_for_ending(self) -> Ending:
+        while True:
+            # A signal may be delivered to another thread, which doesn't interrupt this one's wait.
+            try:
+                return self._endings.get(timeout=0.5)
+            except queue.Empty:
+                continue
+
+    def _recover(self) -> None:
+        leases = self._spool.recover()
+        needed: set[str] = set()
+        for lease, outbox in self._spool.outboxes.items():
+            for pending in outbox.pending:
+                self._cache.pin(lease, pending.files)
+                needed.update(pending.files)
+        if leases:
+            log.info("Taking up %d lease(s) from the last worker.", len(leases))
+        if self._folder.rebooted:
+            self._folder.drop_cache(needed)
+        self._launcher.recover(leases)
+        self._folder.mark_boot()
+
+    def _guard(self, job: Callable[[], None]) -> None:
+        try:
+            job()
+        except Refused as error:
+            url = self._settings.url
+            if error.status == 401:
+                hint = "make one on the server with `simweb admin token create NAME --host`"
+                self._endings.put(Ending(True, 2, f"{url} doesn't accept this host token ({error}); {hint}"))
+            else:
+                self._endings.put(Ending(False, 2, f"{url} refuses this worker: {error}"))
+        except Exception:
+            log.exception("The worker failed")
+            self._endings.put(Ending(False, 1, "stopping after a fault; a restart takes its units up again"))
+
+    def _keep_house(self) -> None:
+        """Probing has its own thread, since a hung mount must not stop the heartbeat."""
+        while True:
+            self._refresh.wait(HEARTBEAT_SECONDS)
+            self._refresh.clear()
+            with self._spool.lock:
+                self._cache.release_all_but(self._spool.held())
+            self._cache.trim(self._settings.cache_size)
+            before, self._status = self._status, self._launcher.status(self._check_paths)
+            if before.trouble != self._status.trouble:
+                log.warning(
+                    "This host takes %s.", f"no work: {t}" if (t := self._status.trouble) else "work again"
+                )
+            if (before.trouble, before.capabilities.paths) != (
+                self._status.trouble,
+                self._status.capabilities.paths,
+            ):
+                self._spool.hurry()
+
+    def _hearing_changed(self, deaf: bool) -> None:
+        if deaf:
+            self._reporter.register_again()
+        self._spool.hurry()
+
+    def _take_orders(self, document: str) -> None:
+        try:
+            orders = Orders.model_validate(json.loads(document)).orders
+        except (ValueError, TypeError) as error:
+            log.error("Ignoring orders that this worker can't read: %s", error)
+            return
+        with self._orders_lock:
+            for order in () if self._stopping else orders:
+                try:
+                    self._obey(order)
+                except Exception:
+                    log.exception("A %s order failed", order.kind)
+
+    def _obey(self, order: Order) -> None:
+        spool, launcher = self._spool, self._launcher
+        if order.kind == "lease":
+            if spool.take(order):
+                launcher.start(order)
+        elif order.kind == "stop":
+            if not spool.turn_away(order.lease):
+                launcher.stop(order)
+        elif order.kind == "recall":
+            if order.lease in spool.outboxes:
+                launcher.recall(order)
+            else:
+                spool.add(Released(lease=order.lease, indexes=[]))
+        elif order.lease in spool.outboxes:
+            launcher.peek(order)
+        else:
+            spool.add(Peeked(id=order.id, error="The unit is no longer running."))
