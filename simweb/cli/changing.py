@@ -1,0 +1,82 @@
+"""`simweb cancel`, `retry`, `rerun`, `edit` and `delete`."""
+
+import argparse
+
+from simweb.cli.connection import add_labels, add_params, add_run, connect, labels, pairs
+from simweb.cli.printing import print_json
+from simweb.cli.watching import add_waiting, after_starting
+from simweb.client.errors import Invalid
+
+
+def configure_delete(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+
+
+def configure_cancel(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("--wait", action="store_true", help="return only once its processes are gone")
+
+
+def configure_retry(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    add_waiting(parser)
+
+
+def configure_rerun(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    add_params(parser)
+    parser.add_argument("--workflow", metavar="FILE", help="another workflow file, on the same code")
+    add_labels(parser)
+    add_waiting(parser)
+
+
+def configure_edit(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("--note", metavar="TEXT")
+    parser.add_argument("--tags", metavar="A,B", type=_tags, help="replaces its tags")
+    parser.add_argument(
+        "--starred", action=argparse.BooleanOptionalAction, help="cleanup spares starred runs"
+    )
+    parser.add_argument("--group", metavar="G")
+    parser.add_argument("--priority", type=int, metavar="N")
+
+
+def run_cancel(args: argparse.Namespace) -> int:
+    client = connect()
+    run = client.cancel(args.run)
+    if args.wait:
+        run = client.wait(run)
+    state = "stopping" if run["state"] in ("queued", "running") else run["state"]
+    print_json(run) if args.json else print(f"Run {run['id']}: {state}.")
+    return 0
+
+
+def run_retry(args: argparse.Namespace) -> int:
+    client = connect()
+    return after_starting(client, client.retry(args.run), args, "Retrying")
+
+
+def run_rerun(args: argparse.Namespace) -> int:
+    client = connect()
+    run = client.rerun(args.run, pairs(args.param, "-p"), workflow=args.workflow, **labels(args))
+    return after_starting(client, run, args, "Submitted")
+
+
+def run_edit(args: argparse.Namespace) -> int:
+    names = ("note", "tags", "starred", "group", "priority")
+    fields = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+    if not fields:
+        raise Invalid(f"Say what to change, with any of: {', '.join(f'--{name}' for name in names)}.")
+    run = connect().edit(args.run, **fields)
+    print_json(run) if args.json else print(f"Changed run {run['id']}.")
+    return 0
+
+
+def run_delete(args: argparse.Namespace) -> int:
+    connect().delete(args.run)
+    print_json({"deleted": args.run}) if args.json else print(f"Deleted run {args.run}.")
+    return 0
+
+
+def _tags(text: str) -> list[str]:
+    return [tag.strip() for tag in text.split(",") if tag.strip()]

@@ -1,0 +1,77 @@
+"""What the client's verbs share: the connection, and the arguments that several of them take."""
+
+import argparse
+import re
+
+from simweb.client.api import Client
+from simweb.client.errors import Invalid
+from workers.protocol.quantities import parse_time
+
+
+def connect(patience: float = 1) -> Client:
+    """`patience` is how long to keep trying a server that hasn't answered this process yet."""
+    client = Client()
+    client.transport.first_patience = patience
+    return client
+
+
+def run_number(text: str) -> int:
+    """A run's id, or the address of its page."""
+    match = re.fullmatch(r"(?:#|https?://.*/runs/)?([0-9]{1,18})/?", text)
+    if not match:
+        raise argparse.ArgumentTypeError(f'"{text}" is not a run\'s number; simweb list shows them')
+    return int(match[1])
+
+
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f'"{text}" is not a whole number')
+    return int(text)
+
+
+def seconds(text: str) -> float:
+    try:
+        return float(text) if re.fullmatch(r"\d+\.?\d*|\.\d+", text) else parse_time(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=run_number, metavar="RUN")
+
+
+def add_params(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-p", "--param", action="append", default=[], metavar="NAME=VALUE", help="set a parameter; repeatable"
+    )
+
+
+def add_labels(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--group", metavar="G", help="a label that gathers a study's runs")
+    parser.add_argument("--project", metavar="P", help="one of the projects that an admin has defined")
+    parser.add_argument(
+        "--priority", type=int, metavar="N", help="lower than your own, to let others go first"
+    )
+    parser.add_argument(
+        "--no-cache",
+        dest="cache",
+        action="store_const",
+        const=False,
+        help="compute even what could be reused",
+    )
+
+
+def labels(args: argparse.Namespace) -> dict:
+    return {name: getattr(args, name) for name in ("group", "project", "priority", "cache")}
+
+
+def pairs(items: list[str], flag: str) -> dict[str, str]:
+    """`NAME=VALUE` arguments as a mapping."""
+    found: dict[str, str] = {}
+    for item in items:
+        name, equals, value = item.partition("=")
+        if not (name and equals):
+            raise Invalid(f'{flag} takes NAME=VALUE, not "{item}".')
+        if found.setdefault(name, value) != value:
+            raise Invalid(f'{flag} gives "{name}" twice, as "{found[name]}" and "{value}". Keep one.')
+    return found

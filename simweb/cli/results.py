@@ -1,0 +1,150 @@
+"""`simweb logs`, `units` and `outputs`."""
+
+import argparse
+import csv
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+from simweb.cli.connection import add_run, connect, count
+from simweb.cli.printing import cell, duration, note, print_json, print_table, shortened, size
+from simweb.cli.watching import WAITING_PATIENCE
+from simweb.client.api import Client
+from simweb.client.logs import LONGEST_PAUSE, Log, current_task
+from simweb.client.records import FINAL, Run, Task
+from simweb.client.tables import unit_records
+
+
+def configure_logs(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("task", nargs="?", metavar="TASK", help="by default, every task in turn")
+    parser.add_argument("--unit", type=count, metavar="I", help="by default, every unit in turn")
+    parser.add_argument("--attempt", type=count, metavar="A", help="an earlier attempt, counted from 0")
+    parser.add_argument("-f", "--follow", action="store_true", help="go on printing until they have ended")
+
+
+def configure_units(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("task", metavar="TASK")
+    parser.add_argument("--state", help="only units in this state")
+    parser.add_argument("--csv", action="store_true", help="print CSV, with every value in full")
+
+
+def configure_outputs(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("task", metavar="TASK")
+    parser.add_argument("--unit", type=count, metavar="I", help="one unit of a sweep")
+    parser.add_argument("--to", metavar="DIR", help="download into this folder; without it, only list")
+
+
+def run_logs(args: argparse.Namespace) -> int:
+    client = connect(WAITING_PATIENCE if args.follow else 1)
+    run = client.status(args.run)
+    tasks = [current_task(client.transport, run, args.task)] if args.task else run["tasks"]
+    if args.unit is not None and not args.task:
+        tasks = [task for task in tasks if task["swept"]] or tasks
+    logs = _logs(client, run, tasks, args.unit, args.attempt, args.follow)
+    if args.json:
+        texts = [
+            {"task": task["id"], "index": index, "text": b"".join(pieces).decode(errors="replace")}
+            for task, index, pieces in logs
+        ]
+        print_json({"results": texts, "next": None})
+    else:
+        _write(logs, sys.stdout.buffer, headed=len(tasks) > 1 or (tasks[0]["swept"] and args.unit is None))
+    return 0
+
+
+def follow_run(client: Client, run: Run, aside: bool) -> None:
+    logs = _logs(client, run, run["tasks"], None, None, follow=True)
+    headed = len(run["tasks"]) > 1 or run["tasks"][0]["swept"]
+    _write(logs, (sys.stderr if aside else sys.stdout).buffer, headed)
+
+
+def run_units(args: argparse.Namespace) -> int:
+    units = connect().units(args.run, args.task, state=args.state)
+    if args.json:
+        print_json({"results": units, "next": None})
+        return 0
+    columns, records = unit_records(units)
+    if args.csv:
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(columns)
+        for record in records:
+            writer.writerow(
+                value if isinstance(value, str) else cell(value) for value in map(record.get, columns)
+            )
+        return 0
+    swept = {f"params.{name}" for unit in units for name in unit["point"]}
+    shown = [name for name in columns if name in swept or not name.startswith("params.")]
+    if not any(unit["replicate"] for unit in units):
+        shown.remove("replicate")
+    rows = []
+    for unit, record in zip(units, records, strict=True):
+        last = unit["attempts"][-1] if unit["attempts"] else {}
+        rows.append(
+            [*(shortened(cell(record.get(name)), 40) for name in shown), last.get("host"), duration(last)]
+        )
+    print_table([*shown, "host", "time"], rows, "No units.")
+    return 0
+
+
+def run_outputs(args: argparse.Namespace) -> int:
+    client = connect()
+    if args.to:
+        written = client.download(args.run, args.task, args.to, args.unit)
+        if args.json:
+            print_json({"results": [{"path": str(path)} for path in written], "next": None})
+        else:
+            print(f"Wrote {len(written):,} file{'s' * (len(written) != 1)} to {args.to}")
+        return 0
+    if args.unit is None and current_task(client.transport, args.run, args.task)["swept"]:
+        indexes = [unit["index"] for unit in client.units(args.run, args.task) if unit["attempts"]]
+        files = [{"unit": i, **file} for i in indexes for file in client.outputs(args.run, args.task, i)]
+    else:
+        files = client.outputs(args.run, args.task, args.unit or 0)
+    if args.json:
+        print_json({"results": files, "next": None})
+        return 0
+    rows = [(f.get("unit"), f["path"], size(f.get("size")), f.get("link"), f.get("kept_on")) for f in files]
+    print_table(["unit", "path", "size", "link to", "kept on"], rows, "No outputs.")
+    if files and sys.stderr.isatty():
+        note("Download them with --to DIR.")
+    return 0
+
+
+def _logs(
+    client: Client, run: Run, tasks: list[Task], unit: int | None, attempt: int | None, follow: bool
+) -> Iterator[tuple[Task, int, Iterator[bytes]]]:
+    """One unit after another, so that their lines never mix."""
+    for task in tasks:
+        if unit is not None:
+            indexes: Iterable[int] = [unit]
+        elif follow:
+            indexes = range(_total(client, run, task))
+        else:
+            indexes = [entry["index"] for entry in client.units(run, task["id"]) if entry["attempts"]]
+        for index in indexes:
+            log = Log(client.transport, run, task["id"], index)
+            yield task, index, log.follow(attempt) if follow else log.read(attempt=attempt)
+
+
+def _total(client: Client, run: Run, task: Task) -> int:
+    while not (task["total"] is not None and task["counts"]) and task["state"] not in FINAL:
+        time.sleep(LONGEST_PAUSE / 5)
+        task = current_task(client.transport, run, task["id"])
+    return (task["total"] or 0) if task["counts"] else 0
+
+
+def _write(logs: Iterable[tuple[Task, int, Iterator[bytes]]], out: BinaryIO, headed: bool) -> None:
+    last = b"\n"
+    for task, index, pieces in logs:
+        heading = f"==> {task['id']}{f', unit {index}' if task['swept'] else ''} <==\n" if headed else ""
+        for piece in filter(None, pieces):
+            if heading:
+                out.write((b"" if last == b"\n" else b"\n") + heading.encode())
+                heading = ""
+            out.write(piece)
+            out.flush()
+            last = piece[-1:]

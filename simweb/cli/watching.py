@@ -1,0 +1,159 @@
+"""`simweb status`, `wait` and `why`."""
+
+import argparse
+from collections.abc import Mapping
+from typing import Any
+
+from simweb.cli.connection import add_run, connect, seconds
+from simweb.cli.printing import assignments, cell, duration, note, print_json, print_table, span
+from simweb.client.api import Client
+from simweb.client.errors import TimedOut
+from simweb.client.records import FINAL, Run, RunOrId, Task
+
+# A script that waits for a run may well start in the middle of a restart.
+WAITING_PATIENCE = 10
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+
+
+def configure_wait(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument(
+        "--timeout", type=seconds, metavar="S", help="give up after this long, with exit code 4"
+    )
+
+
+def run_status(args: argparse.Namespace) -> int:
+    run = connect().status(args.run)
+    print_json(run) if args.json else print_run(run)
+    return exit_code(run)
+
+
+def run_wait(args: argparse.Namespace) -> int:
+    return wait_and_show(connect(WAITING_PATIENCE), args.run, args.timeout, args.json)
+
+
+def run_why(args: argparse.Namespace) -> int:
+    answer = connect().why(args.run)
+    if args.json:
+        print_json(answer)
+        return 0
+    print(f"Run {answer['run']}: {answer['state']}. {cell(answer['message'])}".rstrip())
+    for task in answer["tasks"]:
+        if task["state"] not in FINAL:
+            print(f"\n{task['id']}: {task['state']}")
+            for reason in task["waiting_for"]:
+                print(f"  {cell(reason)}")
+            print_hosts(task["hosts"])
+    print_failures(answer)
+    return 0
+
+
+def add_waiting(parser: argparse.ArgumentParser) -> None:
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--wait", action="store_true", help="wait for the end; exit 1 unless it succeeds")
+    choice.add_argument("-f", "--follow", action="store_true", help="wait, and print the logs meanwhile")
+    parser.add_argument("--timeout", type=seconds, metavar="S", help="with --wait, give up after this long")
+
+
+def after_starting(client: Client, run: Run, args: argparse.Namespace, headline: str) -> int:
+    """Report a run that has just been started, and do what `add_waiting`'s flags ask."""
+    announcement = f"{headline} run {run['id']}: {run['url']}"
+    if not (args.wait or args.follow or args.timeout is not None):
+        print_json(run) if args.json else print(announcement)
+        return 0
+    note(announcement)
+    try:
+        if args.follow:
+            from simweb.cli.results import follow_run
+
+            follow_run(client, run, aside=args.json)
+        return wait_and_show(client, run, args.timeout, args.json, briefly=args.follow)
+    except KeyboardInterrupt:
+        note(f"\nRun {run['id']} goes on. To stop it: simweb cancel {run['id']}")
+        raise
+
+
+def wait_and_show(
+    client: Client, run: RunOrId, timeout: float | None, as_json: bool, briefly: bool = False
+) -> int:
+    try:
+        ended = client.wait(run, timeout)
+    except TimedOut as error:
+        note(str(error))
+        if as_json:
+            print_json(error.run)
+        return error.exit_code
+    if as_json:
+        print_json(ended)
+    elif briefly:
+        note(f"Run {ended['id']}: {ended['state']}. {cell(ended['message'])}".rstrip())
+    else:
+        print_run(ended)
+        if ended["state"] == "failed":
+            print_failures(client.why(ended))
+    return exit_code(ended)
+
+
+def exit_code(run: Run) -> int:
+    return int(run["state"] in ("failed", "cancelled"))
+
+
+def print_run(run: Run) -> None:
+    took = f" ({time})" if (time := duration(run)) else ""
+    print(f"Run {run['id']}, {cell(run['name'])}: {run['state']}{took}")
+    facts = [
+        ("", run["message"]),
+        ("page", run["url"]),
+        ("by", f"{run['agent']}, for {run['owner']}" if run["agent"] else run["owner"]),
+        ("group", run["group"]),
+        ("params", assignments(run["params"], 20)),
+        *((source["name"], _code(source)) for source in run["sources"]),
+        ("note", run["note"]),
+    ]
+    for label, value in facts:
+        if value:
+            print(f"  {label:<7} {cell(value)}" if label else f"  {cell(value)}")
+    print()
+    rows = [
+        (task["id"], task["state"], _counts(task), duration(task), span(task["eta_seconds"]), _remark(task))
+        for task in run["tasks"]
+    ]
+    print_table(["task", "state", "units", "time", "left", ""], rows)
+
+
+def print_hosts(hosts: list[Mapping[str, Any]]) -> None:
+    for host in hosts:
+        print(f"  {cell(host['name'])}: {cell('; '.join(host['reasons'])) or 'fits'}")
+
+
+def print_failures(answer: Mapping[str, Any]) -> None:
+    for failure in answer["failures"]:
+        alike = f" and {failure['count'] - 1:,} more like it" if failure["count"] > 1 else ""
+        code = f", exit code {failure['exit_code']}" if failure["exit_code"] is not None else ""
+        print(f"\n{failure['task']}, unit {failure['index']}{alike}: {failure['outcome']}{code}")
+        for line in filter(None, [assignments(failure["params"]), failure["message"]]):
+            print(f"  {cell(line)}")
+        for line in (failure["log_tail"] or "").splitlines():
+            print(f"  | {cell(line.expandtabs())}")
+
+
+def _code(source: Mapping[str, Any]) -> str:
+    if not source.get("commit"):
+        return f"snapshot {source['snapshot'][:10]}"
+    changed = source.get("changed_files") or []
+    names = ", ".join(changed[:3]) + (f" and {len(changed) - 3:,} more" if len(changed) > 3 else "")
+    branch = f" on {source['branch']}" if source.get("branch") else ""
+    return f"{source['commit'][:10]}{branch}" + (f", with changes to {names}" if changed else "")
+
+
+def _counts(task: Task) -> str:
+    return (
+        ", ".join(f"{number:,} {state}" for state, number in task["counts"].items()) if task["swept"] else ""
+    )
+
+
+def _remark(task: Task) -> str:
+    return " ".join(task["waiting_for"][:1]) or task["message"] or assignments(task["summary"], 4)

@@ -1,0 +1,283 @@
+"""`simweb.Client`. What only some calls need is imported by those calls, to keep start-up short."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+from urllib.parse import quote
+
+from simweb.client import credentials
+from simweb.client.errors import RunFailed, TimedOut
+from simweb.client.progress import Bar
+from simweb.client.records import FINAL, Document, Run, RunOrId, Unit, run_id, task_path, units_ended
+from simweb.client.transport import Transport, read_json, whole
+from workers.protocol.quantities import format_time
+
+if TYPE_CHECKING:
+    from simweb.client.calls.executor import Executor
+    from simweb.client.submission import Sources, Workflow
+
+T = TypeVar("T")
+Params = Mapping[str, object] | None
+
+
+class Client:
+    """A simweb server, as one identity. It can be shared among threads.
+
+    Without arguments it uses SIMWEB_URL and SIMWEB_TOKEN, else what `simweb login` saved, else the
+    local server. While the server can't be reached, a call keeps trying for `patience` seconds.
+    `progress` turns the progress bars on or off; by default they show in terminals and notebooks.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        patience: float = 60,
+        progress: bool | None = None,
+    ) -> None:
+        self.transport = Transport(*credentials.find(url, token), patience)
+        self.url = self.transport.url
+        self.progress = progress
+
+    def __repr__(self) -> str:
+        return f"simweb.Client({self.url!r})"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.transport.close()
+
+    def submit(
+        self,
+        workflow: Workflow,
+        params: Params = None,
+        *,
+        sources: Sources = None,
+        group: str | None = None,
+        project: str | None = None,
+        priority: int | None = None,
+        reserve: str | None = None,
+        cache: bool | None = None,
+    ) -> Run:
+        """Submit a workflow's file, text or mapping, with a snapshot of its code.
+
+        The code is the git working tree, or else the folder, that holds the file; without a file, the
+        current one. `sources` is another folder, or more folders by name, or `{}` for no code at all.
+        """
+        fields = _given(group=group, project=project, priority=priority, reserve=reserve, cache=cache)
+        return self.create("runs/", self.prepare(workflow, params, sources) | fields)
+
+    def validate(self, workflow: Workflow, params: Params = None, *, sources: Sources = None) -> Document:
+        """Raises Invalid with every problem that the workflow has."""
+        return self.transport.send("POST", "validate/", self.prepare(workflow, params, sources))
+
+    def estimate(
+        self, workflow: Workflow, params: Params = None, *, sources: Sources = None, **fields: Any
+    ) -> Document:
+        """Where each task would go, with what and for how long. Takes what `submit` takes."""
+        return self.transport.send(
+            "POST", "estimate/", self.prepare(workflow, params, sources) | _given(**fields)
+        )
+
+    def prepare(self, workflow: Workflow, params: Params = None, sources: Sources = None) -> Document:
+        """Upload the snapshots, and give the body that would submit them."""
+        from simweb.client.submission import draft, texts
+
+        return draft(workflow, sources).upload(self.transport, self.progress) | {"params": texts(params)}
+
+    def create(self, path: str, body: Document) -> Run:
+        """Post a body that makes a run. However often the request is repeated, there is one run."""
+        return self.transport.send("POST", path, body, headers={"Idempotency-Key": os.urandom(16).hex()})
+
+    def status(self, run: RunOrId) -> Run:
+        return self.transport.get(f"runs/{run_id(run)}/")
+
+    def runs(self, *, limit: int | None = 100, **filters: object) -> list[Run]:
+        """Newest first. Filters: state, group, project, owner, agent, tag, starred and search."""
+        return list(self.transport.pages("runs/", limit, **filters))
+
+    def wait(self, run: RunOrId, timeout: float | None = None, *, check: bool = False) -> Run:
+        """The run, once it has ended. With `check`, one that didn't succeed raises RunFailed.
+
+        It outlasts any outage of a server that has answered before.
+        """
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        with Bar(self.progress) as bar:
+            while True:
+                left = max(deadline - time.monotonic(), 0)
+                query = {"timeout": round(min(left, 0.5 if bar.shown else 30), 3)}
+                path = f"runs/{run_id(run)}/wait/"
+                now: Run = self.transport.request("GET", path, read_json, query=query, patience=left)
+                _draw(bar, now)
+                if now["state"] in FINAL or time.monotonic() >= deadline:
+                    break
+        error: TimedOut | RunFailed
+        if now["state"] not in FINAL:
+            error = TimedOut(f"Run {now['id']} is still {now['state']} after {format_time(timeout or 0)}.")
+        elif check and now["state"] != "succeeded":
+            error = RunFailed(f"Run {now['id']} ended as {now['state']}. {now['message']} See {now['url']}")
+        else:
+            return now
+        error.run = dict(now)
+        raise error
+
+    def why(self, run: RunOrId) -> Document:
+        """What each task waits for, host by host, and the failures grouped by cause."""
+        return self.transport.get(f"runs/{run_id(run)}/why/")
+
+    def workflow(self, run: RunOrId) -> Document:
+        return self.transport.get(f"runs/{run_id(run)}/workflow/")
+
+    def log(
+        self, run: RunOrId, task: str, unit: int = 0, *, attempt: int | None = None, offset: int = 0
+    ) -> bytes:
+        """A unit's log so far, byte for byte. A negative offset counts from its end."""
+        from simweb.client.logs import Log
+
+        return b"".join(Log(self.transport, run, task, unit).read(offset, attempt))
+
+    def follow(self, run: RunOrId, task: str, unit: int = 0, *, attempt: int | None = None) -> Iterator[str]:
+        """A unit's log as text, piece by piece as it is written, until the unit ends."""
+        import codecs
+
+        from simweb.client.logs import Log
+
+        return codecs.iterdecode(Log(self.transport, run, task, unit).follow(attempt), "utf-8", "replace")
+
+    def units(
+        self, run: RunOrId, task: str, *, state: str | None = None, limit: int | None = None
+    ) -> list[Unit]:
+        return list(self.transport.pages(f"{task_path(run, task)}units/", limit, state=state))
+
+    def units_frame(self, run: RunOrId, task: str) -> Any:
+        """A pandas DataFrame with a row for each unit, and columns `params.NAME` and `summary.KEY`."""
+        from simweb.client import tables
+
+        return tables.frame(*tables.unit_records(self.units(run, task)), index="index")
+
+    def outputs(self, run: RunOrId, task: str, unit: int = 0) -> list[Document]:
+        return list(self.transport.pages(f"{task_path(run, task)}units/{unit}/outputs/"))
+
+    def read_output(self, run: RunOrId, task: str, path: str, unit: int = 0) -> bytes:
+        name = quote(os.fsencode(path))
+        return self.transport.request("GET", f"{task_path(run, task)}units/{unit}/outputs/{name}", whole)
+
+    def download(
+        self, run: RunOrId, task: str, to: str | os.PathLike[str], unit: int | None = None
+    ) -> list[Path]:
+        """Write one unit's outputs, or the whole task's, into a folder. Gives the files written."""
+        from simweb.client.downloads import fetch_archive, unpack
+
+        folder = Path(to).expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+        with fetch_archive(self.transport, f"{task_path(run, task)}outputs/", folder, unit=unit) as archive:
+            return unpack(archive, folder)
+
+    def compare(self, runs: Iterable[RunOrId] = (), **options: object) -> Document:
+        """`columns`, and `rows` with a record for each run. Options are those of `GET compare/`."""
+        return self.transport.get("compare/", runs=[run_id(run) for run in runs] or None, **options)
+
+    def compare_frame(self, runs: Iterable[RunOrId] = (), **options: object) -> Any:
+        from simweb.client import tables
+
+        comparison = self.compare(runs, **options)
+        return tables.frame(
+            list(dict.fromkeys(["run", *comparison["columns"]])), comparison["rows"], index="run"
+        )
+
+    def diff(self, a: RunOrId, b: RunOrId) -> Document:
+        """How the code changed from one run to the other: `patch` and `files`."""
+        return self.transport.get("diff/", runs=[run_id(a), run_id(b)])
+
+    def cancel(self, run: RunOrId) -> Run:
+        return self.transport.send("POST", f"runs/{run_id(run)}/cancel/")
+
+    def retry(self, run: RunOrId) -> Run:
+        """Run again what did not succeed, in the same run."""
+        return self.transport.send("POST", f"runs/{run_id(run)}/retry/", repeatable=False)
+
+    def rerun(
+        self, run: RunOrId, params: Params = None, *, workflow: Workflow | None = None, **fields: Any
+    ) -> Run:
+        """A new run from the same snapshots. Takes group, project, priority and cache as well."""
+        from simweb.client.submission import read_workflow, texts
+
+        text = None if workflow is None else read_workflow(workflow)[0]
+        return self.create(
+            f"runs/{run_id(run)}/rerun/", _given(params=texts(params), workflow=text, **fields)
+        )
+
+    def edit(self, run: RunOrId, **fields: object) -> Run:
+        """Change any of note, tags, starred, group and priority."""
+        return self.transport.send("PATCH", f"runs/{run_id(run)}/", fields)
+
+    def delete(self, run: RunOrId) -> None:
+        self.transport.request("DELETE", f"runs/{run_id(run)}/", whole, repeatable=False)
+
+    def me(self) -> Document:
+        return self.transport.get("me/")
+
+    def hosts(self) -> list[Document]:
+        return list(self.transport.pages("hosts/"))
+
+    def queue(self, *, limit: int | None = 100) -> list[Document]:
+        return list(self.transport.pages("queue/", limit))
+
+    def events(self, run: RunOrId | None = None, *, limit: int | None = 100) -> list[Document]:
+        """Newest first."""
+        return list(self.transport.pages("events/", limit, run=None if run is None else run_id(run)))
+
+    def map(
+        self,
+        function: Callable[..., T],
+        points: Iterable[Any],
+        *,
+        chunksize: int = 1,
+        timeout: float | None = None,
+        **options: Any,
+    ) -> Sequence[T]:
+        """Call the function on each point, as one run, and give the results in order.
+
+        A point that is a mapping of the function's arguments is passed as keywords. The first exception
+        is raised here, with its remote traceback. Options are those of `executor`.
+        """
+        from simweb.client.calls.runs import Caller
+
+        return Caller(self, **options).map(function, points, chunksize, timeout)
+
+    def executor(self, **options: Any) -> Executor:
+        """A `concurrent.futures.Executor` whose calls are runs of one group.
+
+        Options: name, group, project, priority and sources, and the task keys resources, requires,
+        environment, env and retries.
+        """
+        from simweb.client.calls.executor import Executor
+
+        return Executor(self, **options)
+
+
+def _given(**fields: object) -> Document:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _draw(bar: Bar, run: Run) -> None:
+    if bar.shown:
+        done = sum(map(units_ended, run["tasks"]))
+        total = sum(task["total"] or 1 for task in run["tasks"])
+        eta = f", about {format_time(run['eta_seconds'])} left" if run.get("eta_seconds") else ""
+        waits = [reason for task in run["tasks"] for reason in task["waiting_for"]]
+        why = f": {waits[0]}" if waits and run["state"] == "queued" else ""
+        ended = run["state"] in FINAL
+        bar.show(
+            f"Run {run['id']}", total if ended else done, total, f"{done}/{total} {run['state']}{eta}{why}"
+        )

@@ -1,0 +1,76 @@
+"""The API's objects, as the client gives them: plain dicts. Later servers may add keys."""
+
+from collections.abc import Mapping
+from typing import Any, TypedDict
+from urllib.parse import quote
+
+FINAL = frozenset({"succeeded", "failed", "cancelled", "skipped"})
+
+Document = dict[str, Any]
+
+
+class Task(TypedDict):
+    id: str
+    state: str
+    message: str
+    swept: bool
+    depends_on: list[str]
+    total: int | None
+    counts: dict[str, int]
+    summary: Document | None
+    stats: dict[str, Document] | None
+    waiting_for: list[str]
+    eta_seconds: float | None
+    started_at: str | None
+    ended_at: str | None
+
+
+class Run(TypedDict):
+    id: int
+    url: str
+    name: str
+    state: str
+    message: str
+    group: str | None
+    project: str | None
+    owner: str
+    agent: str | None
+    priority: int
+    params: dict[str, str]
+    sources: list[Document]
+    directory: str
+    tasks: list[Task]
+    note: str
+    tags: list[str]
+    starred: bool
+    rerun_of: int | None
+    submitted_at: str
+    started_at: str | None
+    ended_at: str | None
+    eta_seconds: float | None
+
+
+class Unit(TypedDict):
+    index: int
+    replicate: int
+    params: dict[str, str]
+    point: dict[str, str]
+    state: str
+    summary: Document | None
+    attempt: int | None
+    attempts: list[Document]
+
+
+RunOrId = int | Mapping[str, Any]
+
+
+def run_id(run: RunOrId) -> int:
+    return int(run["id"] if isinstance(run, Mapping) else run)
+
+
+def task_path(run: RunOrId, task: str) -> str:
+    return f"runs/{run_id(run)}/tasks/{quote(task, safe='')}/"
+
+
+def units_ended(task: Task) -> int:
+    return sum(count for state, count in task["counts"].items() if state in FINAL)

@@ -1,0 +1,170 @@
+"""What git knows of a folder. Nothing here writes to the repository, not even its index."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from simweb.client.errors import Invalid
+
+_SUBMODULE = "160000"
+_ABSENT = "000000"
+# A git hook sets these, and they would point every command at its own repository.
+_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
+
+
+@dataclass
+class Checkout:
+    """Paths are relative to the folder that was asked about."""
+
+    commit: str = ""
+    branch: str = ""
+    remote: str = ""
+    paths: set[str] = field(default_factory=set)  # tracked, or untracked and not ignored
+    ignored: list[str] = field(default_factory=list)
+    new: set[str] = field(default_factory=set)  # not in the commit
+    changed: set[str] = field(default_factory=set)  # in the commit, and edited or deleted since
+    moved: dict[str, str] = field(default_factory=dict)  # submodules on another commit than recorded
+
+
+def top_level(folder: Path) -> Path | None:
+    """The working tree that holds this folder, unless it ignores the folder."""
+    top = next((place for place in (folder, *folder.parents) if (place / ".git").exists()), None)
+    if top is None or top == folder:
+        return top
+    if shutil.which("git"):
+        ignored = _start(folder, "check-ignore", "--quiet", ".")
+        ignored.communicate()
+        return None if ignored.returncode == 0 else top
+    return top
+
+
+def describe(folder: Path, top: Path) -> Checkout:
+    options = ["--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"]
+    what = ["--untracked-files=all", "--ignored=matching", "--ignore-submodules=dirty"]
+    with (
+        _start(folder, "status", *options, *what, *([] if folder == top else ["."])) as status,
+        _start(folder, "ls-files", "-z", "-v", "--stage") as index,
+        _start(folder, "config", "-z", "--get-regexp", r"^remote\..*\.url$") as remotes,
+    ):
+        checkout = Checkout(remote=_remote(os.fsdecode(remotes.communicate()[0])))
+        doubtful, submodules = _read_index(checkout, _records(index, folder), folder)
+        prefix = "" if folder == top else f"{folder.relative_to(top)}/"
+        for record in _records(status, folder):
+            _read_status(checkout, record, prefix, doubtful)
+    for path, (mode, object_id) in doubtful.items():
+        checkout.new.discard(path)
+        if not _is_as_committed(folder / path, mode, object_id):
+            checkout.changed.add(path)
+    for path in [*submodules, *(path for path in checkout.new if path.endswith("/"))]:
+        _add_nested(checkout, folder, path)
+    return checkout
+
+
+def without_credentials(url: str) -> str:
+    """A user name can be a token too, so over HTTP all of it goes; SSH needs its account's name."""
+    scheme, separator, rest = url.partition("://")
+    if not separator:
+        return re.sub(r"^([^/:@]+):[^/]*@(?=[^/]*:)", r"\1@", url)
+    account, _, place = rest.rpartition("@")
+    kept = f"{account.partition(':')[0]}@" if account and "ssh" in scheme else ""
+    return f"{scheme}://{kept}{re.split('[?#]', place)[0]}"
+
+
+def _start(folder: Path, *arguments: str) -> subprocess.Popen[bytes]:
+    env = {name: value for name, value in os.environ.items() if name not in _LOCATIONS}
+    argv = ["git", "--no-optional-locks", *arguments]
+    pipe = subprocess.PIPE
+    return subprocess.Popen(argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
+
+
+def _records(process: subprocess.Popen[bytes], folder: Path) -> list[str]:
+    output, complaint = process.communicate()
+    if process.returncode:
+        raise Invalid(f"git can't read {folder}: {complaint.decode(errors='replace').strip()}")
+    return os.fsdecode(output).split("\0")[:-1]
+
+
+def _remote(config: str) -> str:
+    urls = dict(record.partition("\n")[::2] for record in config.split("\0") if record)
+    return without_credentials(urls.get("remote.origin.url") or next(iter(urls.values()), ""))
+
+
+def _read_index(
+    checkout: Checkout, records: list[str], folder: Path
+) -> tuple[dict[str, tuple[str, str]], set[str]]:
+    """The files that git has been told not to look at, and the submodules."""
+    unwatched, submodules = {}, set()
+    for record in records:
+        details, _, path = record.partition("\t")
+        checkout.paths.add(path)
+        if not details.startswith("H 10"):
+            flag, mode, object_id, _ = details.split()
+            if mode == _SUBMODULE:
+                submodules.add(path)
+            elif flag == "h" or (flag in "Ss" and os.path.lexists(folder / path)):
+                unwatched[path] = (mode, object_id)
+    return unwatched, submodules
+
+
+def _read_status(checkout: Checkout, record: str, prefix: str, doubtful: dict[str, tuple[str, str]]) -> None:
+    kind, _, rest = record.partition(" ")
+    if kind == "#":
+        name, _, value = rest.partition(" ")
+        if name == "branch.oid" and value != "(initial)":
+            checkout.commit = value
+        elif name == "branch.head" and value != "(detached)":
+            checkout.branch = value
+    elif kind == "!":
+        checkout.ignored.append(rest.removeprefix(prefix))
+    elif kind == "?":
+        checkout.paths.add(rest.removeprefix(prefix))
+        checkout.new.add(rest.removeprefix(prefix))
+    elif kind == "u":
+        checkout.changed.add(rest.split(" ", 9)[9].removeprefix(prefix))
+    elif kind == "1":
+        (staged, on_disk), _, mode, _, _, object_id, _, path = rest.split(" ", 7)
+        path = path.removeprefix(prefix)
+        if on_disk == "D":
+            checkout.paths.discard(path)
+        if mode == _ABSENT:
+            checkout.new.add(path)
+        elif "." not in (staged, on_disk) or staged == "D":
+            # Changed in the index and changed again on disk, which may be a change back.
+            doubtful[path] = (mode, object_id)
+        else:
+            checkout.changed.add(path)
+
+
+def _is_as_committed(path: Path, mode: str, object_id: str) -> bool:
+    if path.is_symlink():
+        found, content = "120000", os.fsencode(os.readlink(path))
+    elif path.is_file():
+        found, content = "100755" if path.stat().st_mode & 0o100 else "100644", None
+    else:
+        return False
+    size = path.stat().st_size if content is None else len(content)
+    digest = hashlib.new("sha1" if len(object_id) == 40 else "sha256", b"blob %d\0" % size + (content or b""))
+    if content is None:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return (found, digest.hexdigest()) == (mode, object_id)
+
+
+def _add_nested(checkout: Checkout, folder: Path, listed: str) -> None:
+    """Replace a submodule, or a repository that merely lies inside this one, with its files."""
+    path = listed.rstrip("/")
+    if not (folder / path / ".git").exists():
+        return
+    inner = describe(folder / path, folder / path)
+    checkout.paths.discard(listed)
+    checkout.paths.update(f"{path}/{name}" for name in inner.paths)
+    checkout.ignored += [f"{path}/{name}" for name in inner.ignored]
+    checkout.new.update(f"{path}/{name}" for name in inner.new)
+    checkout.changed.update(f"{path}/{name}" for name in inner.changed)
+    checkout.moved.update({f"{path}/{name}": commit for name, commit in inner.moved.items()})
+    if listed in checkout.changed or listed in checkout.new:
+        checkout.moved[path] = inner.commit

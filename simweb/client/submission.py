@@ -1,0 +1,144 @@
+"""From a workflow on the user's disk to the body of a submission."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runs.core import document, problems
+from simweb.client.errors import Invalid
+from simweb.client.records import Document
+from simweb.client.snapshot import git
+from simweb.client.snapshot.selection import select
+from simweb.client.snapshot.tree import Tree, scan
+from simweb.client.snapshot.upload import upload
+from simweb.client.transport import Transport
+
+Folder = str | os.PathLike[str]
+Workflow = Folder | Mapping[str, Any]
+# None is the default source alone, and an empty mapping is no source at all.
+Sources = Folder | Mapping[str, Folder] | None
+
+DEFAULT_SOURCE = "source"
+
+
+@dataclass(frozen=True)
+class Draft:
+    text: str
+    file: str
+    roots: dict[str, Path]
+    directory: str
+
+    def scan(self, name: str, limits: Mapping[str, int] | None = None, progress: bool | None = False) -> Tree:
+        include = document.includes(self.text) if name == next(iter(self.roots)) else []
+        return scan(select(self.roots[name], include, self.directory), limits, progress)
+
+    def upload(self, server: Transport, progress: bool | None = False) -> Document:
+        """The fields of a submission that stand for the workflow and its code."""
+        limits = server.get("me/")["limits"] if self.roots else {}
+        sources = []
+        for name in self.roots:
+            tree = self.scan(name, limits, progress)
+            snapshot = upload(server, tree, limits.get("upload"), progress)
+            sources.append({"name": name, "snapshot": snapshot, **tree.provenance()})
+        return {"workflow": self.text, "file": self.file, "sources": sources, "directory": self.directory}
+
+
+def draft(workflow: Workflow, sources: Sources = None) -> Draft:
+    text, file = read_workflow(workflow)
+    folder = Path(file).absolute().parent.resolve() if file else Path.cwd()
+    roots = _roots(folder, sources, has_file=bool(file))
+    first = next(iter(roots.values()), None)
+    inside = first is not None and folder != first and folder.is_relative_to(first)
+    directory = str(folder.relative_to(first)) if first and inside else ""
+    return Draft(text, os.path.basename(file) or "workflow.yaml", roots, directory)
+
+
+def read_workflow(workflow: Workflow) -> tuple[str, str]:
+    """Its text, and its file if it has one. A string of several lines is the text itself."""
+    try:
+        if isinstance(workflow, Mapping):
+            return document.dump(_plain(workflow)), ""
+        if isinstance(workflow, str) and re.search(r"\n|^\s*\{|tasks:", workflow):
+            return workflow, ""
+        file = os.path.expanduser(workflow)
+        return document.decode(Path(file).read_bytes(), file), file
+    except problems.Invalid as error:
+        raise refusal(error) from None
+    except OSError as error:
+        raise Invalid(f"Can't read the workflow file {workflow}: {error.strerror}.") from None
+
+
+def check_locally(submission: Draft, params: Mapping[str, object] | None) -> Document:
+    """What `validate/` answers, less what only a server knows: its profiles, plugins and limits."""
+    from runs.core import sweeps, workflow
+
+    tree = submission.scan(next(iter(submission.roots))) if submission.roots else None
+
+    def read(path: str) -> bytes:
+        return Path(tree.location(path)).read_bytes() if tree else b""
+
+    context = workflow.Context(
+        sources=tuple(submission.roots),
+        directory=submission.directory,
+        files=tree.entries if tree else (),
+        read=read,
+        left_out=tree.selection.left_out if tree else {},
+    )
+    try:
+        parsed = workflow.parse(
+            submission.text, file=submission.file, overrides=texts(params), context=context
+        )
+        units: dict[str, int | None] = {}
+        for task in parsed.tasks:
+            if task.sweep and (task.sweep.each or task.sweep.from_task):
+                units[task.id] = units.get(task.sweep.each)
+            else:
+                points = sweeps.points(
+                    task.sweep, lambda table: read(table.path), max_units=context.max_units
+                )
+                units[task.id] = len(points)
+    except problems.Invalid as error:
+        raise refusal(error) from None
+    tasks = [{"id": task.id, "units": units[task.id], "depends_on": task.depends_on} for task in parsed.tasks]
+    return {"valid": True, "name": parsed.name, "params": parsed.params, "tasks": tasks}
+
+
+def texts(params: Mapping[str, object] | None) -> dict[str, str]:
+    """Parameters are text. What isn't a string is spelled as JSON spells it."""
+    plain = _plain(params or {})
+    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in plain.items()}
+
+
+def refusal(error: problems.Invalid) -> Invalid:
+    return Invalid(str(error), map(vars, error.problems))
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # NumPy's and pandas's arrays and scalars
+        return _plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def _roots(folder: Path, sources: Sources, has_file: bool) -> dict[str, Path]:
+    """The sources by name. Units start in the first."""
+    if sources is not None and not isinstance(sources, Mapping):
+        sources = {DEFAULT_SOURCE: sources}
+    roots = {name: Path(place).expanduser().resolve() for name, place in (sources or {}).items()}
+    for name, root in roots.items():
+        if not root.is_dir():
+            raise Invalid(f'The source "{name}" is {root}, which is not a folder.')
+    holders = [name for name, root in roots.items() if folder.is_relative_to(root)]
+    if first := DEFAULT_SOURCE if DEFAULT_SOURCE in roots else next(iter(holders), None):
+        return {first: roots[first]} | roots
+    default = git.top_level(folder) or folder
+    # Nobody who types a command in their home folder means to publish all of it.
+    too_much = not has_file and default in (Path.home().resolve(), Path("/"), Path("/tmp").resolve())
+    return roots if sources == {} or too_much else {DEFAULT_SOURCE: default} | roots
