@@ -124,6 +124,10 @@ class BlobCache:
         with self._lock:
             self._pins[lease].update(hashes)
 
+    def unpin(self, lease: str, hashes: Iterable[str]) -> None:
+        with self._lock:
+            self._pins[lease].difference_update(hashes)
+
     def release_all_but(self, leases: Iterable[str]) -> None:
         with self._lock:
             for lease in self._pins.keys() - set(leases):

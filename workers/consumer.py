@@ -36,7 +36,7 @@ def broker_url(welcome: Welcome, server_url: str) -> str:
 
 
 class OrderConsumer:
-    """`trouble` says when it is deaf, and `on_change(deaf)` is called after each ping until it hears again."""
+    """`trouble` says when it is deaf, and `on_change(deaf)` follows each ping until it hears again."""
 
     def __init__(self, on_orders: Callable[[str], None], on_change: Callable[[bool], None]) -> None:
         self.trouble = ""

@@ -20,6 +20,7 @@ class Services:
     cache: BlobCache  # snapshots and inputs come out; outputs and checkpoints go in
     environ: Mapping[str, str]  # the worker's own, less simweb's settings and secrets
     rebooted: bool = False  # since the last worker on this data folder, whose last writes may be gone
+    instance: str = ""  # random, and the same for every worker on this data folder
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,9 @@ class Worker:
         self._spool, self._cache = Spool(settings.data / "spool"), BlobCache(settings.data, server)
         environ = without_secrets(os.environ) | {"SIMWEB_URL": settings.url}
         self._launcher = make_launcher(
-            Services(settings, self._spool, self._cache, environ, self._folder.rebooted)
+            Services(
+                settings, self._spool, self._cache, environ, self._folder.rebooted, self._folder.instance
+            )
         )
         self.instance, self.name = self._folder.instance, settings.name or self._launcher.name
         self._consumer = OrderConsumer(self._take_orders, self._hearing_changed)

@@ -1,0 +1,79 @@
+"""Saves a unit's checkpoint folder, now and then while it runs and once more if it doesn't succeed."""
+
+import time
+
+from workers.blobs import hashes_of
+from workers.folders import signature, walk
+from workers.launcher import Services
+from workers.outputs import Collection
+from workers.protocol.files import Entry
+from workers.protocol.orders import Lease, UnitOrder
+from workers.protocol.reports import Checkpointed
+from workers.spool import Pending
+
+FIRST_LOOK_SECONDS = 1.0
+# What saving is taken to cost, at the least, for each byte that has to cross the network.
+SECONDS_A_BYTE = 1 / 50e6
+
+
+class Checkpoints:
+    """The pause between saves grows with the unit's age, and is at least 20 times what a save costs."""
+
+    def __init__(self, services: Services, lease: Lease, unit: UnitOrder, home: str, adopted: bool) -> None:
+        self._services, self._lease, self._unit, self._home = services, lease, unit, home
+        self._folder = f"{home}/checkpoint"
+        self._saved: list[Entry] | None = None if adopted else unit.checkpoint
+        self._seen: dict[str, tuple[int, ...]] = {}
+        self._started = time.monotonic()
+        self._due = self._started + min(FIRST_LOOK_SECONDS, services.settings.checkpoint_interval)
+
+    def save_if_due(self) -> None:
+        now = time.monotonic()
+        if now < self._due:
+            return
+        self._due = now + FIRST_LOOK_SECONDS
+        files = self._files()
+        if not files or files == self._seen or self._is_backed_up():
+            return
+        collection = self._collect()
+        size = sum(entry.get("size", 0) for entry in collection.entries)
+        cost = time.monotonic() - now + size * SECONDS_A_BYTE
+        # A copy made while the unit was writing could mix two checkpoints.
+        if collection.failure or self._files() != files:
+            self._due = now + cost * 5
+            return
+        self._seen = files
+        if collection.entries != self._saved:
+            # The server has the last save, and a week of them would overrun the cache.
+            outdated = set(hashes_of(self._saved or [])) - set(hashes_of(collection.entries))
+            self._services.cache.unpin(self._lease.id, outdated - self._needed_elsewhere())
+            self._saved = collection.entries
+            event = Checkpointed(lease=self._lease.id, index=self._unit.index, files=self._saved)
+            self._services.spool.add(event, collection.inline)
+        pause = max((now - self._started) / 4, cost * 20, FIRST_LOOK_SECONDS)
+        self._due = now + min(pause, max(self._services.settings.checkpoint_interval, cost * 2))
+
+    def last(self) -> Collection | None:
+        """The checkpoint as the unit left it, unless the server has that already."""
+        collection = self._collect()
+        unchanged = collection.entries == self._saved or (self._saved is None and not collection.entries)
+        return None if unchanged and not collection.failure else collection
+
+    def _is_backed_up(self) -> bool:
+        """Whether the last save is still waiting for the server, so that another would only fill the disk."""
+        return any(item.event.kind == "checkpointed" for item in self._pending())
+
+    def _needed_elsewhere(self) -> set[str]:
+        return {sha256 for item in self._pending() for sha256 in list(item.files)}
+
+    def _pending(self) -> list[Pending]:
+        outbox = self._services.spool.outboxes.get(self._lease.id)
+        return outbox.pending[:] if outbox else []
+
+    def _collect(self) -> Collection:
+        collection = Collection(self._services.cache, self._lease, home=self._home)
+        collection.add_folder(self._folder)
+        return collection
+
+    def _files(self) -> dict[str, tuple[int, ...]]:
+        return {path: signature(info) for path, info in walk(self._folder)}

@@ -1,0 +1,139 @@
+"""Turns a unit's work into the process that does it, inside the environment that its task asks for."""
+
+import dataclasses
+import json
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from workers.calls import HARNESS, PYTHONS, call_request
+from workers.launcher import Services
+from workers.local.account import Account
+from workers.local.containers import Container, Containers
+from workers.local.python_environments import PythonEnvironments
+from workers.local.steps import Steps
+from workers.local.workspace import Workspace
+from workers.plugins.discovery import discover
+from workers.variables import CannotRun, UnitView, after_setup, share_variables
+
+
+@dataclasses.dataclass(frozen=True)
+class Surroundings:
+    """What is the same for all of a lease's units."""
+
+    inherited: dict[str, str]  # the worker's variables
+    given: dict[str, str]  # those that simweb adds
+    python: str  # for a `call`
+    container: Container | None
+
+
+@dataclasses.dataclass(slots=True)
+class Plan:
+    argv: list[str]
+    env: dict[str, str]
+    program: str  # the task's own executable, as written
+    wrap: Callable[[list[str]], list[str]]  # gives any command the same surroundings
+    surroundings: Surroundings
+    plugin: dict[str, str] | None = None
+    cleanup: list[str] | None = None
+    warm: str = ""  # units with the same key may be forks of one process
+    request: bytes = b""
+
+
+class Commands:
+    def __init__(self, services: Services, folder: Path, account: Account | None, runtime: str) -> None:
+        self._environ = dict(services.environ) | (account.variables if account else {})
+        self._environments = PythonEnvironments(folder / "environments", account)
+        self._containers = Containers(runtime, folder / "images", account)
+        self._task_types = discover(services.environ)
+        # A copy, which another user or a container can read, and which an upgrade leaves alone.
+        self._harness = folder / "harness" / "simweb_harness.py"
+        self._harness.parent.mkdir(exist_ok=True)
+        if not self._harness.exists() or self._harness.read_bytes() != HARNESS.read_bytes():
+            shutil.copyfile(HARNESS, self._harness)
+
+    def offers(self) -> dict[str, Any]:
+        return {"task_types": self._task_types, "builds_python": bool(self._environments.uv)}
+
+    def tidy(self, short_of_space: bool) -> None:
+        """Only while no unit runs, since any of them could be using what it removes."""
+        self._environments.builds.tidy(short_of_space)
+        self._containers.builds.tidy(short_of_space)
+
+    def plan(self, view: UnitView, workspace: Workspace, steps: Steps, previous: Plan | None) -> Plan:
+        """`previous` is the plan of the lease's last unit."""
+        lease, work = view.lease, view.lease.work
+        around = previous.surroundings if previous else self._surround(view, workspace, steps)
+        variables, chosen = view.variables(), view.env()
+        own = {**around.given, "PWD": workspace.start_folder(lease), **variables, **chosen}
+
+        def wrap(command: list[str]) -> list[str]:
+            if around.container:
+                command = around.container.wrap(command, view, workspace, own, self._harness.parent)
+            return after_setup(work.environment.setup, command)
+
+        if work.call is None and work.type is None:
+            command = view.command()
+            if not command or not command[0]:
+                raise CannotRun("Its command is empty.")
+            plan = Plan(wrap(command), around.inherited | own, command[0], wrap, around)
+        else:
+            plan = Plan([], around.inherited | own, around.python, wrap, around)
+            self._plan_harness(plan, view, variables, chosen, steps)
+        if around.container:
+            plan.cleanup = around.container.cleanup(view)
+            plan.env |= around.container.passing(own)
+        return plan
+
+    def _plan_harness(
+        self, plan: Plan, view: UnitView, variables: dict[str, str], chosen: dict[str, str], steps: Steps
+    ) -> None:
+        lease, work = view.lease, view.lease.work
+        command = [plan.program, str(self._harness)]
+        if work.type:
+            plan.plugin = {work.type: self._task_types[work.type].version}
+            settings = view.fill_settings(work.settings)
+            arguments = {"type": work.type, "phase": work.phase, "settings": settings, "params": view.params}
+            request = {"call": "workers.plugins.child:run_unit", "arguments": arguments}
+        else:
+            request = call_request(view)
+        if plan.surroundings.container:
+            plan.argv = plan.wrap([*command, "--request", json.dumps(request)])
+            return
+        # What differs between units must not have been read by the import that they share.
+        code = [
+            view.fill_template(steps.read_source(path), path)
+            for path in work.templates
+            if path.endswith(".py")
+        ]
+        plan.warm = (
+            f"{lease.run} {lease.task} {hash((str(lease.inputs), *code))} {chosen} {plan.surroundings.given}"
+        )
+        plan.argv = plan.wrap([*command, "--serve"])
+        request |= {"env": variables | chosen, "cwd": plan.env["PWD"], "reuse": work.reuse_process}
+        plan.request = json.dumps(request).encode() + b"\n"
+
+    def _surround(self, view: UnitView, workspace: Workspace, steps: Steps) -> Surroundings:
+        work, given = view.lease.work, share_variables(view.lease)
+        environment = work.environment
+        for name, path in work.data.items():
+            if not os.path.exists(path):
+                raise CannotRun(f"This host has no {path}, which the task needs as its data {name!r}.")
+        if work.type and work.type not in self._task_types:
+            raise CannotRun(f"This host has no plugin with the task type {work.type!r}.")
+        if environment.image and (environment.python or work.type):
+            other = "A plugin's task type" if work.type else "`environment.python`"
+            raise CannotRun(
+                f"{other} can't be used with `environment.image`; put what it needs in the image."
+            )
+        env = self._environ | given | view.env()
+        if environment.python:
+            given |= self._environments.provide(view, workspace, steps, env)
+        container = self._containers.provide(view, workspace, steps, env) if environment.image else None
+        python = sys.executable if work.type else PYTHONS[0]
+        if work.call and not (container or environment.setup or environment.python):
+            python = next((name for name in PYTHONS if shutil.which(name, path=env.get("PATH"))), python)
+        return Surroundings(self._environ, given, python, container)

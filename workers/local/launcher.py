@@ -1,0 +1,171 @@
+"""The launcher for this machine: a runner for each lease, in slots whose keepers outlive the worker."""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from workers.launcher import Services, Status
+from workers.local import cgroups
+from workers.local.account import find_account
+from workers.local.attempt import Machine
+from workers.local.commands import Commands
+from workers.local.facts import Describer
+from workers.local.keeper_link import KeeperGone, KeeperLink
+from workers.local.lease_runner import Adoption, LeaseRunner
+from workers.local.peek import peek
+from workers.local.probe import Probe
+from workers.local.scratch import Scratch
+from workers.local.slots import Slot, Slots
+from workers.protocol.orders import Lease, Peek, Recall, Stop, UnitOrder
+from workers.protocol.reports import Peeked, Released
+from workers.settings import CannotStart
+from workers.spool import Recovered
+
+log = logging.getLogger(__name__)
+
+SHUTDOWN_GRACE = 2.0
+SHUTDOWN_SECONDS = 5.0
+
+
+class LocalLauncher:
+    name = ""
+
+    def __init__(self, services: Services) -> None:
+        self._services, settings = services, services.settings
+        account = find_account(settings.run_as)
+        self._probe = Probe(settings, services.environ)
+        self._scratch = Scratch(settings, services.instance, account)
+        cgroup = _delegated_cgroup(services)
+        self._slots = Slots(settings.data / "slots", self._scratch.slots, services.cache, account, cgroup)
+        commands = Commands(services, self._scratch.root, account, self._probe.fixed.container_runtime)
+        self._describer = Describer(self._probe.fixed)
+        self._machine = Machine(services, self._scratch, commands, self._describer, account, cgroup)
+        self._offers = {**commands.offers(), "memory_enforcement": "cgroup" if cgroup else "watch"}
+        self._scratch_size = 0
+        self._runners: dict[str, LeaseRunner] = {}
+        self._closing = False
+
+    def recover(self, leases: Sequence[Recovered]) -> None:
+        found: dict[str, tuple[Slot, dict[str, Any] | None]] = {}
+        for slot in self._slots.left_behind():
+            slot.link, news = KeeperLink.find(slot.control) if slot.control.exists() else (None, None)
+            slot.last_token = _token(news) or ""
+            found[slot.name] = (slot, news)
+        resumed = []
+        for recovered in leases:
+            if self._services.rebooted:
+                # Which of its units had started may not have reached the disk.
+                self._services.spool.abandon(recovered.lease.id)
+            else:
+                resumed.append((recovered.lease, *self._resume(recovered, found)))
+        for slot, news in found.values():
+            self._clear_out(slot, news)
+        for lease, units, adoption in resumed:
+            self._run(lease, units, adoption)
+
+    def status(self, check_paths: Sequence[str]) -> Status:
+        self._scratch.tidy()
+        if short := bool(self._scratch.shortage()):
+            self._services.cache.trim(0)
+        if not self._closing:
+            self._slots.tidy(short)
+        if not self._runners:
+            self._machine.commands.tidy(short)
+        # Running units' files aren't taken off, since their leases have booked that space already.
+        with suppress(OSError):
+            free = float(f"{self._scratch.free():.2g}")
+            self._scratch_size = int(max(free, self._scratch_size) if self._runners else free)
+        capabilities = self._probe.capabilities(check_paths, self._slots.keepers())
+        self._describer.gpus = capabilities.gpus
+        capabilities = capabilities.model_copy(update={**self._offers, "scratch": self._scratch_size})
+        return Status(capabilities, self._scratch.shortage(), self._probe.load(), self._probe.memory_used())
+
+    def start(self, lease: Lease) -> None:
+        self._run(lease, lease.units, None)
+
+    def stop(self, order: Stop) -> None:
+        if runner := self._runners.get(order.lease):
+            runner.stop(order.outcome, float("inf"), order.indexes)
+
+    def recall(self, order: Recall) -> None:
+        if runner := self._runners.get(order.lease):
+            runner.recall(order.keep)
+        else:
+            self._services.spool.add(Released(lease=order.lease, indexes=[]))
+
+    def peek(self, order: Peek) -> None:
+        def answer() -> None:
+            runner = self._runners.get(order.lease)
+            attempt = runner.current if runner else None
+            if runner and attempt and attempt.launched and attempt.unit.index == order.index:
+                seen = peek(order, attempt.slot.workspace.root)
+                if runner.current is attempt:  # or these could be the next unit's files
+                    self._services.spool.add(seen)
+                    return
+            self._services.spool.add(Peeked(id=order.id, error="The unit is not running."))
+
+        threading.Thread(target=answer, daemon=True).start()
+
+    def forget(self, lease: str) -> None:
+        if runner := self._runners.get(lease):
+            runner.stop("cancelled", 0)
+
+    def shut_down(self, end_units: bool) -> None:
+        self._closing = True
+        if end_units:
+            deadline = time.monotonic() + SHUTDOWN_SECONDS
+            runners = list(self._runners.values())
+            for runner in runners:
+                runner.stop("preempted", SHUTDOWN_GRACE)
+            for runner in runners:
+                runner.thread.join(max(deadline - time.monotonic(), 0))
+        self._slots.close_idle(clear=False)
+
+    def _run(self, lease: Lease, units: list[UnitOrder], adoption: Adoption | None) -> None:
+        self._runners[lease.id] = runner = LeaseRunner(self._machine, self._slots, lease, units)
+        runner.start(lambda: self._runners.pop(lease.id, None), adoption)
+
+    def _resume(
+        self, recovered: Recovered, found: dict[str, tuple[Slot, dict[str, Any] | None]]
+    ) -> tuple[list[UnitOrder], Adoption | None]:
+        """The units that are left of a lease, and the slot of the one that was running."""
+        lease, unsettled = recovered.lease, set(recovered.unsettled())
+        last = recovered.notes[-1] if recovered.notes else None
+        launched = {note["index"] for note in recovered.notes}
+        units = [unit for unit in lease.units if unit.index in unsettled - launched]
+        if not last or last["index"] not in unsettled:
+            return units, None
+        units.insert(0, next(unit for unit in lease.units if unit.index == last["index"]))
+        slot, news = found.get(last["slot"], (None, None))
+        if _token(news) == last["after"]:
+            return units, None  # its keeper never got it
+        if slot and _token(news) in (None, f"{lease.id}.{last['index']}"):
+            del found[slot.name]
+            return units, Adoption(slot, last["at"], news)
+        return units, Adoption(self._slots.borrow(lease), last["at"], None)
+
+    def _clear_out(self, slot: Slot, news: dict[str, Any] | None) -> None:
+        """End whatever runs in a slot that no lease claims."""
+        if slot.link and news and "running" in news:
+            slot.link.send({"token": "", "stop": "cancelled", "grace": 0})
+            with suppress(KeeperGone):
+                while not isinstance(slot.link.receive(60), dict):
+                    pass
+        self._slots.give_back(slot)
+
+
+def _token(news: dict[str, Any] | None) -> str | None:
+    return news.get("running", news.get("token")) if news else None
+
+
+def _delegated_cgroup(services: Services) -> cgroups.Delegated | None:
+    if services.settings.cgroup:
+        return cgroups.Delegated(services.settings.cgroup)
+    try:
+        return cgroups.Delegated(folder) if (folder := cgroups.find_delegated()) else None
+    except CannotStart as error:
+        log.warning("Enforcing memory by watching processes instead (%s).", error)
+        return None

@@ -1,0 +1,81 @@
+"""A process's descendants and their memory, read from /proc. Keepers import this, so it stays light."""
+
+import os
+
+_HAS_CHILDREN_FILES = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+
+
+def read(path: str) -> bytes:
+    """A small file's content, or nothing if it is gone."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def number_after(label: bytes, text: bytes) -> int:
+    _, found, rest = text.partition(label)
+    return int(rest.split(None, 1)[0]) if found else 0
+
+
+def stat_fields(pid: int | str) -> list[bytes]:
+    """/proc/PID/stat from its third field on: state, parent, group, session, ..."""
+    return read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+
+
+def children(pid: int) -> list[int]:
+    if not _HAS_CHILDREN_FILES:
+        return [other for other, parent in _parents() if parent == pid]
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return [int(child) for thread in threads for child in read(f"/proc/{pid}/task/{thread}/children").split()]
+
+
+def descendants(pid: int) -> list[int]:
+    parents = None if _HAS_CHILDREN_FILES else _parents()
+    found = [pid]
+    for current in found:
+        found += children(current) if parents is None else [one for one, up in parents if up == current]
+    return found[1:]
+
+
+def _parents() -> list[tuple[int, int]]:
+    fields = ((int(name), stat_fields(name)) for name in os.listdir("/proc") if name.isdigit())
+    return [(pid, int(values[1])) for pid, values in fields if values]
+
+
+def send(pids: list[int], signal: int) -> None:
+    for pid in pids:
+        try:
+            os.kill(pid, signal)
+        except OSError:
+            continue
+
+
+def memory(pids: list[int], exact_above: int) -> tuple[int, int]:
+    """What these processes hold now, and the most that any one of them has had resident.
+
+    Mapped files aren't held, since the kernel can take those pages back. Pages that forks share would
+    count many times, so a total over `exact_above` is measured again the slow way, which shares them out.
+    """
+    statuses = [read(f"/proc/{pid}/status") for pid in pids]
+    sizes = [number_after(b"RssAnon:", text) + number_after(b"RssShmem:", text) for text in statuses]
+    if len(pids) > 1 and sum(sizes) * 1024 > exact_above:
+        sizes = [_proportional(pid, size) for pid, size in zip(pids, sizes, strict=True)]
+    return sum(sizes) * 1024, max((number_after(b"VmHWM:", text) for text in statuses), default=0) * 1024
+
+
+def _proportional(pid: int, resident: int) -> int:
+    text = read(f"/proc/{pid}/smaps_rollup")
+    if b"Pss_Anon:" in text:
+        return number_after(b"Pss_Anon:", text) + number_after(b"Pss_Shmem:", text)
+    if text:
+        return min(number_after(b"Pss:", text), resident)
+    return resident if b"RssAnon:" in read(f"/proc/{pid}/status") else 0
+
+
+def cpu_seconds(pid: int) -> float:
+    return sum(map(int, stat_fields(pid)[11:15])) / os.sysconf("SC_CLK_TCK")

@@ -1,0 +1,149 @@
+"""Slots: a keeper and a folder each, lent to one lease at a time and kept warm for the next."""
+
+import itertools
+import os
+import signal
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from workers.blobs import BlobCache
+from workers.folders import remove
+from workers.local import processes
+from workers.local.account import Account
+from workers.local.cgroups import Delegated
+from workers.local.keeper_link import KeeperLink
+from workers.local.workspace import Workspace
+from workers.protocol.orders import Lease
+
+KEEPER_IDLE_SECONDS = 10
+FOLDER_IDLE_SECONDS = 600
+
+
+class Slot:
+    def __init__(self, name: str, control: Path, workspace: Workspace) -> None:
+        self.name, self.control, self.workspace = name, control, workspace
+        self.link: KeeperLink | None = None
+        self.last_token = ""  # of the last job that its keeper was given
+        self.last_task: tuple[int, str] | None = None
+        self.warm = False
+        self.idle_since = time.monotonic()
+
+    def keeper(self) -> KeeperLink:
+        if self.link and self.link.is_gone():
+            self.dismiss_keeper()
+        if not self.link:
+            self.control.mkdir(exist_ok=True)
+            self.link, self.last_token = KeeperLink.start(self.control), ""
+        return self.link
+
+    def dismiss_keeper(self) -> None:
+        link, self.link, self.warm = self.link, None, False
+        if link:
+            link.close()
+
+    def kill_orphans(self) -> None:
+        """With their keeper killed, a unit's processes are known only by their environment."""
+        mark = os.fsencode(f"\0SIMWEB_OUT={self.workspace.root}/out\0")
+        for _ in range(100):
+            pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
+            orphans = [pid for pid in pids if mark in b"\0" + processes.read(f"/proc/{pid}/environ")]
+            if not orphans:
+                return
+            processes.send(
+                orphans + [one for pid in orphans for one in processes.descendants(pid)], signal.SIGKILL
+            )
+            time.sleep(0.01)
+
+
+class Slots:
+    def __init__(
+        self,
+        control: Path,
+        folders: Path,
+        cache: BlobCache,
+        account: Account | None,
+        cgroup: Delegated | None,
+    ) -> None:
+        self._control, self._folders, self._cache, self._cgroup = control, folders, cache, cgroup
+        self._owner = (account.uid, account.gid) if account else None
+        control.mkdir(mode=0o700, exist_ok=True)
+        self._lock = threading.Lock()
+        self._all: dict[str, Slot] = {}
+        self._idle: list[Slot] = []
+
+    def left_behind(self) -> list[Slot]:
+        """The last worker's slots, as if lent."""
+        names = {path.name for parent in (self._control, self._folders) for path in parent.iterdir()}
+        return [self._new(name) for name in sorted(names) if name.isdigit()]
+
+    def borrow(self, lease: Lease) -> Slot:
+        def fitness(slot: Slot) -> tuple[bool, bool, bool, float]:
+            same_task = slot.last_task == (lease.run, lease.task)
+            return same_task, bool(slot.link), slot.workspace.holds(lease), slot.idle_since
+
+        with self._lock:
+            slot = max(self._idle, key=fitness) if self._idle else self._new()
+            with suppress(ValueError):
+                self._idle.remove(slot)
+        slot.last_task = (lease.run, lease.task)
+        return slot
+
+    def give_back(self, slot: Slot) -> None:
+        with self._lock:
+            slot.idle_since = time.monotonic()
+            self._idle.append(slot)
+
+    def keepers(self) -> set[int]:
+        with self._lock:
+            pids = [processes.read(f"{slot.control}/pid") for slot in self._all.values() if slot.link]
+        return {int(pid) for pid in pids if pid}
+
+    def tidy(self, short_of_space: bool) -> None:
+        """Let go of what has long been idle, but keep one keeper ready, so that work starts at once."""
+        now = time.monotonic()
+        with self._lock:
+            idle = sorted(self._idle, key=lambda slot: (bool(slot.link), slot.idle_since), reverse=True)
+            if not self._all:
+                self._idle.append(spare := self._new())
+                idle = [spare]
+        for slot in idle:
+            spare, age = slot is idle[0], now - slot.idle_since
+            dismiss = bool(slot.link) and age > KEEPER_IDLE_SECONDS and (slot.warm or not spare)
+            clear = (short_of_space or age > FOLDER_IDLE_SECONDS) and os.path.lexists(slot.workspace.root)
+            if (dismiss or clear or (spare and not slot.link)) and self._take_idle(slot):
+                with suppress(OSError):
+                    self._rest(slot, dismiss or (clear and slot.warm), clear)
+                    if spare:
+                        slot.keeper()
+                with self._lock:
+                    self._idle.append(slot)
+
+    def close_idle(self, clear: bool) -> None:
+        for slot in self._idle[:]:
+            if self._take_idle(slot):
+                with suppress(OSError):
+                    self._rest(slot, dismiss=True, clear=clear)
+
+    def _rest(self, slot: Slot, dismiss: bool, clear: bool) -> None:
+        if dismiss:
+            slot.dismiss_keeper()
+            remove(slot.control)
+            if self._cgroup:
+                self._cgroup.remove(slot.name)
+        if clear:
+            slot.workspace.clear()
+
+    def _take_idle(self, slot: Slot) -> bool:
+        with self._lock:
+            if slot not in self._idle:
+                return False
+            self._idle.remove(slot)
+            return True
+
+    def _new(self, name: str = "") -> Slot:
+        name = name or next(str(number) for number in itertools.count() if str(number) not in self._all)
+        workspace = Workspace(str(self._folders / name), self._cache, self._owner)
+        self._all[name] = slot = Slot(name, self._control / name, workspace)
+        return slot
