@@ -1,0 +1,131 @@
+"""A unit's summary: read exactly, split into keys, and written as strict JSON."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+Summary = dict[str, Any]
+
+MAX_DEPTH = 64
+
+
+def parse(data: bytes) -> tuple[Summary | None, list[str]]:
+    """The summary, and warnings. Nothing in the file can make this raise."""
+    warnings: dict[str, None] = {}
+
+    def exact_float(text: str) -> float | str:
+        value = float(text)
+        if math.isinf(value) or (value == 0 and re.match(r"-?[0.]*[1-9]", text)):
+            warnings[f"summary.json: {text[:40]} is beyond the range of a double, so it is kept as text"] = None
+            return text
+        return value
+
+    def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        mapping = dict(pairs)
+        if len(mapping) < len(pairs):
+            warnings["summary.json repeats a key; the last value counts"] = None
+        return mapping
+
+    try:
+        value = json.loads(data, parse_float=exact_float, object_pairs_hook=unique_keys)
+        too_deep = _is_deeper(value, MAX_DEPTH)
+    except RecursionError:
+        too_deep = True
+    except ValueError as error:
+        return None, [f"summary.json is not valid JSON ({error}); the file itself is kept"]
+    if too_deep:
+        return None, [f"summary.json is nested more than {MAX_DEPTH} deep; the file itself is kept"]
+    return value if isinstance(value, dict) else {"result": value}, list(warnings)[:5]
+
+
+def _is_deeper(value: Any, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    return depth == 0 or any(
+        _is_deeper(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value)
+    )
+
+
+def leaves(summary: Mapping[str, Any] | None, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    r"""Each leaf under a key of its own: nested keys joined by `.`, a dot within a key written `\.`.
+
+    An array, or an empty object, is one value. A backslash is doubled only where it could be
+    taken for an escape.
+    """
+    for name, value in (summary or {}).items():
+        if "\\" in name:
+            name = re.sub(r"\\(?=[\\.]|\Z)", r"\\\\", name)
+        key = prefix + name.replace(".", r"\.")
+        if isinstance(value, dict) and value:
+            yield from leaves(value, key + ".")
+        else:
+            yield key, value
+
+
+def is_number(value: Any) -> bool:
+    return type(value) in (int, float)
+
+
+def as_float(value: float) -> float:
+    """An integer too large for a double becomes an infinity."""
+    try:
+        return float(value)
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf
+
+
+def strict(value: Any) -> Any:
+    """The value with its non-finite numbers as the strings "NaN", "Infinity" and "-Infinity"."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    if isinstance(value, dict):
+        return {key: strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    return value
+
+
+def statistics(summaries: Iterable[Mapping[str, Any] | None]) -> dict[str, dict[str, Any]]:
+    """The count, mean, min and max of each numeric key. One NaN makes all but the count NaN.
+
+    The sum is exact, so the mean doesn't depend on the order of the units.
+    """
+    found: dict[str, _Tally] = {}
+    for summary in summaries:
+        for key, value in leaves(summary):
+            if is_number(value):
+                if key not in found:
+                    found[key] = _Tally(value)
+                found[key].add(value)
+    return {key: tally.result() for key, tally in found.items()}
+
+
+class _Tally:
+    _SCALE = 1074  # every double is a whole multiple of 2**-1074
+
+    def __init__(self, first: float) -> None:
+        self.count = self.total = 0
+        self.low = self.high = first
+        self.non_finite = 0.0
+        self.has_nan = False
+
+    def add(self, value: float) -> None:
+        self.count += 1
+        self.low, self.high = min(self.low, value), max(self.high, value)
+        if isinstance(value, int) or math.isfinite(value):
+            numerator, denominator = value.as_integer_ratio()
+            self.total += numerator << (self._SCALE + 1 - denominator.bit_length())
+        else:
+            self.non_finite += value
+            self.has_nan |= math.isnan(value)
+
+    def result(self) -> dict[str, Any]:
+        if self.has_nan:
+            return {"count": self.count, "mean": math.nan, "min": math.nan, "max": math.nan}
+        try:
+            mean = self.non_finite or self.total / (self.count << self._SCALE)
+        except OverflowError:
+            mean = as_float(self.total)
+        return {"count": self.count, "mean": mean, "min": self.low, "max": self.high}

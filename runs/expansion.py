@@ -1,0 +1,63 @@
+"""A task's units, a part at a time. Each is its index, its point as JSON, and its replicate."""
+
+import json
+from collections.abc import Sequence
+from functools import lru_cache
+
+from django.conf import settings
+
+from runs import inputs
+from runs.core import sweeps
+from runs.core.problems import Invalid
+from runs.core.spec import Table
+from runs.errors import NotFound
+from runs.models import Run, Task, Unit
+from runs.models.task import read_spec
+from runs.store import blobs, trees
+
+Row = tuple[int, str, int]
+
+
+def computed(run: Run, task: Task, start: int, limit: int) -> tuple[int, list[Row]]:
+    """How many units the sweep has, and up to `limit` of them from `start` on."""
+    sweep = task.spec.sweep
+    tables = (sweep.table, sweep.from_task) if sweep else ()
+    points = _points(task.spec_json, tuple((t.task, t.path, _locate(run, t)) for t in tables if t))
+    part = (points[index] for index in range(start, min(len(points), start + limit)))
+    return len(points), [(i, json.dumps(point), replicate) for i, (point, replicate) in enumerate(part, start)]
+
+
+def copied(task_id: int, start: int, limit: int) -> list[Row]:
+    units = Unit.objects.filter(task=task_id, index__gte=start, index__lt=start + limit)
+    return [(i, json.dumps(point), replicate) for i, point, replicate in units.values_list("index", "point", "replicate")]
+
+
+@lru_cache(maxsize=4)
+def _points(spec_json: str, tables: tuple[tuple[str, str, str], ...]) -> Sequence[tuple[dict[str, str], int]]:
+    hashes = {(task, path): sha256 for task, path, sha256 in tables}
+
+    def read(table: Table) -> bytes:
+        try:
+            return blobs.read(hashes[table.task, table.path])
+        except NotFound:
+            raise Invalid(f"{table.path} was kept on its host, but a sweep's table must reach the server") from None
+
+    return sweeps.points(read_spec(spec_json).sweep, read, max_units=settings.MAX_UNITS)
+
+
+def _locate(run: Run, table: Table) -> str:
+    """The hash of a table's file."""
+    if table.task:
+        entries = inputs.outputs_of(run, run.tasks.get(name=table.task))
+    else:
+        entries = trees.entries(run.sources[0]["snapshot"]) if run.sources else iter(())
+    others = []
+    for entry in entries:
+        if entry["path"] == table.path and "sha256" in entry:
+            return entry["sha256"]
+        if len(others) < 10:
+            others.append(entry["path"])
+    if table.task:
+        wrote = f"it wrote {', '.join(others)}" if others else "it wrote nothing to $SIMWEB_OUT"
+        raise Invalid(f"the sweep's table {table.path} is not among the outputs of {table.task}; {wrote}")
+    raise Invalid(f"the sweep's table {table.path} is not a file of the source")

@@ -1,0 +1,66 @@
+"""Why units failed, in words, with alike failures grouped."""
+
+import re
+import signal
+from dataclasses import dataclass
+
+from runs.core.states import CANCELLED, FAILED, LOST, OUT_OF_MEMORY, PREEMPTED, TIMED_OUT
+from runs.models import Attempt, Run, Task
+from runs.store.logs import Log
+
+EXAMINED = 1000  # failed units of a run whose logs are read; groups count only these
+TAIL_BYTES = 4000
+
+_PLAIN = {
+    TIMED_OUT: "it reached its time limit",
+    OUT_OF_MEMORY: "it ran out of memory",
+    PREEMPTED: "it was stopped to make room for other work",
+    LOST: "its host was lost",
+    CANCELLED: "it was cancelled",
+}
+_SIGNALS = {128 + number.value: number.name for number in signal.Signals}
+
+
+def cause(outcome: str, exit_code: int | None, message: str) -> str:
+    if message or outcome in _PLAIN:
+        return message or _PLAIN[outcome]
+    if exit_code is None:
+        return outcome
+    return f"exit code {exit_code}" + (f" ({_SIGNALS[exit_code]})" if exit_code in _SIGNALS else "")
+
+
+def cause_of_first_failure(task: Task) -> tuple[int, str]:
+    unit = task.units.filter(state=FAILED, lease=None)[0]
+    attempt = unit.attempts.filter(number=unit.attempt).first()
+    return unit.index, cause(attempt.outcome, attempt.exit_code, attempt.message) if attempt else "it could not start"
+
+
+@dataclass
+class Failure:
+    """The first of `count` units of a task that failed alike."""
+
+    task: Task
+    attempt: Attempt
+    params: dict[str, str]
+    cause: str
+    log_tail: str
+    count: int = 1
+
+
+def grouped(run: Run, tasks: list[Task]) -> list[Failure]:
+    """Alike is the same cause and the same last line of the log, but for its numbers. Largest group first."""
+    failed = {task.id: task for task in tasks if task.failed}
+    if not failed:
+        return []
+    attempts = Attempt.objects.counting().filter(unit__task__in=failed, unit__state=FAILED)
+    groups: dict[tuple[int, str, str], Failure] = {}
+    for attempt in attempts.select_related("unit", "lease__host").order_by("index", "id")[:EXAMINED]:
+        tail = Log.of(attempt, run.id).tail(TAIL_BYTES)
+        why = cause(attempt.outcome, attempt.exit_code, attempt.message)
+        last_line = re.sub(r"[-+]?\d[\d.e+-]*", "#", tail.rstrip().rpartition("\n")[2])
+        unit = attempt.unit
+        if (key := (unit.task_id, why, last_line)) in groups:
+            groups[key].count += 1
+        else:
+            groups[key] = Failure(failed[unit.task_id], attempt, run.params | unit.point, why, tail)
+    return sorted(groups.values(), key=lambda failure: (failure.task.id, -failure.count))

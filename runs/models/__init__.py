@@ -1,0 +1,30 @@
+from runs.models.event import Event
+from runs.models.host import Host
+from runs.models.identity import Identity, SignInLink, Token
+from runs.models.lease import Attempt, Lease, Platform
+from runs.models.notification import Delivery, WebhookAddress
+from runs.models.policy import Fleet, Profile, Project
+from runs.models.run import Run, RunValue, Snapshot
+from runs.models.task import History, Task, Unit
+
+__all__ = [
+    "Attempt",
+    "Delivery",
+    "Event",
+    "Fleet",
+    "History",
+    "Host",
+    "Identity",
+    "Lease",
+    "Platform",
+    "Profile",
+    "Project",
+    "Run",
+    "RunValue",
+    "SignInLink",
+    "Snapshot",
+    "Task",
+    "Token",
+    "Unit",
+    "WebhookAddress",
+]

@@ -1,0 +1,132 @@
+"""The statements that run for every unit or report, built once.
+
+Building a query costs the ORM ten times what it costs the database to answer, and for a batch of
+short units the ORM's bulk methods cost more than the units do.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+from django.db import connection, connections, models
+
+M = TypeVar("M", bound=models.Model)
+
+
+class Prepared:
+    """A `values_list` query that is compiled once. `build` gets a stand-in for each argument's type."""
+
+    def __init__(self, build: Callable[..., models.QuerySet], *types: type) -> None:
+        self._build = build
+        self._marks = [2_000_000_001 + i if kind is int else f"mark{i}" for i, kind in enumerate(types)]
+        self._compiled: tuple[str, Sequence[Any], list[Any]] | None = None
+
+    def __call__(self, *arguments: Any, limit: int | None = None) -> list[Sequence[Any]]:
+        database = connections["default"]
+        if self._compiled is None:
+            compiler = self._build(*self._marks).query.get_compiler(connection=database)
+            sql, params = compiler.as_sql()
+            converters = compiler.get_converters([column for column, _, _ in compiler.select])  # type: ignore[attr-defined, unused-ignore]
+            self._compiled = sql, params, list(converters.items())
+        sql, params, converting = self._compiled
+        values = dict(zip(self._marks, arguments, strict=True))
+        with database.cursor() as cursor:
+            cursor.execute(sql if limit is None else f"{sql} LIMIT {limit:d}", [values.get(p, p) for p in params])
+            found = cursor.fetchall()
+        if not converting:
+            return found
+        found = [list(row) for row in found]
+        for row in found:
+            for position, (functions, expression) in converting:
+                if row[position] is not None:
+                    for function in functions:
+                        row[position] = function(row[position], expression, database)
+        return found
+
+
+class Fetch(Prepared):
+    """The same for whole model instances, less the `deferred` fields."""
+
+    def __init__(
+        self,
+        model: type[models.Model],
+        narrow: Callable[..., models.QuerySet],
+        *types: type,
+        deferred: Sequence[str] = (),
+    ) -> None:
+        self._model = model
+        self._names = [f.attname for f in model._meta.concrete_fields if f.name not in deferred]
+        super().__init__(lambda *marks: narrow(model._default_manager, *marks).values_list(*self._names), *types)
+
+    def __call__(self, *arguments: Any, limit: int | None = None) -> list[Any]:
+        found = super().__call__(*arguments, limit=limit)
+        return [self._model.from_db("default", self._names, row) for row in found]
+
+
+@cache
+def _by_key(model: type[models.Model], kind: type) -> Fetch:
+    return Fetch(model, lambda manager, key: manager.filter(pk=key).order_by(), kind)
+
+
+def get(model: type[M], key: int | str) -> M | None:
+    if isinstance(key, int) and not 0 <= key < 2**63:
+        return None
+    return next(iter(_by_key(model, type(key))(key)), None)
+
+
+def create(row: M) -> M:
+    """Insert a row whose key is known, or is given by the database."""
+    fields = [f for f in row._meta.concrete_fields if not (f.primary_key and row.pk is None)]
+    sql, _ = _insert(type(row), tuple(field.name for field in fields))
+    database = connections["default"]
+    with database.cursor() as cursor:
+        values = [field.get_db_prep_save(getattr(row, field.attname), database) for field in fields]
+        cursor.execute(f"{sql} RETURNING {row._meta.pk.column}", values)
+        row.pk = cursor.fetchall()[0][0]
+    row._state.adding, row._state.db = False, "default"
+    return row
+
+
+def move_free_units(task_id: int, old: str, new: str) -> int:
+    with connection.cursor() as cursor:
+        sql = "UPDATE runs_unit SET state = %s WHERE task_id = %s AND state = %s AND lease_id IS NULL"
+        cursor.execute(sql, [new, task_id, old])
+        return cursor.rowcount
+
+
+def _columns(model: type[models.Model], names: Sequence[str]) -> list[str]:
+    return [connection.ops.quote_name(model._meta.get_field(name).column) for name in names]  # type: ignore[union-attr, arg-type]
+
+
+@cache
+def _insert(model: type[models.Model], names: tuple[str, ...]) -> tuple[str, tuple[Any, ...]]:
+    others = [f for f in model._meta.concrete_fields if f.name not in names and not f.primary_key]
+    columns = _columns(model, [*names, *(field.name for field in others)])
+    sql = f"INSERT INTO {model._meta.db_table} ({', '.join(columns)}) VALUES ({', '.join(['%s'] * len(columns))})"
+    return sql, tuple(field.get_db_prep_save(field.get_default(), connection) for field in others)
+
+
+@cache
+def _update(model: type[models.Model], names: tuple[str, ...], where: tuple[str, ...]) -> str:
+    assignments = ", ".join(f"{column} = %s" for column in _columns(model, names))
+    conditions = " AND ".join(f"{column} = %s" for column in _columns(model, where))
+    return f"UPDATE {model._meta.db_table} SET {assignments} WHERE {conditions}"
+
+
+def insert(model: type[models.Model], names: tuple[str, ...], rows: Sequence[tuple[Any, ...]]) -> None:
+    """Rows hold database values for the named fields. Other fields get their defaults."""
+    if rows:
+        sql, defaults = _insert(model, names)
+        with connection.cursor() as cursor:
+            cursor.executemany(sql, [row + defaults for row in rows])
+
+
+def update(
+    model: type[models.Model], names: tuple[str, ...], where: tuple[str, ...], rows: Sequence[tuple[Any, ...]]
+) -> int:
+    """Rows hold database values for `names`, then for `where`. Returns how many matched."""
+    if not rows:
+        return 0
+    with connection.cursor() as cursor:
+        cursor.executemany(_update(model, names, where), rows)
+        return cursor.rowcount

@@ -1,0 +1,105 @@
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from runs.core.states import ACTIVE, QUEUED, RUN_STATES
+from runs.models.fields import ExactJSON, choices
+from runs.models.identity import Identity
+from runs.models.policy import Project
+
+
+class Snapshot(models.Model):
+    """A tree that a client has uploaded whole. Its manifest is the blob of the same name."""
+
+    id = models.CharField(max_length=64, primary_key=True)
+    file_count = models.IntegerField()
+    size = models.BigIntegerField()
+    used_at = models.DateTimeField(default=timezone.now)  # cleanup spares one that a submission may be near
+
+
+class Run(models.Model):
+    name = models.CharField(max_length=200)
+    state = models.CharField(max_length=20, choices=choices(RUN_STATES), default=QUEUED)
+    message = models.TextField(blank=True)
+    cancel_requested = models.BooleanField(default=False)
+
+    owner = models.ForeignKey(Identity, models.PROTECT, related_name="runs")
+    agent = models.ForeignKey(Identity, models.PROTECT, null=True, related_name="agent_runs")
+    group = models.CharField(max_length=200, blank=True)
+    project = models.ForeignKey(Project, models.PROTECT, null=True, related_name="runs")
+    priority = models.IntegerField()  # in effect; `runs.ranking` keeps it current
+    requested_priority = models.IntegerField(null=True)
+    moved_priority = models.IntegerField(null=True)
+    reserve = models.ForeignKey("runs.Host", models.PROTECT, null=True, related_name="+")
+
+    file = models.CharField(max_length=500)
+    text = models.TextField()  # the workflow as submitted; its tasks hold it as resolved
+    overrides = ExactJSON(default=dict)
+    params = ExactJSON(default=dict)
+    seed = models.TextField(default="0")
+    # Each has name, snapshot, commit, branch, remote, changed_files, diff_sha256 and left_out.
+    sources = ExactJSON(default=list)
+    directory = models.TextField(blank=True)
+    use_cache = models.BooleanField(default=True)
+    rerun_of = models.BigIntegerField(null=True)  # an id, which outlives that run
+    idempotency_key = models.CharField(max_length=64, blank=True)  # a hash of the submitter and their key
+    request_digest = models.CharField(max_length=64, blank=True)
+
+    note = models.TextField(blank=True)
+    tags = ExactJSON(default=list)
+    starred = models.BooleanField(default=False)
+
+    submitted_at = models.DateTimeField(default=timezone.now)
+    started_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["-id"]
+        indexes = [
+            models.Index(fields=["state", "id"]),
+            models.Index(fields=["group", "id"]),
+            models.Index(fields=["id"], condition=Q(starred=True), name="starred_runs"),
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["idempotency_key"], condition=Q(idempotency_key__gt=""), name="one_run_a_key"
+            ),
+            models.CheckConstraint(
+                name="a_run_has_an_end_once_final",
+                condition=Q(state__in=ACTIVE, ended_at=None)
+                | (~Q(state__in=ACTIVE) & Q(ended_at__isnull=False)),
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"run {self.id}"
+
+    def get_absolute_url(self) -> str:
+        return f"/runs/{self.id}/"
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in ACTIVE
+
+    @property
+    def submitter(self) -> Identity:
+        return self.agent or self.owner
+
+    def can_be_changed_by(self, identity: Identity) -> bool:
+        return identity.is_admin or identity.id in (self.owner_id, self.agent_id)
+
+
+class RunValue(models.Model):
+    """An index of parameters and results, to sort runs by. The exact values are on the run and its tasks.
+
+    Keys are those of the comparison: `params.dt`, `merge.error`, `simulate.error:mean`.
+    """
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="+", db_index=False)
+    key = models.CharField(max_length=300)
+    number = models.FloatField(null=True)  # None unless it is a number, and not NaN
+    text = models.CharField(max_length=200)  # a parameter as written, a result as JSON; cut to fit
+
+    class Meta:
+        indexes = [models.Index(fields=["key", "number"])]
+        constraints = [models.UniqueConstraint(fields=["run", "key"], name="one_value_a_key")]

@@ -1,0 +1,123 @@
+from functools import lru_cache
+
+from django.db import models
+from django.db.models import Q
+
+from runs.core.spec import TaskSpec
+from runs.core.states import QUEUED, RUNNING, STATES, WAITING
+from runs.models.fields import ExactJSON, choices
+from runs.models.run import Run
+
+
+@lru_cache(maxsize=256)
+def read_spec(text: str) -> TaskSpec:
+    return TaskSpec.model_validate_json(text)
+
+
+class History(models.Model):
+    """The latest measurements of one kind of task, oldest first."""
+
+    kind = models.CharField(max_length=64, primary_key=True)
+    peaks = ExactJSON(default=list)
+    seconds = ExactJSON(default=list)
+
+
+class Task(models.Model):
+    run = models.ForeignKey(Run, models.CASCADE, related_name="tasks", db_index=False)
+    name = models.CharField(max_length=200)  # the workflow's `id`
+    spec_json = models.TextField()
+    depends_on = ExactJSON(default=list)
+    each = models.CharField(max_length=200, blank=True)
+    history = models.ForeignKey(History, models.PROTECT, related_name="+", db_index=False)
+
+    state = models.CharField(max_length=20, choices=choices(STATES), default=WAITING)
+    message = models.TextField(blank=True)
+    # Its units by state. `leased` counts those, queued or running, that a lease holds.
+    waiting = models.PositiveIntegerField(default=0)
+    queued = models.PositiveIntegerField(default=0)
+    running = models.PositiveIntegerField(default=0)
+    succeeded = models.PositiveIntegerField(default=0)
+    failed = models.PositiveIntegerField(default=0)
+    cancelled = models.PositiveIntegerField(default=0)
+    skipped = models.PositiveIntegerField(default=0)
+    leased = models.PositiveIntegerField(default=0)
+    total = models.PositiveIntegerField(null=True)  # None until its sweep can be counted
+    unwritten = models.PositiveIntegerField(default=0)  # a large sweep's rows are written in parts
+    halted = models.BooleanField(default=False)  # it starts no more units
+    uneven = models.BooleanField(default=False)  # its units differ in their resources
+    followed = models.BooleanField(default=False)  # another task's `each` names it
+    bind = models.BooleanField(default=False)  # all its units go to one host
+    bound_host = models.ForeignKey("runs.Host", models.PROTECT, null=True, related_name="+", db_index=False)
+    paths = ExactJSON(null=True)  # that a host must have, so hosts are asked about them
+    input_trees = ExactJSON(null=True)  # name to tree, from its first lease on
+
+    measured = models.PositiveIntegerField(default=0)  # the units that ran to success
+    measured_seconds = models.FloatField(default=0)
+    summary = ExactJSON(null=True)  # of its only unit
+    stats = ExactJSON(null=True)  # of a sweep that has ended
+
+    ready_at = models.DateTimeField(null=True)
+    served_at = models.DateTimeField(null=True)
+    started_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["id"]
+        indexes = [
+            models.Index(fields=["state", "unwritten"]),
+            models.Index(fields=["state"], condition=Q(paths__isnull=False), name="tasks_with_paths"),
+        ]
+        constraints = [models.UniqueConstraint(fields=["run", "name"], name="one_task_a_name")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def spec(self) -> TaskSpec:
+        return read_spec(self.spec_json)
+
+    @property
+    def swept(self) -> bool:
+        return self.spec.sweep is not None
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {state: getattr(self, state) for state in STATES}
+
+
+class Unit(models.Model):
+    task = models.ForeignKey(Task, models.CASCADE, related_name="units", db_index=False)
+    index = models.IntegerField()
+    replicate = models.IntegerField(default=0)
+    point = ExactJSON(default=dict)  # the swept parameters; the run has the others
+    state = models.CharField(max_length=20, choices=choices(STATES), default=WAITING)
+    # The one lease whose result will count. Its lookups go through the lease's attempts.
+    lease = models.ForeignKey(
+        "runs.Lease", models.DO_NOTHING, null=True, related_name="+", db_index=False, db_constraint=False
+    )
+    attempt = models.IntegerField(null=True)  # the number of the attempt that counts, once one has begun
+    next_attempt = models.IntegerField(default=0)
+
+    failures = models.IntegerField(default=0)
+    timeouts = models.IntegerField(default=0)
+    memory_kills = models.IntegerField(default=0)
+    memory = models.BigIntegerField(null=True)  # raised after a kill for memory
+    checkpoint = ExactJSON(null=True)
+
+    # Of the attempt that ended it.
+    summary = ExactJSON(null=True)
+    seconds = models.FloatField(null=True)
+    peak_memory = models.BigIntegerField(null=True)
+
+    class Meta:
+        ordering = ["index"]
+        indexes = [models.Index(fields=["task", "state", "lease", "index"])]
+        constraints = [
+            models.UniqueConstraint(fields=["task", "index"], name="one_unit_an_index"),
+            models.CheckConstraint(
+                name="a_lease_holds_only_live_units",
+                condition=Q(state=QUEUED)
+                | Q(state=RUNNING, lease__isnull=False)
+                | (~Q(state=RUNNING) & Q(lease=None)),
+            ),
+        ]

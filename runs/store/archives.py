@@ -1,0 +1,135 @@
+"""Tar and zip files, read into the store and streamed out of it. Nothing is ever unpacked by name."""
+
+import lzma
+import os
+import posixpath
+import stat
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+from django.conf import settings
+
+from runs.core.problems import Invalid
+from runs.models import Snapshot
+from runs.store import blobs, trees
+from workers.protocol.files import Entry
+
+_BROKEN = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError)
+# What an archiver or a version control system adds, and no run needs. `.git` can hold credentials.
+_CLUTTER = {".git", "__MACOSX"}
+
+
+def store_members(stream: IO[bytes]) -> int:
+    """Store each file of a tar stream. Returns how many there were."""
+    count = 0
+    try:
+        with tarfile.open(fileobj=stream, mode="r|*", bufsize=blobs.CHUNK // 16) as archive:
+            for member in archive:
+                if member.isfile() and (content := archive.extractfile(member)):
+                    blobs.check_upload(member.size)
+                    blobs.put(blobs.chunks_of(content))
+                    count += 1
+    except _BROKEN as error:
+        raise Invalid(f"the body is not a whole tar file ({error})") from None
+    return count
+
+
+def make_snapshot(stream: IO[bytes]) -> Snapshot:
+    """From a tar (compressed or not) or a zip."""
+    with tempfile.TemporaryFile(dir=settings.DATA) as file:
+        for chunk in blobs.chunks_of(stream):
+            blobs.require_room(len(chunk))
+            file.write(chunk)
+            trees.check_snapshot_size(0, file.tell() // 2)  # an archive's headers can double its size
+        file.seek(0)
+        is_zip = file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+        file.seek(0)
+        collected = _Collector()
+        try:
+            collected.read_zip(file) if is_zip else collected.read_tar(file)
+        except (*_BROKEN, RuntimeError, UnicodeError):
+            raise Invalid("the upload is not a whole tar or zip file, or it is encrypted") from None
+    return trees.make_snapshot(list(collected.files.values()))
+
+
+class _Collector:
+    """Checks the limits before it unpacks each member, so that a small archive can't fill the disk."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, Entry] = {}
+        self.count = self.size = 0
+
+    def read_tar(self, file: IO[bytes]) -> None:
+        with tarfile.open(fileobj=file) as archive:
+            for member in archive:
+                if not (path := self._admit(member.name, member.size)) or member.isdir():
+                    continue
+                if member.issym():
+                    self.files[path] = {"path": path, "link": member.linkname}
+                elif member.islnk() and (twin := self.files.get(posixpath.normpath(member.linkname))):
+                    self.files[path] = twin | {"path": path}  # type: ignore[assignment, unused-ignore]
+                elif member.isfile() and (content := archive.extractfile(member)):
+                    self._add(path, content, member.mode)
+                else:
+                    raise Invalid(f"{path!r} in the archive is not a file, a folder or a link within it")
+
+    def read_zip(self, file: IO[bytes]) -> None:
+        with zipfile.ZipFile(file) as archive:
+            for member in archive.infolist():
+                name = member.filename.replace("\\", "/") if member.create_system == 0 else member.filename
+                if not (path := self._admit(name, member.file_size)) or name.endswith("/"):
+                    continue
+                mode = member.external_attr >> 16
+                with archive.open(member) as content:
+                    if stat.S_ISLNK(mode):
+                        self.files[path] = {"path": path, "link": os.fsdecode(content.read(4096))}
+                    else:
+                        self._add(path, content, mode)
+
+    def _admit(self, name: str, size: int) -> str:
+        self.count += 1
+        self.size += size
+        trees.check_snapshot_size(self.count, self.size)
+        return "" if _CLUTTER.intersection(name.split("/")) else posixpath.normpath(name)
+
+    def _add(self, path: str, content: IO[bytes], mode: int) -> None:
+        sha256, size = blobs.put(blobs.chunks_of(content))
+        self.files[path] = {"path": path, "sha256": sha256, "size": size, "executable": bool(mode & 0o100)}
+
+
+def by_hash(hashes: Iterable[str]) -> list[Entry]:
+    """Entries for a tar whose members are named by hash."""
+    sizes = {sha256: blobs.claim(sha256) for sha256 in hashes}
+    if absent := [sha256 for sha256, size in sizes.items() if size is None]:
+        raise Invalid(f"the server has no file with the hash {absent[0]}")
+    return [{"path": sha256, "sha256": sha256, "size": size or 0} for sha256, size in sizes.items()]
+
+
+def stream_tar(entries: Iterable[Entry]) -> Iterator[bytes]:
+    """In pieces of bounded size. `tarfile` itself can only push a whole member at a time."""
+    pending = bytearray()
+    for entry in entries:
+        for piece in _member(entry):
+            pending += piece
+            if len(pending) >= blobs.CHUNK // 4:
+                yield bytes(pending)
+                pending.clear()
+    yield bytes(pending) + bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _member(entry: Entry) -> Iterator[bytes]:
+    header = tarfile.TarInfo(entry["path"])
+    header.mode = 0o755 if entry.get("executable") else 0o644
+    if "link" in entry:
+        header.type, header.linkname = tarfile.SYMTYPE, entry["link"]
+        yield header.tobuf()
+        return
+    with blobs.open_blob(entry["sha256"]) as content:
+        header.size = os.fstat(content.fileno()).st_size
+        yield header.tobuf()
+        yield from blobs.chunks_of(content)
+    yield bytes(-header.size % tarfile.BLOCKSIZE)

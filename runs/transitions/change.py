@@ -1,0 +1,124 @@
+"""One transaction's view of the rows that it changes."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from django.db import connection, models
+from django.utils import timezone
+
+from runs import notices
+from runs.core.states import IllegalMove, check_move
+from runs.errors import NotFound
+from runs.models import Event, History, Run, Task, Unit, rows
+
+M = TypeVar("M", bound=models.Model)
+
+# Units whose rows one change writes. The scheduler writes the rest, so that nobody waits for a big sweep.
+ROW_BUDGET = 4000
+
+
+class Change:
+    """Holds one copy of each row, and at the end writes the fields that differ."""
+
+    def __init__(self, actor: str) -> None:
+        self.actor = actor
+        self.now = timezone.now()
+        self.runs: dict[int, Run] = {}
+        self.tasks: dict[int, Task] = {}
+        self.review: set[int] = set()  # runs in which a waiting task may now be able to go on
+        self.ended: dict[int, list[tuple[int, str]]] = defaultdict(list)  # a followed task's index and state
+        self.row_budget = ROW_BUDGET
+        self.groups: set[str] = set()
+        self.wake = False
+        self.afterwards: list[Callable[[], object]] = []
+        self._histories: dict[str, History] = {}
+        self._tracked: list[tuple[models.Model, dict[str, Any]]] = []
+        self._events: list[tuple[Any, ...]] = []
+
+    def track(self, row: M) -> M:
+        """Values are compared by identity, so assign a new list or dict; don't alter one in place."""
+        self._tracked.append((row, dict(vars(row))))
+        if isinstance(row, Run):
+            self.runs[row.id] = row
+        elif isinstance(row, Task):
+            self.tasks[row.id] = row
+        return row
+
+    def run(self, run_id: int) -> Run:
+        if run_id not in self.runs:
+            if not (run := rows.get(Run, run_id)):
+                raise NotFound(f"There is no run {run_id}.")
+            self.track(run)
+        return self.runs[run_id]
+
+    def task(self, task_id: int) -> Task:
+        if task_id not in self.tasks:
+            if not (task := rows.get(Task, task_id)):
+                raise NotFound("That task has been deleted.")
+            self.track(task)
+        return self.tasks[task_id]
+
+    def tasks_of(self, run: Run) -> list[Task]:
+        return [self.tasks.get(task.id) or self.track(task) for task in Task.objects.filter(run=run)]
+
+    def history(self, task: Task) -> History:
+        if task.history_id not in self._histories:
+            history = rows.get(History, task.history_id)
+            assert history
+            self._histories[history.kind] = self.track(history)
+        return self._histories[task.history_id]
+
+    def move(self, row: Run | Task, state: str) -> None:
+        check_move("run" if isinstance(row, Run) else "task", row.state, state)
+        row.state = state
+
+    def count(self, task: Task, old: str, new: str, units: int = 1) -> None:
+        """Account for units that go from one state to another."""
+        check_move("unit", old, new)
+        setattr(task, old, getattr(task, old) - units)
+        setattr(task, new, getattr(task, new) + units)
+
+    def move_units(self, task: Task, old: str, new: str, which: models.Q | None = None, **fields: Any) -> int:
+        """Move the task's units in state `old` that no lease holds."""
+        if not getattr(task, old):
+            return 0
+        if which is None and not fields:
+            moved = rows.move_free_units(task.id, old, new)
+        else:
+            units = Unit.objects.filter(which or models.Q(), task=task, state=old, lease=None)
+            moved = units.update(state=new, **fields)
+        self.count(task, old, new, moved)
+        self.wake |= bool(moved)
+        return moved
+
+    def note(self, kind: str, message: str, *, run: int | None = None, task: str = "", host: str = "") -> None:
+        at = connection.ops.adapt_datetimefield_value(self.now)
+        self._events.append((at, kind, self.actor, run, task, host, message))
+
+    def write(self) -> None:
+        for row, before in self._tracked:
+            now = vars(row)
+            changed = [
+                field
+                for field in row._meta.concrete_fields
+                if field.attname in now and now[field.attname] is not before.get(field.attname, ...)
+            ]
+            if changed:
+                self._write(row, changed, before)
+        rows.insert(Event, ("at", "kind", "actor", "run", "task", "host", "message"), self._events)
+
+    def _write(self, row: models.Model, changed: list[Any], before: dict[str, Any]) -> None:
+        where = {row._meta.pk.name: row.pk} | ({"state": before["state"]} if "state" in before else {})
+        values = [field.get_db_prep_save(getattr(row, field.attname), connection) for field in changed]
+        names = tuple(field.name for field in changed)
+        if rows.update(type(row), names, tuple(where), [(*values, *where.values())]) != 1:
+            raise IllegalMove(f"{row._meta.model_name} {row.pk} changed under this transaction")
+        if isinstance(row, Run | Task):
+            self.groups |= {notices.RUNS, notices.run_group(row.id if isinstance(row, Run) else row.run_id)}
+
+    def announce(self) -> None:
+        for action in self.afterwards:
+            action()
+        if self.groups or self.wake:
+            notices.publish(self.groups, wake=self.wake)

@@ -1,0 +1,112 @@
+"""A lease's life: granted, stopped or recalled, and closed; or lost, and perhaps back again."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from runs import notices
+from runs.core.states import FAILED, FINAL, LOST, PREEMPTED, QUEUED, RUNNING, IllegalMove
+from runs.models import Attempt, Lease, Task, Unit, rows
+from runs.store.logs import Log
+from runs.transitions import reopening
+from runs.transitions.attempts import SEAT_FIELDS, Attempts, Ending, Seat
+from runs.transitions.change import Change
+
+_unfinished = rows.Fetch(Lease, lambda leases, key: leases.filter(id=key).exclude(state=Lease.CLOSED), str)
+
+
+def load(change: Change, lease_id: str) -> Lease | None:
+    """The lease, unless it has closed. Load each at most once in a change."""
+    found = _unfinished(lease_id)
+    return change.track(found[0]) if found else None
+
+
+def grant(change: Change, task: Task, lease: Lease, seats: Sequence[tuple[Any, ...]]) -> None:
+    """Each seat is a queued unit's id, index, attempt number, cache key and own inputs."""
+    rows.create(lease)
+    taken = [(lease.id, number + 1, unit, QUEUED, number) for unit, _, number, _, _ in seats]
+    if rows.update(Unit, ("lease", "next_attempt"), ("id", "state", "next_attempt"), taken) != len(seats):
+        raise IllegalMove(f"units of task {task.id} were leased twice")
+    names = ("lease", "unit", "index", "number", "cache_key", "inputs")
+    rows.insert(Attempt, names, [(lease.id, *seat) for seat in seats])
+    task.leased += len(seats)
+    task.served_at = change.now
+    change.groups.add(notices.HOSTS)
+
+
+def preempt(change: Change, lease_id: str, for_run: int) -> None:
+    reason = f"stopped to make room for run {for_run}"
+    Lease.objects.filter(id=lease_id, state=Lease.OPEN, stop="").update(stop=PREEMPTED, stop_reason=reason)
+    change.groups.add(notices.HOSTS)
+
+
+def recall(lease_id: str, keep: int) -> None:
+    rows.update(Lease, ("keep",), ("id", "state"), [(keep, lease_id, Lease.OPEN)])
+
+
+def close(attempts: Attempts) -> None:
+    """The host is done with the lease."""
+    lease, change = attempts.lease, attempts.change
+    seats = attempts.open_seats().values() if lease.pending else ()
+    for seat in seats:
+        if seat.started_at:
+            attempts.end(seat, Ending(LOST, "its host gave no result for it", log_size=_log_size(lease, seat)))
+    attempts.release(seat for seat in seats if not seat.started_at)
+    lease.state, lease.order, lease.drop, lease.keep = Lease.CLOSED, "", [], None
+    change.groups.add(notices.HOSTS)
+    change.wake = True
+
+
+def lose(change: Change, lease: Lease, reason: str) -> None:
+    """Give up on the lease. Its units go again, if they may."""
+    attempts = Attempts(change, lease)
+    seats = attempts.open_seats()
+    for seat in seats.values():
+        attempts.end(seat, Ending(LOST, reason, log_size=_log_size(lease, seat), presumed=True))
+    attempts.write()
+    lease.state, lease.keep = Lease.LOST, None
+    if seats:
+        task = attempts.task
+        message = f"{len(seats):,} unit{'s' * (len(seats) > 1)} of {task.name} lost: {reason}"
+        change.note("attempt.lost", message, run=task.run_id, task=task.name, host=lease.host.name)
+    change.groups.add(notices.HOSTS)
+    change.wake = True
+
+
+def revive(attempts: Attempts, heard_of: Collection[int]) -> None:
+    """A lost lease's host is back. Each attempt counts again unless a replacement has ended, or has
+    started while this one hasn't; whichever doesn't count is stopped.
+    """
+    lease, change, task = attempts.lease, attempts.change, attempts.task
+    presumed = Attempt.objects.filter(lease=lease, presumed=True)
+    back, dropped = [], set(lease.drop)
+    for seat in (Seat(*row) for row in presumed.values_list(*SEAT_FIELDS)):
+        unreplaceable = seat.state == FAILED and seat.counting == seat.number
+        overtaken = seat.state == RUNNING and not seat.started_at and seat.index not in heard_of
+        if unreplaceable and not change.run(task.run_id).cancel_requested:
+            attempts.move(seat, QUEUED, None)
+            reopening.resume(change, task)
+        if seat.state not in (QUEUED, RUNNING) or overtaken or seat.index in dropped:
+            dropped.add(seat.index)
+            continue
+        if seat.holder:
+            _drop(seat.holder, seat.index)
+        seat.counting = seat.number if seat.started_at else seat.counting
+        attempts.move(seat, RUNNING if seat.started_at else QUEUED, lease.id)
+        lease.running_since = seat.started_at or lease.running_since
+        back.append(seat.id)
+    attempts.write()
+    presumed.filter(id__in=back).update(outcome="", presumed=False, message="", ended_at=None, log_size=0)
+    lease.state, lease.pending, lease.drop = Lease.OPEN, len(back), sorted(dropped)
+    if back and task.state not in FINAL:
+        message = f"{lease.host.name} is back, and its work on {task.name} counts again"
+        change.note("attempt.resumed", message, run=task.run_id, task=task.name, host=lease.host.name)
+    change.wake = True
+
+
+def _drop(lease_id: str, index: int) -> None:
+    other = Lease.objects.filter(id=lease_id)
+    other.update(drop=[*other.values_list("drop", flat=True)[0], index])
+
+
+def _log_size(lease: Lease, seat: Seat) -> int:
+    return Log(lease.run_id, lease.id, seat.index).size

@@ -1,0 +1,77 @@
+"""Moves out of a final state: a retry, or the return of a host that was given up for lost."""
+
+from runs import values
+from runs.core.states import CANCELLED, FAILED, FINAL, QUEUED, RUNNING, SKIPPED, WAITING
+from runs.errors import Conflict
+from runs.models import Run, Task
+from runs.transitions.change import Change
+
+_AFRESH = {"failures": 0, "timeouts": 0, "memory_kills": 0, "summary": None, "seconds": None, "peak_memory": None}
+
+
+def retry(change: Change, run: Run) -> None:
+    if run.is_active:
+        raise Conflict(f"Run {run.id} hasn't ended. Wait for it, or cancel it, and then retry.")
+    tasks = change.tasks_of(run)
+    unfinished = [t for t in tasks if t.state in (FAILED, CANCELLED, SKIPPED) or t.failed or t.skipped]
+    if not unfinished:
+        raise Conflict(f"Everything in run {run.id} succeeded, so there is nothing to retry. Use `rerun`.")
+    frozen = _built_upon(tasks)
+    chosen = [task for task in unfinished if task.name not in frozen]
+    if not chosen:
+        raise Conflict(
+            f"Later tasks of run {run.id} have used the results of {unfinished[0].name} as they are, and "
+            "retrying its failed units would leave those stale. Use `rerun`."
+        )
+    for task in chosen:
+        _reset(change, task)
+    _reopen_run(change, run)
+    change.note("run.retried", f"Run {run.id} was retried: {', '.join(t.name for t in chosen)}", run=run.id)
+
+
+def _built_upon(tasks: list[Task]) -> set[str]:
+    """The tasks whose outputs, as a whole, have gone into a result that is kept."""
+    names: set[str] = set()
+    for task in reversed(tasks):
+        sweep = task.spec.sweep
+        if task.succeeded:
+            names |= {given.task for given in task.spec.inputs.values() if given.task != task.each}
+        if sweep and sweep.from_task and task.total is not None:
+            names.add(sweep.from_task.task)
+        if task.name in names and task.each:
+            names.add(task.each)
+    return names
+
+
+def resume(change: Change, task: Task) -> None:
+    """A unit that had failed by being lost is back, so undo what followed from that failure."""
+    run = change.run(task.run_id)
+    if task.state in FINAL:
+        change.move(task, RUNNING)
+        task.message, task.ended_at, task.stats = "", None, None
+        values.forget_results(task)
+    reopened = {task.name}
+    for later in change.tasks_of(run):
+        if later.state == SKIPPED and reopened.intersection(later.depends_on):
+            _reset(change, later)
+            reopened.add(later.name)
+    if not run.is_active:
+        _reopen_run(change, run)
+    change.review.add(run.id)
+
+
+def _reset(change: Change, task: Task) -> None:
+    for state in (FAILED, CANCELLED, SKIPPED):
+        change.move_units(task, state, WAITING, **_AFRESH)
+    change.move(task, WAITING)
+    task.halted, task.message = False, ""
+    task.ready_at = task.started_at = task.ended_at = task.input_trees = task.summary = task.stats = None
+    task.unwritten = (task.total or 0) - sum(task.counts.values())
+    values.forget_results(task)
+
+
+def _reopen_run(change: Change, run: Run) -> None:
+    change.move(run, RUNNING if run.started_at else QUEUED)
+    run.cancel_requested, run.message, run.ended_at = False, "", None
+    change.review.add(run.id)
+    change.wake = True
