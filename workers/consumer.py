@@ -50,6 +50,7 @@ class OrderConsumer:
         for name in [name for name in os.environ if name.startswith("CELERY_")]:
             del os.environ[name]
         self._app = Celery("simweb-worker", fixups=[])
+        self._app.set_default()  # the pool's thread finds its tasks there
 
         @self._app.task(name=ORDERS_TASK, shared=False)
         def orders(document: str) -> None:

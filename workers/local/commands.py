@@ -94,6 +94,7 @@ class Commands:
         lease, work = view.lease, view.lease.work
         command = [plan.program, str(self._harness)]
         if work.type:
+            plan.env["SIMWEB_TASK_TYPE"] = work.type
             plan.plugin = {work.type: self._task_types[work.type].version}
             settings = view.fill_settings(work.settings)
             arguments = {"type": work.type, "phase": work.phase, "settings": settings, "params": view.params}
@@ -113,7 +114,8 @@ class Commands:
             f"{lease.run} {lease.task} {hash((str(lease.inputs), *code))} {chosen} {plan.surroundings.given}"
         )
         plan.argv = plan.wrap([*command, "--serve"])
-        request |= {"env": variables | chosen, "cwd": plan.env["PWD"], "reuse": work.reuse_process}
+        reuse = work.reuse_process and not work.type
+        request |= {"env": variables | chosen, "cwd": plan.env["PWD"], "reuse": reuse}
         plan.request = json.dumps(request).encode() + b"\n"
 
     def _surround(self, view: UnitView, workspace: Workspace, steps: Steps) -> Surroundings:
