@@ -56,7 +56,7 @@ class Log:
             elif last < 0 and unit and unit["attempt"] in numbers:
                 numbers = [unit["attempt"]] if unit["state"] in FINAL else numbers[-1:]
             ended = bool(unit and unit["state"] in FINAL)
-            for last in [number for number in numbers if number > last]:  # noqa: B020
+            for last in [number for number in numbers if number > last]:
                 yield from self._follow_attempt(last)
                 pause = SHORTEST_PAUSE
             if ended or (attempt is not None and last >= 0):

@@ -1,0 +1,117 @@
+"""A `concurrent.futures.Executor` whose calls are the runs of one group."""
+
+import concurrent.futures
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from simweb.client.calls.runs import Caller
+from simweb.client.errors import SimwebError, Unreachable
+from simweb.client.records import FINAL, Run
+
+if TYPE_CHECKING:
+    from simweb.client.api import Client
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.05, 1.0
+
+
+class Future(concurrent.futures.Future[T]):
+    """It stays pending until its run has ended, so `cancel` stops a call that has started, too."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self.run = run
+
+
+class Executor(concurrent.futures.Executor):
+    def __init__(self, client: "Client", *, group: str | None = None, **options: Any) -> None:
+        self.group = group or f"executor-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+        self._client = client
+        self._caller = Caller(client, group=self.group, **options)
+        self._lock = threading.Lock()
+        self._submitting = threading.Lock()
+        self._pending: dict[int, Future[Any]] = {}
+        self._watcher: threading.Thread | None = None
+        self._news = threading.Event()
+        self._closed = False
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        with self._submitting:
+            if self._closed:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            future: Future[T] = Future(self._caller.call(fn, (args, kwargs)))
+            future.add_done_callback(self._cancel_run)
+            with self._lock:
+                self._pending[future.run["id"]] = future
+                if self._watcher is None:
+                    self._watcher = threading.Thread(target=self._watch, name="simweb-executor", daemon=True)
+                    self._watcher.start()
+        self._news.set()
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._submitting, self._lock:
+            self._closed = True
+            futures, watcher = list(self._pending.values()), self._watcher
+        if cancel_futures:
+            for future in futures:
+                future.cancel()
+        if wait and watcher and watcher is not threading.current_thread():
+            watcher.join()
+
+    def _cancel_run(self, future: Any) -> None:
+        if future.cancelled():
+            with suppress(SimwebError):  # it has just ended
+                self._client.cancel(future.run)
+            self._news.set()
+
+    def _watch(self) -> None:
+        """One request a round, however many calls are in flight."""
+        pause = SHORTEST_PAUSE
+        while True:
+            with self._lock:
+                futures = list(self._pending.values())
+                if not futures:
+                    self._watcher = None
+                    return
+            settled = [future for future in self._probably_ended(futures) if self._settle(future)]
+            with self._lock:
+                for future in settled:
+                    del self._pending[future.run["id"]]
+            news = self._news.wait(pause if len(settled) < len(futures) else 0)
+            self._news.clear()
+            pause = SHORTEST_PAUSE if news or settled else min(pause * 1.3, LONGEST_PAUSE)
+
+    def _probably_ended(self, futures: list[Future[Any]]) -> list[Future[Any]]:
+        try:
+            going = self._client.runs(group=self.group, state="queued,running", limit=None)
+        except Unreachable:
+            return []
+        except SimwebError:
+            return futures  # each then meets the same error, and passes it on
+        ids = {run["id"] for run in going}
+        return [future for future in futures if future.run["id"] not in ids]
+
+    def _settle(self, future: Future[Any]) -> bool:
+        result, error = None, None
+        try:
+            future.run = self._client.status(future.run)
+            if future.run["state"] not in FINAL:
+                return False
+            if future.run["state"] == "cancelled":
+                future.cancel()
+            else:
+                result = self._caller.results(future.run)[0]
+        except Exception as raised:
+            if isinstance(raised, Unreachable) and not raised.__cause__ and not raised.status:
+                return False
+            error = raised
+        if future.set_running_or_notify_cancel():
+            future.set_exception(error) if error else future.set_result(result)
+        return True

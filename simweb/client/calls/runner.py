@@ -1,0 +1,83 @@
+"""Makes one unit's calls, on the host. It is sent with them, and needs only the standard library.
+
+The folder that holds it also holds plan.json, calls.zip and a copy of cloudpickle.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import pickle
+import shutil
+import sys
+import traceback
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).parent
+# An array longer than this is a result to fetch, not one to compare.
+LONGEST_SUMMARY = 100_000
+
+
+def main() -> int:
+    plan = json.loads((HERE / "plan.json").read_text())
+    out = Path(os.environ["SIMWEB_OUT"])
+    if "--chosen" not in sys.argv:
+        switch_python(plan)
+    version = ".".join(map(str, sys.version_info[:2]))
+    if version != plan["version"]:
+        message = (
+            f"The function was pickled by Python {plan['version']}, but this host runs it with {version} "
+            f"({sys.executable}). Install python{plan['version']} there, or give an environment that has it."
+        )
+        (out / "refusal.txt").write_text(message)
+        print(message, file=sys.stderr)
+        return 1
+    sys.path[1:1] = [os.path.normpath(os.path.abspath(path)) for path in plan["paths"]]
+    import cloudpickle
+
+    try:
+        results = call_all()
+        (out / "results.pickle").write_bytes(cloudpickle.dumps(results))
+    except BaseException as error:
+        text = traceback.format_exc()
+        print(text, file=sys.stderr, end="")
+        (out / "traceback.txt").write_text(text, encoding="utf-8", errors="replace")
+        (out / "error.pickle").write_bytes(cloudpickle.dumps(error))
+        return 1
+    summarise(results[0] if plan["single"] else {"calls": len(results)}, out / "summary.json")
+    return 0
+
+
+def switch_python(plan: dict[str, Any]) -> None:
+    """Prefer the caller's own interpreter, which has the caller's packages, where the host has it too."""
+    for candidate in plan["pythons"]:
+        found = shutil.which(candidate)
+        if found:
+            os.execv(found, [found, __file__, "--chosen"])
+
+
+def call_all() -> list[Any]:
+    with zipfile.ZipFile(HERE / "calls.zip") as archive:
+        function = pickle.loads(archive.read("function"))
+        calls = pickle.loads(archive.read(os.environ["SIMWEB_INDEX"]))
+    return [function(*args, **kwargs) for args, kwargs in calls]
+
+
+def summarise(result: Any, file: Path) -> None:
+    values = result if isinstance(result, Mapping) else {"result": result}
+    summary = {}
+    for name, value in values.items():
+        try:
+            if len(text := json.dumps(value, default=lambda item: item.tolist())) <= LONGEST_SUMMARY:
+                summary[str(name)] = json.loads(text)
+        except (AttributeError, TypeError, ValueError):
+            continue  # not plain data: it is in the pickle only
+    if summary and result is not None:
+        file.write_text(json.dumps(summary))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

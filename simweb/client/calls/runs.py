@@ -1,0 +1,176 @@
+"""Submit calls as a run, and collect what they returned or raised."""
+
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from runs.core.document import dump
+from simweb.client.calls import packing
+from simweb.client.downloads import fetch_archive
+from simweb.client.errors import Invalid, NotFound, Refused, RunFailed, SimwebError, TimedOut
+from simweb.client.records import Document, Run, task_path
+from simweb.client.snapshot.selection import Selection
+from simweb.client.snapshot.tree import scan
+from simweb.client.snapshot.upload import upload
+from simweb.client.submission import Sources, draft
+
+if TYPE_CHECKING:
+    from simweb.client.api import Client
+
+TASK = "call"
+SOURCE = "calls"
+
+
+class RemoteTraceback(Exception):
+    """The cause of an exception that was raised on a host."""
+
+
+class Caller:
+    """Unpickles only the results of runs that it has submitted itself."""
+
+    def __init__(
+        self,
+        client: "Client",
+        *,
+        name: str | None = None,
+        group: str | None = None,
+        project: str | None = None,
+        priority: int | None = None,
+        sources: Sources = None,
+        resources: Mapping[str, Any] | None = None,
+        requires: Mapping[str, Any] | None = None,
+        environment: Mapping[str, str] | None = None,
+        env: Mapping[str, str] | None = None,
+        retries: int | None = None,
+    ) -> None:
+        self.client, self.name = client, name
+        self._draft = draft({}, sources)
+        fields = {"group": group, "project": project, "priority": priority}
+        self._fields = {key: value for key, value in fields.items() if value is not None}
+        keys = {"resources": resources, "requires": requires, "environment": environment, "env": env}
+        self._task_keys = {key: value for key, value in (keys | {"retries": retries}).items() if value}
+        self._submitted: set[int] = set()
+
+    def map(
+        self, function: Callable[..., Any], points: Iterable[Any], chunksize: int, timeout: float | None
+    ) -> list[Any]:
+        if chunksize < 1:
+            raise Invalid("chunksize must be at least 1.")
+        calls = [packing.as_call(function, point) for point in points]
+        if not calls:
+            return []
+        units = [calls[start : start + chunksize] for start in range(0, len(calls), chunksize)]
+        sweep = packing.sweep_of(function, units)
+        run = self._submit(function, units, {}, {"sweep": sweep, "on_failure": "stop"})
+        try:
+            run = self.client.wait(run, timeout)
+        except (KeyboardInterrupt, TimedOut):
+            with suppress(SimwebError):  # nobody could collect its results any more
+                self.client.cancel(run)
+            raise
+        return self.results(run)
+
+    def call(self, function: Callable[..., Any], call: packing.Call) -> Run:
+        return self._submit(function, [[call]], packing.params_of(function, call), {})
+
+    def results(self, run: Run) -> list[Any]:
+        """What an ended run's calls returned, in order; or raises what the first to fail raised."""
+        if run["id"] not in self._submitted:
+            raise Refused(f"Run {run['id']} was submitted by someone else, so its results are not unpickled.")
+        if run["state"] != "succeeded":
+            raise self._failure(run)
+        if not run["tasks"][0]["swept"]:
+            return pickle.loads(self.client.read_output(run, TASK, "results.pickle"))
+        with fetch_archive(self.client.transport, f"{task_path(run, TASK)}outputs/") as archive:
+            members = {member.name: member for member in archive}
+            files = (
+                archive.extractfile(members[f"{i}/results.pickle"])
+                for i in range(run["tasks"][0]["total"] or 0)
+            )
+            return [result for file in files if file for result in pickle.load(file)]
+
+    @cached_property
+    def _code(self) -> Document:
+        return self._draft.upload(self.client.transport, self.client.progress)
+
+    def _submit(
+        self,
+        function: Callable[..., Any],
+        units: Sequence[Sequence[packing.Call]],
+        params: Document,
+        keys: Document,
+    ) -> Run:
+        own_python = [sys.executable, f"python3.{sys.version_info.minor}"]
+        plan = {
+            "pythons": [] if "environment" in self._task_keys else own_python,
+            "paths": self._import_paths(),
+            "single": all(len(calls) == 1 for calls in units),
+        }
+        with tempfile.TemporaryDirectory(prefix="simweb-calls-") as scratch:
+            folder = Path(scratch)
+            packing.pack(folder, function, units, plan)
+            paths = {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+            snapshot = upload(self.client.transport, scan(Selection(folder, paths=paths)))
+        task = {
+            "id": TASK,
+            "run": ["python3", f"{{{{ sources.{SOURCE} }}}}/runner.py"],
+            **keys,
+            **self._task_keys,
+        }
+        name = self.name or getattr(function, "__name__", type(function).__name__).strip("<>")
+        body = (
+            self._code | self._fields | {"workflow": dump({"name": name, "params": params, "tasks": [task]})}
+        )
+        body["sources"] = [*body["sources"], {"name": SOURCE, "snapshot": snapshot}]
+        run = self.client.create("runs/", body)
+        self._submitted.add(run["id"])
+        return run
+
+    def _import_paths(self) -> list[str]:
+        """The folders of the first source that this process imports from, as a unit would name them."""
+        root = next(iter(self._draft.roots.values()), None)
+        if root is None:
+            return []
+        folders = [Path(path).resolve() for path in sys.path if "-packages" not in path]
+        start = root / self._draft.directory
+        return [*(os.path.relpath(folder, start) for folder in folders if folder.is_relative_to(root)), "."]
+
+    def _failure(self, run: Run) -> BaseException:
+        for unit in self.client.units(run, TASK, state="failed", limit=1):
+            if refusal := self._output(run, unit["index"], "refusal.txt"):
+                return Refused(refusal.decode())
+            if text := self._output(run, unit["index"], "traceback.txt").decode():
+                error = _rebuilt(self._output(run, unit["index"], "error.pickle"), text, run)
+                error.__cause__ = RemoteTraceback(f"in unit {unit['index']} of {run['url']}\n\n{text}")
+                return error
+        causes = [
+            f"{failure['outcome']}: {failure['message']}\n{failure['log_tail']}".strip()
+            for failure in self.client.why(run)["failures"][:1]
+        ]
+        return _run_failed(run, f"Run {run['id']} ended as {run['state']} ({run['url']}). {''.join(causes)}")
+
+    def _output(self, run: Run, unit: int, path: str) -> bytes:
+        try:
+            return self.client.read_output(run, TASK, path, unit)
+        except NotFound:
+            return b""
+
+
+def _rebuilt(pickled: bytes, traceback: str, run: Run) -> BaseException:
+    # Many exceptions can't be unpickled, for one because their __init__ takes other arguments.
+    with suppress(Exception):
+        if isinstance(error := pickle.loads(pickled), Exception):
+            return error
+    return _run_failed(run, traceback.strip().splitlines()[-1])
+
+
+def _run_failed(run: Run, message: str) -> RunFailed:
+    error = RunFailed(message.strip())
+    error.run = dict(run)
+    return error

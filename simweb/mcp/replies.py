@@ -1,0 +1,84 @@
+"""Replies that fit an agent's context: short, bounded, and saying what to do next."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from mcp.types import CallToolResult, TextContent
+
+from simweb.client.errors import Invalid, NotFound, SimwebError, Unreachable
+from simweb.client.records import Document
+
+LONGEST_REPLY = 24_000
+
+_AFTER_A_RUN = {
+    "queued": "Call wait, or why to see what it is waiting for.",
+    "running": "Call wait.",
+    "failed": "Call why for the cause. Then mend the files and submit again, or rerun with other params.",
+}
+
+
+def reply(document: Document, is_error: bool = False) -> CallToolResult:
+    items, characters = 200, 16_000
+    while len(text := json.dumps(short := _cut(document, items, characters))) > LONGEST_REPLY:
+        items, characters = items * 2 // 3, max(characters * 2 // 3, 80)
+    return CallToolResult(
+        content=[TextContent(type="text", text=text)], structured_content=short, is_error=is_error
+    )
+
+
+def failure(error: SimwebError) -> CallToolResult:
+    if isinstance(error, Invalid):
+        advice = "Mend what is listed, and call again. workflow_schema describes workflow files."
+    elif isinstance(error, NotFound):
+        advice = "Check the names: list shows runs, status a run's tasks, and outputs a unit's files."
+    elif isinstance(error, Unreachable):
+        advice = "Try again in a minute. If it stays so, tell your person; submitted runs are not lost."
+    elif error.status in (0, 401, 403):
+        advice = "Calling again won't help. Tell your person what the error says."
+    else:
+        advice = "Call status to see where things stand before you try again."
+    return reply({"error": error.detail, "problems": error.errors, "next": advice}, is_error=True)
+
+
+def brief_run(run: Mapping[str, Any]) -> Document:
+    sources = [picked(source, "name", "commit", "branch", "changed_files") for source in run["sources"]]
+    keys = ("id", "state", "message", "counts", "summary", "stats", "waiting_for")
+    return picked(
+        {**run, "sources": sources, "tasks": [picked(task, *keys) for task in run["tasks"]]},
+        *(
+            "id",
+            "url",
+            "name",
+            "state",
+            "message",
+            "group",
+            "priority",
+            "params",
+            "eta_seconds",
+            "tasks",
+            "sources",
+        ),
+    ) | ({"next": _AFTER_A_RUN[run["state"]]} if run["state"] in _AFTER_A_RUN else {})
+
+
+def picked(document: Mapping[str, Any], *keys: str) -> Document:
+    """These keys, where they say something."""
+    return {key: document[key] for key in keys if document.get(key) not in (None, "", [], {})}
+
+
+def _cut(value: Any, items: int, characters: int, top: bool = True) -> Any:
+    """Whatever is left out is counted in its place."""
+    if isinstance(value, str):
+        text = value.encode(errors="replace").decode()
+        if len(text) <= characters:
+            return text
+        return f"{text[: characters // 2]}\n[{len(text) - characters} characters left out]\n{text[-characters // 2 :]}"
+    if isinstance(value, list):
+        rest = [f"[{len(value) - items} more left out]"] if len(value) > items else []
+        return [_cut(item, items, characters, False) for item in value[:items]] + rest
+    if isinstance(value, dict):
+        most = len(value) if top else items and max(items, 12)
+        kept = {key[:200]: _cut(item, items, characters, False) for key, item in list(value.items())[:most]}
+        return kept | ({"[left out]": f"{len(value) - most} more keys"} if len(value) > most else {})
+    return value

@@ -1,0 +1,174 @@
+import math
+import os
+import threading
+from concurrent.futures import CancelledError, as_completed
+
+import numpy
+import pytest
+
+import simweb
+from simweb.client.calls import packing
+from simweb.client.calls.runs import Caller
+from simweb.client.snapshot.selection import select
+from simweb.client.snapshot.tree import scan
+from simweb.client.snapshot.upload import upload
+from tests.client.repositories import write
+
+
+@pytest.fixture
+def client(stack, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(stack.folder / "cache"))
+    monkeypatch.chdir(tmp_path)
+    with simweb.Client(stack.url, stack.token) as connected:
+        yield connected
+
+
+@pytest.fixture
+def requests(client, monkeypatch):
+    made, request = [], client.transport.request
+
+    def counted(method, path, *args, **options):
+        made.append(f"{method} {path.split('/')[0]}/{'missing' if 'missing' in path else ''}")
+        return request(method, path, *args, **options)
+
+    monkeypatch.setattr(client.transport, "request", counted)
+    return made
+
+
+def shell(script, **keys):
+    return {"tasks": [{"id": "a", "shell": script, **keys}]}
+
+
+def test_a_workflow_built_in_python_gives_frames_logs_and_files(client, capsys):
+    script = """printf 'é\\n'; echo "{\\"y\\": $SIMWEB_PARAM_x}" > $SIMWEB_OUT/summary.json"""
+    client.progress = True
+    run = client.submit(shell(script, sweep={"grid": {"x": [*numpy.array([0.1, 2]), "NaN"]}}))
+    assert "".join(client.follow(run, "a", 2)) == "é\n"
+    client.wait(run, check=True)
+    assert "3/3 succeeded" in capsys.readouterr().err
+    frame = client.units_frame(run, "a")
+    assert list(frame["summary.y"][:2]) == list(frame["params.x"][:2]) == [0.1, 2] and math.isnan(
+        frame["summary.y"][2]
+    )
+    assert client.read_output(run, "a", "summary.json", 1) == b'{"y": 2.0}\n'
+    assert client.log(run, "a", offset=-1) == b"\n"
+
+
+def test_runs_compare_as_a_frame_and_diff_as_a_patch(client, tmp_path):
+    runs = []
+    for value in (1, 2):
+        write(tmp_path, {"summary.json": f'{{"y": {value}}}\n'})
+        runs.append(client.wait(client.submit(shell("cp summary.json $SIMWEB_OUT"))))
+    assert client.compare_frame(runs)["a.y"].to_dict() == {runs[0]["id"]: 1, runs[1]["id"]: 2}
+    assert '+{"y": 2}' in client.diff(*runs)["patch"]
+
+
+def test_failures_raise_clear_exceptions(client, stack):
+    with pytest.raises(simweb.Invalid, match="memroy") as refusal:
+        client.submit(shell("true", resources={"memroy": "1GB"}))
+    assert refusal.value.errors[0]["line"]
+    with pytest.raises(simweb.RunFailed) as failure:
+        client.wait(client.submit(shell("exit 3")), check=True)
+    assert failure.value.run["state"] == "failed"
+    with pytest.raises(simweb.Refused, match="simweb login"):
+        simweb.Client(stack.url, "wrong").me()
+
+
+def test_lists_are_read_across_pages(client):
+    run = client.submit(shell("sleep 600", sweep={"count": 1100}))
+    try:
+        assert [unit["index"] for unit in client.units(run, "a")] == list(range(1100))
+        assert len(client.units(run, "a", limit=1001)) == 1001
+    finally:
+        client.wait(client.cancel(run))
+
+
+def test_only_missing_content_is_sent_and_small_files_go_together(client, requests, tmp_path):
+    write(tmp_path, {f"f{n}": os.urandom(20) for n in range(300)} | {"large": os.urandom(3_000_000)})
+    client.prepare(shell("true"))
+    assert (requests.count("PUT blobs/"), requests.count("POST blobs/")) == (1, 1)
+    requests.clear()
+    client.prepare(shell("true"))
+    assert requests == ["GET me/", "GET snapshots/"]
+    write(tmp_path, {"f0": os.urandom(20)})
+    client.prepare(shell("true"))
+    assert (requests.count("PUT blobs/"), requests.count("POST blobs/")) == (1, 0)
+
+
+def test_files_that_change_after_hashing_are_sent_as_they_then_are(client, tmp_path):
+    write(tmp_path, {"small": os.urandom(9), "gone": os.urandom(9), "large": os.urandom(3_000_000)})
+    tree = scan(select(tmp_path))
+    write(tmp_path, {"small": os.urandom(9), "large": os.urandom(2_500_000)})
+    (tmp_path / "gone").unlink()
+    assert upload(client.transport, tree) == scan(select(tmp_path)).id
+
+
+def test_a_unit_sees_the_files_as_they_were_at_submission(client, tmp_path):
+    odd = os.fsdecode(b"new\nline \xe9")
+    write(tmp_path, {"code/go": '#!/bin/sh\ncat link "$1"/*\n', f"code/{odd}": "then ", "lib/x": "lib"})
+    (tmp_path / "code/go").chmod(0o755)
+    (tmp_path / "code/link").symlink_to(odd)
+    workflow = {"tasks": [{"id": "a", "run": "./go {{ sources.lib }}"}]}
+    run = client.submit(workflow, sources={"source": "code", "lib": "lib"})
+    write(tmp_path, {f"code/{odd}": "now "})
+    assert client.log(client.wait(run, check=True), "a") == b"then lib"
+
+
+def test_map_carries_closures_and_shows_parameters_and_results(client, tmp_path):
+    scale = numpy.array([1.0, 2.0])
+    points = [{"x": 1, "label": "a b"}, {"x": 0.5, "label": ""}, {"x": 1, "label": "a b"}]
+    results = client.map(lambda x, label: {"v": scale * x, "s": {label}}, points, group=tmp_path.name)
+    assert [(list(r["v"]), r["s"]) for r in results] == [
+        ([1, 2], {"a b"}),
+        ([0.5, 1], {""}),
+        ([1, 2], {"a b"}),
+    ]
+    unit = client.units(client.runs(group=tmp_path.name)[0], "call")[1]
+    assert (unit["point"], unit["summary"]) == ({"x": "0.5", "label": ""}, {"v": [0.5, 1]})
+    assert client.map(abs, range(-5, 0), chunksize=2) == [5, 4, 3, 2, 1] and client.map(abs, []) == []
+
+
+def test_a_function_from_the_users_own_module_runs_from_the_snapshot(client, tmp_path, monkeypatch):
+    write(tmp_path, {"src/own_model.py": "def where(_):\n    return __file__\n"})
+    monkeypatch.syspath_prepend(tmp_path / "src")
+    (place,) = client.map(__import__("own_model").where, [0])
+    assert place.endswith("src/own_model.py") and not place.startswith(str(tmp_path))
+
+
+def test_an_exception_comes_back_with_its_remote_traceback(client):
+    def reciprocal(x):
+        return 1 / x
+
+    with pytest.raises(ZeroDivisionError) as raised:
+        client.map(reciprocal, [1, 0, 2])
+    assert "in reciprocal" in str(raised.value.__cause__)
+    with pytest.raises(simweb.Invalid, match="An argument can't be sent"):
+        client.map(reciprocal, [threading.Lock()])
+
+
+def test_another_version_of_python_is_refused(client, monkeypatch):
+    pack = packing.pack
+    monkeypatch.setattr(packing, "pack", lambda *args: pack(*args[:3], args[3] | {"version": "3.0"}))
+    with pytest.raises(simweb.Refused, match=r"pickled by Python 3\.0"):
+        client.map(abs, [1])
+
+
+def test_the_results_of_someone_elses_run_are_never_unpickled(client):
+    run = client.wait(Caller(client).call(abs, ((1,), {})))
+    with pytest.raises(simweb.Refused, match="not unpickled"):
+        Caller(client).results(run)
+
+
+def test_the_executor_gives_results_crashes_and_cancellations(client):
+    with client.executor() as executor:
+        futures = [executor.submit(pow, 2, n) for n in range(3)]
+        crash = executor.submit(os._exit, 9)
+        endless = executor.submit(lambda: threading.Event().wait())
+        assert sorted(future.result() for future in as_completed(futures)) == [1, 2, 4]
+        assert isinstance(crash.exception(), simweb.RunFailed)
+        assert endless.cancel()
+    with pytest.raises(CancelledError):
+        endless.result()
+    assert client.status(endless.run)["state"] == "cancelled" and len(client.runs(group=executor.group)) == 5
+    with pytest.raises(RuntimeError, match="after shutdown"):
+        executor.submit(abs, 1)

@@ -1,0 +1,56 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.stack import ROOT
+
+
+def copy(name, tmp_path):
+    return shutil.copytree(ROOT / "examples" / name, tmp_path / name)
+
+
+def submit(stack, folder):
+    return json.loads(stack.cli("submit", folder / "workflow.yaml", "--wait", "--json", check=True).stdout)
+
+
+def script(stack, file):
+    done = subprocess.run(
+        [sys.executable, file], cwd=file.parent, env=stack.env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_oscillator_writes_plots_progress_and_a_merged_summary(stack, tmp_path):
+    run = submit(stack, copy("oscillator", tmp_path))
+    summary = run["tasks"][-1]["summary"]
+    assert summary["simulations"] == 6 and summary["largest_amplitude"] == pytest.approx(2.05, abs=0.05)
+    unit = f"runs/{run['id']}/tasks/simulate/units/0/"
+    names = {file["path"] for file in stack.get(f"{unit}outputs/")["results"]}
+    assert names == {"summary.json", "trajectory.csv", "phase.svg"}
+    assert json.loads(stack.http.get(f"{unit}progress/").text.splitlines()[-1])["t"] == 60
+
+
+@pytest.mark.skipif(not shutil.which("ngspice"), reason="ngspice is not installed")
+def test_ngspice_finds_time_constants_within_a_thousandth_of_rc(stack, tmp_path):
+    units = stack.units(submit(stack, copy("ngspice", tmp_path)), "simulate")
+    assert len(units) == 6
+    for unit in units:
+        expected = float(unit["params"]["r"]) * float(unit["params"]["c"])
+        assert unit["summary"]["tau"] == pytest.approx(expected, rel=1e-3)
+
+
+def test_salib_recovers_the_ishigami_functions_sobol_indices(stack, tmp_path):
+    printed = script(stack, copy("ishigami", tmp_path) / "sensitivity.py")
+    assert list(map(float, re.findall(r"= (\S+)", printed))) == pytest.approx([0.314, 0.442, 0], abs=0.03)
+
+
+def test_optunas_trials_are_one_group_with_parameters_and_results(stack, tmp_path):
+    printed = script(stack, copy("optuna", tmp_path) / "tune.py")
+    runs = [stack.run(run) for run in stack.get("runs/", group=printed.split()[-1])["results"]]
+    assert len(runs) == 16 and all(run["params"].keys() == {"stiffness", "damping"} for run in runs)
+    assert f"Best cost {min(run['tasks'][0]['summary']['cost'] for run in runs):.4f}" in printed
