@@ -1,0 +1,97 @@
+// What buttons, menus and filter forms do on every page, chosen by their data- attributes.
+
+import { refresh, setQuery } from "./live.js";
+
+const TYPING_PAUSE_MS = 200;
+const TOAST_MS = 6000;
+
+function on(type, selector, handle) {
+  document.addEventListener(type, (event) => {
+    const element = event.target.closest?.(selector);
+    if (element) handle(element, event);
+  });
+}
+
+export async function copy(text) {
+  // The clipboard API exists only over HTTPS and on localhost, and many labs use neither.
+  if (navigator.clipboard) return navigator.clipboard.writeText(text);
+  const fill = (event) => {
+    event.clipboardData.setData("text/plain", text);
+    event.preventDefault();
+  };
+  document.addEventListener("copy", fill, { once: true });
+  document.execCommand("copy");
+}
+
+on("click", "[data-copy]", async (button) => {
+  await copy(button.dataset.copy);
+  const use = button.querySelector("use");
+  const showIcon = (name) => use?.setAttribute("href", use.getAttribute("href").replace(/#.*/, `#${name}`));
+  showIcon("check");
+  setTimeout(showIcon, 1500, "copy");
+});
+
+on("click", "[data-confirm]", (button, event) => {
+  event.preventDefault();
+  const dialog = document.getElementById("confirm");
+  dialog.querySelector("p").textContent = button.dataset.confirm;
+  dialog.querySelector("[value=yes]").textContent = button.textContent.trim();
+  dialog.returnValue = "";
+  dialog.onclose = () => dialog.returnValue === "yes" && button.form.requestSubmit(button);
+  dialog.showModal();
+});
+
+on("click", "[data-opens]", (button) => document.getElementById(button.dataset.opens).showModal());
+on("click", "[data-closes]", (button) => button.closest("dialog").close());
+on("click", "[data-dismiss]", (button) => button.closest(".notice").remove());
+// A one-time link is used by a POST, so that a chat program's preview of it doesn't use it up.
+document.querySelector("form[data-submit-at-once]")?.requestSubmit();
+
+on("click", "[data-set-theme]", (button) => {
+  localStorage.setItem("theme", button.dataset.setTheme);
+  document.documentElement.dataset.theme = button.dataset.setTheme;
+  document.dispatchEvent(new Event("themed"));
+});
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
+  document.dispatchEvent(new Event("themed"));
+});
+
+function applyFilters(form) {
+  const query = new URLSearchParams(location.search);
+  for (const name of ["page", ...[...form.elements].map((field) => field.name)]) query.delete(name);
+  setQuery([...query, ...new FormData(form)]);
+  refresh();
+}
+
+let typing;
+on("input", "input, select", ({ form }) => {
+  if (!form?.matches("[data-filters]")) return;
+  clearTimeout(typing);
+  typing = setTimeout(applyFilters, TYPING_PAUSE_MS, form);
+});
+on("submit", "form[data-filters]", (form, event) => {
+  event.preventDefault();
+  applyFilters(form);
+});
+
+const openMenus = () => document.querySelectorAll("details.menu[open]");
+document.addEventListener("click", ({ target }) => {
+  for (const menu of openMenus()) menu.open = menu.contains(target) && !target.closest("button.menu-item");
+});
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape") {
+    for (const menu of openMenus()) {
+      menu.open = false;
+      menu.querySelector("summary").focus();
+    }
+  }
+  const search = document.querySelector("input[type=search]");
+  if (event.key === "/" && search && !event.target.closest("input, textarea, select")) {
+    event.preventDefault();
+    search.focus();
+  }
+});
+
+for (const toast of document.querySelectorAll('.toasts [data-state="succeeded"]')) {
+  setTimeout(() => toast.remove(), TOAST_MS);
+}

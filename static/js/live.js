@@ -1,0 +1,96 @@
+// Keeps a page current. The socket says only that something changed; the page is then rendered again
+// by the server and morphed in. Without a socket it polls, and says so.
+
+import { mountComponents } from "./components.js";
+import { morph } from "./morph.js";
+import { showTimes } from "./times.js";
+
+const POLL_MS = 3000;
+const IDLE_MS = 15000; // load and estimates drift without any notice
+const LEAST_PAUSE_MS = 300;
+const SIGNED_OUT = 4401;
+
+const main = document.querySelector("main");
+const indicator = document.getElementById("connection");
+let socketIsOpen = false;
+let busy = false;
+let stale = false;
+
+export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+export const openSocket = (path) => new WebSocket(location.origin.replace(/^http/, "ws") + path);
+
+function show(state, text, title = "") {
+  if (indicator.textContent === text) return;
+  indicator.dataset.state = state;
+  Object.assign(indicator, { textContent: text, title });
+}
+
+/** Change the page's address without leaving it. Empty values are left out. */
+export function setQuery(entries) {
+  const query = new URLSearchParams([...entries].filter(([, value]) => value !== "")).toString();
+  history.replaceState(null, "", location.pathname + (query && `?${query}`));
+}
+
+export async function refresh() {
+  stale = true;
+  if (busy || document.hidden) return;
+  busy = true;
+  while (stale && !document.hidden) {
+    stale = false;
+    const began = performance.now();
+    await render().catch(() => {
+      show("offline", "Reconnecting…", "The server can't be reached. This page will catch up by itself.");
+    });
+    // A page that is slow to render asks less often, so that viewers can't starve the server.
+    await pause(Math.min(Math.max(LEAST_PAUSE_MS, 3 * (performance.now() - began)), IDLE_MS));
+  }
+  busy = false;
+}
+
+async function render() {
+  const address = location.href;
+  const response = await fetch(address, { headers: { "X-Live": "1" }, signal: AbortSignal.timeout(60000) });
+  if (response.redirected || response.status === 404) return location.reload();
+  if (!response.ok) throw new Error(response.statusText);
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (address !== location.href) {
+    stale = true;
+    return;
+  }
+  showTimes(page);
+  document.title = page.title;
+  morph(main, page.querySelector("main"));
+  mountComponents();
+  document.dispatchEvent(new Event("refreshed"));
+  if (socketIsOpen) show("online", "Live");
+  else if (main.dataset.topics) show("warning", "Polling", "WebSockets don't get through, so this page polls.");
+}
+
+function connect(failures = 0) {
+  const socket = openSocket(`/ws/live/?topics=${main.dataset.topics}`);
+  socket.onopen = () => {
+    socketIsOpen = true;
+    failures = 0;
+    show("online", "Live");
+    refresh(); // for whatever changed before the socket opened
+  };
+  socket.onmessage = ({ data }) => {
+    const { changed } = JSON.parse(data);
+    if (changed.some((topic) => topic.startsWith("progress."))) document.dispatchEvent(new Event("progressed"));
+    if (changed.some((topic) => !topic.startsWith("progress."))) refresh();
+  };
+  socket.onclose = ({ code }) => {
+    socketIsOpen = false;
+    if (code === SIGNED_OUT) return location.reload();
+    refresh();
+    setTimeout(connect, Math.min(500 * 2 ** failures, IDLE_MS), failures + 1);
+  };
+}
+
+export function followChanges() {
+  document.addEventListener("visibilitychange", () => stale && refresh());
+  if (!main.dataset.topics) return;
+  setInterval(() => socketIsOpen || refresh(), POLL_MS);
+  setInterval(refresh, IDLE_MS);
+  connect();
+}

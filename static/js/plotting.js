@@ -1,0 +1,57 @@
+// Plotly in the dashboard's colours. The library is fetched when the first plot is drawn.
+
+import { make } from "./components.js";
+
+// Okabe and Ito's palette, which stays distinct under colour blindness, less its black and yellow.
+const SERIES = ["#3f7fe0", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#8d6fd1", "#8a94a3"];
+const CONFIG = {
+  responsive: true,
+  displaylogo: false,
+  modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
+};
+let loading;
+
+function library() {
+  const src = new URL("../plotly/plotly.min.js", import.meta.url);
+  loading ??= new Promise((onload, onerror) => document.head.append(make("script", { src, onload, onerror })));
+  return loading.then(() => window.Plotly);
+}
+
+/** A token's colour in the current theme. */
+export function colour(token) {
+  const probe = document.body.appendChild(make("span"));
+  probe.style.color = `var(--${token})`;
+  const { color } = getComputedStyle(probe);
+  probe.remove();
+  return color;
+}
+
+/** Plotly reads tags and templates in its labels; this keeps a user's words as they are. */
+export const label = (text) => String(text).replace(/[&<>%$]/g, (character) => `&#${character.charCodeAt(0)};`);
+
+export async function draw(element, traces, layout = {}) {
+  const Plotly = await library();
+  const axis = (own = {}) => ({
+    gridcolor: colour("line"),
+    linecolor: colour("line-strong"),
+    zeroline: false,
+    automargin: true,
+    exponentformat: "e",
+    ...own,
+  });
+  const themed = {
+    paper_bgcolor: colour("surface"),
+    plot_bgcolor: colour("surface"),
+    colorway: SERIES,
+    font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: colour("muted") },
+    hoverlabel: { bgcolor: colour("surface"), bordercolor: colour("line-strong"), font: { color: colour("text") } },
+    modebar: { bgcolor: "transparent", color: colour("muted"), activecolor: colour("text") },
+    margin: { t: 28, r: 20, b: 44, l: 56 },
+    hovermode: "closest",
+    uirevision: "kept", // zoom survives new data
+    ...layout,
+    xaxis: axis(layout.xaxis),
+    yaxis: axis(layout.yaxis),
+  };
+  return Plotly.react(element, traces, themed, CONFIG);
+}
