@@ -6,10 +6,9 @@ pip install SALib; python sensitivity.py
 import math
 
 import numpy
+import simweb
 from SALib.analyze import sobol as analysis
 from SALib.sample import sobol as sampling
-
-import simweb
 
 
 def ishigami(x1, x2, x3, a=7, b=0.1):

@@ -6,7 +6,6 @@ pip install optuna; python tune.py
 from concurrent.futures import FIRST_COMPLETED, wait
 
 import optuna
-
 import simweb
 
 TRIALS, AT_A_TIME = 16, 4

@@ -274,7 +274,7 @@ def _draw(bar: Bar, run: Run) -> None:
     if bar.shown:
         done = sum(map(units_ended, run["tasks"]))
         total = sum(task["total"] or 1 for task in run["tasks"])
-        eta = f", about {format_time(run['eta_seconds'])} left" if run.get("eta_seconds") else ""
+        eta = f", about {format_time(left)} left" if (left := run["eta_seconds"]) else ""
         waits = [reason for task in run["tasks"] for reason in task["waiting_for"]]
         why = f": {waits[0]}" if waits and run["state"] == "queued" else ""
         ended = run["state"] in FINAL

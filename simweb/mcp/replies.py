@@ -73,7 +73,8 @@ def _cut(value: Any, items: int, characters: int, top: bool = True) -> Any:
         text = value.encode(errors="replace").decode()
         if len(text) <= characters:
             return text
-        return f"{text[: characters // 2]}\n[{len(text) - characters} characters left out]\n{text[-characters // 2 :]}"
+        half = characters // 2
+        return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
     if isinstance(value, list):
         rest = [f"[{len(value) - items} more left out]"] if len(value) > items else []
         return [_cut(item, items, characters, False) for item in value[:items]] + rest

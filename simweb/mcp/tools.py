@@ -54,7 +54,7 @@ class Tools:
         priority: int | None = None,
         dry_run: bool = False,
     ) -> Document:
-        """Start a run from a snapshot of the code as it is now, uncommitted edits included. Returns at once."""
+        """Start a run from a snapshot of the code as it is on disk, committed or not. Returns at once."""
         options: Document = {"sources": _sources(workflow, source), "group": group, "project": project}
         if dry_run:
             return self.client.estimate(workflow, params, priority=priority, **options)
@@ -120,7 +120,7 @@ class Tools:
     def outputs(
         self, run: int, task: str, unit: Index | None = None, path: str | None = None, to: str | None = None
     ) -> Document:
-        """List a unit's output files; read a small text file by `path`; or download all into the folder `to`."""
+        """List a unit's outputs; read a small text file by `path`; or download all into the folder `to`."""
         if to:
             return {"written": [str(file) for file in self.client.download(run, task, to, unit)]}
         files = self.client.outputs(run, task, unit or 0)

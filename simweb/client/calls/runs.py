@@ -127,7 +127,7 @@ class Caller:
         body = (
             self._code | self._fields | {"workflow": dump({"name": name, "params": params, "tasks": [task]})}
         )
-        body["sources"] = [*body["sources"], {"name": SOURCE, "snapshot": snapshot}]
+        body["sources"] = [*self._code["sources"], {"name": SOURCE, "snapshot": snapshot}]
         run = self.client.create("runs/", body)
         self._submitted.add(run["id"])
         return run

@@ -126,7 +126,8 @@ def _read_status(checkout: Checkout, record: str, prefix: str, doubtful: dict[st
     elif kind == "u":
         checkout.changed.add(rest.split(" ", 9)[9].removeprefix(prefix))
     elif kind == "1":
-        (staged, on_disk), _, mode, _, _, object_id, _, path = rest.split(" ", 7)
+        states, _, mode, _, _, object_id, _, path = rest.split(" ", 7)
+        staged, on_disk = states[0], states[1]
         path = path.removeprefix(prefix)
         if on_disk == "D":
             checkout.paths.discard(path)
