@@ -8,6 +8,7 @@ import subprocess
 import psutil
 import pytest
 
+from simweb.up.addresses import free_port
 from tests.stack import is_alive, until
 
 
@@ -121,8 +122,6 @@ def test_a_refusal_to_register_and_a_folder_in_use_are_told_plainly(own_rig):
 
 
 def test_the_consumer_hears_again_after_redis_is_flushed_restarted_or_moved(own_rig):
-    from simweb.up.addresses import free_port
-
     rig = own_rig
     rig.start_worker()
     rig.run_one("true")

@@ -27,6 +27,7 @@ def spawn(job: dict[str, Any], argv: list[str], output: int, channel: int | None
 
 def _fork(job: dict[str, Any], argv: list[str], output: int, channel: int | None) -> int:
     """Slower than `posix_spawn`, which can neither change user nor join a cgroup."""
+    os.get_exec_path(job["env"])  # does the import that `execvpe` needs, which another user may not read
     failure, report = os.pipe()
     if pid := os.fork():
         os.close(report)

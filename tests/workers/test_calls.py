@@ -1,0 +1,185 @@
+"""`call` tasks: the harness, alone and in a worker."""
+
+import ast
+import json
+import math
+import os
+import subprocess
+import sys
+from textwrap import dedent
+
+import pytest
+
+from tests.stack import is_alive
+from workers.calls import HARNESS
+from workers.protocol.orders import Stop
+
+
+def call(rig, code, units=1, work=None, **fields):
+    fields.setdefault("task", f"t{abs(hash(code))}")
+    return rig.run({"call": "model.py:f", **(work or {})}, {"model.py": dedent(code)}, units, **fields)
+
+
+@pytest.fixture
+def alone(tmp_path):
+    """Runs one unit from a plain command line, as a cluster does."""
+
+    def run(code, target="model.py:f", python=(sys.executable,), **params):
+        (tmp_path / "model.py").write_text(dedent(code))
+        env = os.environ | {"SIMWEB_OUT": str(tmp_path), "SIMWEB_UNIT_SEED": "7", "SIMWEB_INPUT_mesh": "/m"}
+        argv = [*python, HARNESS, "--request", json.dumps({"call": target, "params": params})]
+        done = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True)
+        return done.stderr if done.returncode else json.loads((tmp_path / "summary.json").read_text())
+
+    return run
+
+
+def test_arguments_follow_annotations_and_else_jsons_rules(alone):
+    code = """
+        from __future__ import annotations
+        from pathlib import Path
+        from typing import Literal, Optional
+        def f(a: str, b: float, c: int, d: bool, e: Path, g: Optional[int], h: list[float], i: Literal["x", 2],
+              j, k, l, m, n, unit_seed, mesh, default=5):
+            return {name: repr(value) for name, value in locals().items()}
+    """
+    given = {
+        "a": "1e-3",
+        "b": "3",
+        "c": "1e3",
+        "d": "no",
+        "e": "p",
+        "g": "",
+        "h": "[1]",
+        "i": "2",
+        "unused": "1",
+    }
+    assert alone(code, **given, j="1e-3", k="rk4", l="007", m="true", n='{"a": [1]}') == {
+        "a": "'1e-3'",
+        "b": "3.0",
+        "c": "1000",
+        "d": "False",
+        "e": "PosixPath('p')",
+        "g": "None",
+        "h": "[1.0]",
+        "i": "2",
+        "j": "0.001",
+        "k": "'rk4'",
+        "l": "'007'",
+        "m": "True",
+        "n": "{'a': [1]}",
+        "unit_seed": "7",
+        "mesh": "PosixPath('/m')",
+        "default": "5",
+    }
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("def f(n: int): pass", "takes n as int, which '1.5' is not"),
+        ("def f(other): pass", "takes 'other', which is no parameter of the task (it has n)"),
+        ("def g(): pass", "has no function 'f'"),
+        ("def f(): return object()", "holds a object"),
+        ("def f(:", "SyntaxError"),
+    ],
+)
+def test_a_call_that_cannot_work_says_why(alone, code, cause):
+    assert cause in alone(code, n="1.5")
+
+
+def test_numpy_values_and_non_finite_numbers_are_kept(alone):
+    summary = alone("""
+        import numpy as np
+        def f(): return {"a": np.arange(4).reshape(2, 2), "s": np.float32(0.5), "b": np.True_, 3: np.nan, "c": 1j}
+    """)
+    assert math.isnan(summary.pop("3"))
+    assert summary == {"a": [[0, 1], [2, 3]], "s": 0.5, "b": True, "c": {"real": 0, "imag": 1}}
+
+
+def test_any_other_value_is_the_result_and_the_harness_needs_no_package(alone):
+    bare = (sys.executable, "-I", "-S")
+    assert alone("async def f(**all): return [all]", "model:f", bare, x="1") == {"result": [{"x": 1}]}
+    ast.parse(HARNESS.read_text(), feature_version=(3, 6))
+
+
+def test_a_file_in_a_package_can_import_its_neighbours(rig):
+    files = {"p/__init__.py": "", "p/a.py": "X = 4", "p/b.py": "from .a import X\ndef f(): return X"}
+    assert rig.summary(rig.run_one({"call": "p/b.py:f"}, files)) == {"result": 4}
+
+
+def test_units_share_the_import_but_no_state_folder_or_log(rig):
+    code = """
+        import os, random, numpy
+        print("imported")
+        calls, own, generator, fixed = [], random.Random(), numpy.random.default_rng(), numpy.random.default_rng(1)
+        def f(index):
+            calls.append(index)
+            print("unit", os.environ["SIMWEB_INDEX"], os.path.exists("left"))
+            open("left", "w")
+            draws = [random.random(), own.random(), numpy.random.rand(), generator.random()]
+            return {"calls": len(calls), "draws": draws, "fixed": fixed.random()}
+    """
+    results = call(rig, code, 3)
+    assert [rig.text(result) for result in results] == [
+        "imported\nunit 0 False\n",
+        "unit 1 False\n",
+        "unit 2 False\n",
+    ]
+    summaries = [rig.summary(result) for result in results]
+    assert {summary["calls"] for summary in summaries} == {1}
+    assert len({draw for summary in summaries for draw in summary["draws"]}) == 12
+    assert len({summary["fixed"] for summary in summaries}) == 1
+
+
+def test_a_seed_set_at_import_holds_as_it_would_in_a_new_process(rig):
+    results = call(rig, "import random\nrandom.seed(1)\ndef f(): return random.random()", 2)
+    assert [rig.summary(result)["result"] for result in results] == [0.13436424411240122] * 2
+
+
+def test_reuse_process_shares_one_process(rig):
+    results = call(rig, "calls = []\ndef f(): calls.append(1); return len(calls)", 3, {"reuse_process": True})
+    assert [rig.summary(result)["result"] for result in results] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("reuse", [False, True])
+def test_a_crash_an_exception_or_a_time_out_fails_only_its_unit(rig, reuse):
+    code = """
+        import os, sys, time
+        def f(index):
+            [lambda: os.kill(os.getpid(), 9), lambda: 1 / 0, lambda: time.sleep(600), lambda: sys.exit(4), int][index]()
+    """
+    results = call(rig, code, 5, {"reuse_process": reuse}, grant={"time": 3}, task=f"crash{reuse}")
+    endings = [("failed", 137), ("failed", 1), ("timed_out", 143), ("failed", 4), ("succeeded", 0)]
+    assert [(result.outcome, result.exit_code) for result in results] == endings
+    assert results[1].message == "ZeroDivisionError: division by zero"
+    assert "model.py" in rig.text(results[1]) and "harness" not in rig.text(results[1])
+
+
+def test_a_failed_import_fails_each_unit_with_its_traceback(rig):
+    for result in call(rig, "import not_installed", 2):
+        assert "not_installed" in result.message and "Traceback" in rig.text(result)
+
+
+def test_what_a_call_starts_ends_with_it(rig):
+    code = "import subprocess\ndef f(): return subprocess.Popen(['sleep', '600'], start_new_session=True).pid"
+    assert not is_alive(rig.summary(call(rig, code)[0])["result"])
+
+
+def test_a_call_can_save_a_checkpoint_when_it_is_stopped(rig):
+    code = """
+import os, signal, sys, time
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(open(os.environ["SIMWEB_CHECKPOINT"] + "/c", "w").close()))
+def f(): print("up"); time.sleep(600)
+"""
+    lease = rig.lease({"call": "model:f"}, {"model.py": code}, task="saver")
+    rig.wait_for_log(lease, "up")
+    rig.send(Stop(lease=lease.id, outcome="preempted"))
+    assert rig.files(rig.results(lease)[0].checkpoint) == {"c": b""}
+
+
+def test_code_that_differs_between_units_is_imported_afresh(rig):
+    code = "import os\nA, B = {{ x }}, os.environ['X']\ndef f(): return [A, B]"
+    work, units = {"templates": ["model.py"], "env": {"X": "{{ y }}"}}, [("1", "a"), ("2", "a"), ("2", "b")]
+    results = call(rig, code, [{"point": {"x": x, "y": y}} for x, y in units], work)
+    assert [rig.summary(result)["result"] for result in results] == [[1, "a"], [2, "a"], [2, "b"]]

@@ -1,0 +1,142 @@
+"""`environment`. Packages are wheels made here, so no index is needed. Docker is a stand-in script."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import zipfile
+
+import pytest
+
+from workers.local.python_environments import find_uv
+
+STAND_IN_DOCKER = """#!/bin/bash
+echo "$*" >> "$0.calls"
+case $1 in
+  image) [ -e "$0.pulled" ] && printf 'sha256:%064d\\n' 7 ;;
+  pull) [ "$2" = solver:1 ] && touch "$0.pulled" ;;
+  run) while [[ $1 != sha256:* ]]; do shift; done; shift; exec "$@" ;;
+esac
+"""
+
+
+@pytest.fixture
+def offline(tmp_path):
+    """Variables that make uv see only the package `meshlib`, in versions 1 and 2."""
+    (wheels := tmp_path / "wheels").mkdir()
+    for version in "12":
+        with zipfile.ZipFile(wheels / f"meshlib-{version}-py3-none-any.whl", "w") as wheel:
+            info = f"meshlib-{version}.dist-info"
+            wheel.writestr("meshlib.py", f"VERSION = {version}")
+            wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: meshlib\nVersion: {version}\n")
+            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+            wheel.writestr(f"{info}/RECORD", "")
+    (tmp_path / "uv.toml").write_text(f'no-index = true\noffline = true\nfind-links = ["{wheels}"]')
+    return {"UV_CONFIG_FILE": str(tmp_path / "uv.toml"), "UV_CACHE_DIR": str(tmp_path / "cache")}
+
+
+def test_setup_lines_come_first_and_their_program_is_the_one_recorded(rig, tmp_path):
+    (tmp_path / "solver").write_text('#!/bin/sh\necho "$MODE [$1]"; ls')
+    (tmp_path / "solver").chmod(0o755)
+    environment = {"setup": f"export PATH={tmp_path}:$PATH MODE=fast\necho >> once; [ $(wc -l < once) = 1 ]"}
+    result = rig.run_one({"run": ["solver", "a $b"], "environment": environment})
+    assert rig.text(result) == "fast [a $b]\nonce\n"
+    assert rig.described(result).facts["executable"]["path"] == str(tmp_path / "solver")
+    code = {"m.py": "import os\ndef f(): return os.environ['MODE']"}
+    assert rig.summary(rig.run_one({"call": "m:f", "environment": environment}, code, run=2)) == {
+        "result": "fast"
+    }
+
+
+def test_a_failing_setup_line_fails_the_unit(rig):
+    result = rig.run_one({"shell": "echo ran", "environment": {"setup": "nonsense\ntrue"}}, outcome="failed")
+    assert "nonsense: command not found" in rig.text(result) and "ran" not in rig.text(result)
+
+
+def test_a_python_environment_is_built_once_for_each_set_of_dependencies(rig, offline):
+    def run(run, pin, code):
+        work = {"call": "m.py:f", "environment": {"python": "requirements.txt"}, "env": offline}
+        files = {
+            "requirements.txt": "-r more.txt",
+            "more.txt": pin,
+            "m.py": f"import meshlib\ndef f(): {code}",
+        }
+        result = rig.run_one(work, files, run=run)
+        packages = rig.described(result).facts["python"]["packages"]
+        return rig.summary(result)["result"], packages["meshlib"], "building" in rig.text(result)
+
+    assert run(11, "meshlib==1", "return meshlib.VERSION") == (1, "1", True)
+    assert run(12, "meshlib==1", "return -meshlib.VERSION") == (-1, "1", False)
+    assert run(13, "meshlib==2", "return meshlib.VERSION") == (2, "2", True)
+
+
+@pytest.mark.parametrize("locked", [False, True])
+def test_a_project_gets_its_dependencies_and_its_own_code_from_the_snapshot(rig, offline, tmp_path, locked):
+    files = {"pyproject.toml": '[project]\nname = "p"\nversion = "1"\ndependencies = ["meshlib"]'}
+    if locked:
+        (tmp_path / "pyproject.toml").write_text(files["pyproject.toml"])
+        subprocess.run(
+            [find_uv(), "lock", "-qP", "meshlib==1"], cwd=tmp_path, env=rig.env | offline, check=True
+        )
+        files["uv.lock"] = (tmp_path / "uv.lock").read_text()
+    files["src/p.py"] = "import meshlib; print('version', meshlib.VERSION)"
+    result = rig.run_one(
+        {"run": ["python", "-m", "p"], "environment": {"python": "."}, "env": offline}, files
+    )
+    assert rig.text(result).endswith(f"version {1 if locked else 2}\n")
+
+
+def test_a_failed_build_is_shown_as_such_and_tried_once(rig, offline):
+    work = {"shell": "echo ran", "environment": {"python": "r.txt"}, "env": offline}
+    results = rig.run(work, {"r.txt": "meshlib==9"}, units=2)
+    for result in results:
+        assert "could not be built" in result.message and "meshlib==9" in rig.text(result)
+    assert ["building" in rig.text(result) for result in results] == [True, False]
+
+
+def test_a_host_without_a_runtime_refuses_an_image(rig):
+    result = rig.run_one({"shell": "true", "environment": {"image": "solver:1"}}, outcome="failed")
+    assert "no Apptainer, Podman or Docker" in result.message and not rig.capabilities.container_runtime
+
+
+def test_docker_runs_the_image_by_its_id_and_removes_a_stopped_container(own_rig, tmp_path):
+    (tmp_path / "docker").write_text(STAND_IN_DOCKER)
+    (tmp_path / "docker").chmod(0o755)
+    rig = own_rig
+    rig.start_worker("--container-runtime", "docker", env={"PATH": f"{tmp_path}:{rig.env['PATH']}"})
+    work = {"call": "m:f", "environment": {"image": "solver:1"}}
+    result = rig.run_one(work, {"m.py": "def f(x): return x"}, params={"x": "2"})
+    assert rig.summary(result) == {"result": 2}
+    assert rig.described(result).facts["image"] == {"name": "solver:1", "digest": f"sha256:{7:064}"}
+    stopped = rig.run_one(
+        {"run": ["sleep", "600"], "environment": work["environment"]},
+        grant={"time": 0.5},
+        outcome="timed_out",
+    )
+    calls = (tmp_path / "docker.calls").read_text()
+    assert "--env SIMWEB_PARAM_x " in calls and calls.endswith(f"rm --force simweb-{stopped.lease}-0\n")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("apptainer"), reason="needs Apptainer on the PATH")
+def test_apptainer_runs_a_real_container(own_rig, tmp_path):
+    root, image, rig = tmp_path / "root", tmp_path / "image.sif", own_rig
+    programs = [shutil.which(name) for name in ("sh", "cat", "sleep")]
+    libraries = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout.split()
+    copies = {word: word for word in libraries if word.startswith("/") and not word.endswith(":")}
+    for source, target in (copies | {path: f"/bin/{os.path.basename(path)}" for path in programs}).items():
+        (root / target[1:]).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, root / target[1:])
+    (root / "only-inside").write_text("inside\n")
+    subprocess.run(["apptainer", "build", image, root], check=True, env=rig.env)
+    rig.start_worker("--container-runtime", "apptainer")
+    script = 'cat /only-inside f "$SIMWEB_INPUT_a/i" > "$SIMWEB_OUT/o"; printf %s "$SIMWEB_PARAM_v$1" > "$SIMWEB_OUT/v"'
+    work, value = (
+        {"run": ["sh", "-c", script, "-", "{{ v }}"], "environment": {"image": str(image)}},
+        "a,b \"$(x)'\n",
+    )
+    result = rig.run_one(work, {"f": "f\n"}, inputs={"a": rig.tree({"i": "i\n"})}, params={"v": value})
+    assert rig.files(result.outputs) == {"o": b"inside\nf\ni\n", "v": value.encode() * 2}
+    facts = rig.described(result).facts
+    assert facts["image"]["digest"] == f"sha256:{hashlib.sha256(image.read_bytes()).hexdigest()}"
+    rig.run_one(work | {"run": ["sleep", "600"]}, grant={"time": 2}, outcome="timed_out")
