@@ -4,7 +4,7 @@ from django.db import models
 from django.db.models import Q
 
 from runs.core.spec import TaskSpec
-from runs.core.states import QUEUED, RUNNING, STATES, WAITING
+from runs.core.states import ACTIVE, QUEUED, RUNNING, STATES, WAITING
 from runs.models.fields import ExactJSON, choices
 from runs.models.run import Run
 
@@ -121,3 +121,7 @@ class Unit(models.Model):
                 | (~Q(state=RUNNING) & Q(lease=None)),
             ),
         ]
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in ACTIVE

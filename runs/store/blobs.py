@@ -83,3 +83,15 @@ def put(chunks: Iterable[bytes], expected: str | None = None) -> tuple[str, int]
             require_room(size)
             storage().save(name_of(sha256), File(draft))
     return sha256, size
+
+
+def stream(sha256: str) -> Iterator[bytes]:
+    """A blob that is absent raises now, and not when the first chunk is wanted."""
+    if claim(sha256) is None:
+        open_blob(sha256).close()
+
+    def chunks() -> Iterator[bytes]:
+        with open_blob(sha256) as file:
+            yield from chunks_of(file)
+
+    return chunks()

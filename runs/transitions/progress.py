@@ -80,6 +80,18 @@ def fail_unstarted(change: Change, task: Task, cause: str) -> None:
     halt(change, task, cause)
 
 
+def refuse_next_unit(change: Change, task: Task, cause: str) -> None:
+    """Its next queued unit asks for what no host has. The others go on."""
+    if not (unit := task.units.filter(state=QUEUED, lease=None).first()):
+        return
+    change.move_units(task, QUEUED, FAILED, Q(id=unit.id))
+    if task.followed:
+        change.ended[task.id].append((unit.index, FAILED))
+    message = f"unit {unit.index} can't run: {cause}"
+    task.message = task.message or message
+    change.note("unit.refused", f"Task {task.name}: {message}", run=task.run_id, task=task.name)
+
+
 def _review(change: Change, run: Run) -> None:
     """One pass is enough, as each task comes after those that it depends on."""
     seen: dict[str, Task | Glance] = {}
@@ -185,7 +197,9 @@ def _end(change: Change, task: Task, state: str) -> None:
         results = task.units.filter(state=SUCCEEDED, summary__isnull=False).values_list("summary", flat=True)
         task.stats = summaries.statistics(results.order_by().iterator())
     values.index_results(task)
-    change.note(f"task.{state}", _sentence(f"Task {task.name}", state, task.message), run=task.run_id, task=task.name)
+    change.note(
+        f"task.{state}", _sentence(f"Task {task.name}", state, task.message), run=task.run_id, task=task.name
+    )
     change.review.add(task.run_id)
 
 
@@ -196,7 +210,9 @@ def _end_run(change: Change, run: Run, state: str, causes: list[Task | Glance]) 
         run.message = _sentence(f"Task {causes[0].name}", state, causes[0].message)
     # Filtered on this run, so that a late release can't undo another run's reservation.
     if run.reserve_id and Host.objects.filter(reserved_by=run).update(reserved_by=None):
-        change.note("host.released", f"{run.reserve} is no longer reserved", run=run.id, host=str(run.reserve))
+        change.note(
+            "host.released", f"{run.reserve} is no longer reserved", run=run.id, host=str(run.reserve)
+        )
         change.groups.add(notices.HOSTS)
         change.wake = True
     change.note(f"run.{state}", _sentence(f"Run {run.id}", state, ""), run=run.id)

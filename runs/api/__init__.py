@@ -1,0 +1,1 @@
+"""The REST API. Views parse, call a use case, and render."""

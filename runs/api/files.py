@@ -1,0 +1,109 @@
+from typing import Any
+
+from django.http import HttpResponseBase
+from pydantic import Field
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from runs.api import shapes
+from runs.api.base import BYTES, PAGING, View, route, user_content
+from runs.core.problems import Invalid
+from runs.errors import NotFound
+from runs.models import Snapshot
+from runs.store import archives, blobs, trees
+from runs.submit import Body
+from workers.protocol.files import Entry
+
+TAR = "application/x-tar"
+RAW = "application/octet-stream"
+
+
+class Hashes(Body):
+    sha256: list[str]
+
+
+class Manifest(Body):
+    files: list[dict[str, Any]] = Field(description="Each is {path, sha256, executable} or {path, link}.")
+
+
+def _entry(given: dict[str, Any]) -> Entry:
+    path, link, sha256 = given.get("path"), given.get("link"), given.get("sha256")
+    if isinstance(path, str) and isinstance(link, str) and sha256 is None:
+        return {"path": path, "link": link}
+    if isinstance(path, str) and isinstance(sha256, str) and link is None:
+        return {"path": path, "sha256": sha256, "executable": bool(given.get("executable"))}
+    raise Invalid(f"each file needs a path, and either a sha256 or a link: {str(given)[:200]}")
+
+
+def _snapshot(snapshot: Snapshot, status: int = 200) -> Response:
+    return Response({"id": snapshot.id, "file_count": snapshot.file_count, "size": snapshot.size}, status)
+
+
+def _find(snapshot: str) -> Snapshot:
+    if not (found := snapshot.isalnum() and trees.claim_snapshot(snapshot)):
+        raise NotFound("The server has no such snapshot.")
+    return found
+
+
+class MissingBlobs(View):
+    only_reads = True
+
+    @route("missing_blobs", "Which of these does the server lack?", {200: shapes.Missing}, Hashes)
+    def post(self, request: Request) -> HttpResponseBase:
+        return Response({"missing": blobs.missing(self.body(Hashes).sha256)})
+
+
+class BlobUpload(View):
+    @route("put_blob", "Upload content under its hash", {201: shapes.Stored}, {RAW: BYTES})
+    def put(self, request: Request, sha256: str) -> HttpResponseBase:
+        blobs.name_of(sha256)
+        blobs.check_upload(self.length)
+        blobs.require_room(self.length)
+        blobs.put(blobs.chunks_of(self.stream), sha256)
+        return Response({"stored": 1}, 201)
+
+
+class Blob(BlobUpload):
+    @route("get_blob", "Content, by its hash", {(200, RAW): BYTES})
+    def get(self, request: Request, sha256: str) -> HttpResponseBase:
+        return user_content(blobs.stream(sha256), RAW, size=blobs.claim(sha256))
+
+
+class Blobs(View):
+    @route("put_blobs", "Upload every file of a tar", {201: shapes.Stored}, {TAR: BYTES})
+    def post(self, request: Request) -> HttpResponseBase:
+        return Response({"stored": archives.store_members(self.stream)}, 201)
+
+
+class BlobArchive(View):
+    only_reads = True
+
+    @route("get_blobs", "A tar of content, named by hash", {(200, TAR): BYTES}, Hashes)
+    def post(self, request: Request) -> HttpResponseBase:
+        return user_content(archives.stream_tar(archives.by_hash(self.body(Hashes).sha256)), TAR)
+
+
+class Snapshots(View):
+    @route(
+        "make_snapshot",
+        "Make a snapshot from uploaded content, or from a tar or zip",
+        {201: shapes.Snapshot},
+        {"application/json": Manifest, TAR: BYTES, "application/zip": BYTES},
+    )
+    def post(self, request: Request) -> HttpResponseBase:
+        if "json" in request.content_type:
+            return _snapshot(trees.make_snapshot([_entry(given) for given in self.body(Manifest).files]), 201)
+        trees.check_snapshot_size(0, self.length // 2)
+        return _snapshot(archives.make_snapshot(self.stream), 201)
+
+
+class OneSnapshot(View):
+    @route("get_snapshot", "A snapshot's size", {200: shapes.Snapshot})
+    def get(self, request: Request, snapshot: str) -> HttpResponseBase:
+        return _snapshot(_find(snapshot))
+
+
+class SnapshotFiles(View):
+    @route("list_snapshot_files", "A snapshot's files", {200: shapes.page_of(shapes.File)}, query=PAGING)
+    def get(self, request: Request, snapshot: str) -> HttpResponseBase:
+        return self.slice(trees.entries(_find(snapshot).id))

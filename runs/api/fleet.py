@@ -1,0 +1,81 @@
+from django.conf import settings
+from django.http import HttpResponseBase
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from runs import answers, hosts, present, ranking
+from runs.api import shapes
+from runs.api.base import PAGING, View, route
+from runs.core import priorities
+from runs.errors import NotFound
+from runs.models import Event, Host, Token
+from workers.protocol import RELEASE
+
+
+class Me(View):
+    @route("me", "Who the token belongs to", {200: shapes.Me})
+    def get(self, request: Request) -> HttpResponseBase:
+        me = self.caller
+        return Response(
+            {
+                "name": me.name,
+                "kind": "agent" if me.is_agent else "person",
+                "person": me.responsible.name,
+                "admin": me.is_admin,
+                "read_only": isinstance(request.auth, Token) and request.auth.read_only,
+                "priority": priorities.entitled(ranking.standing(me)),
+                "release": RELEASE,
+                "limits": {"snapshot": settings.MAX_SNAPSHOT, "upload": settings.MAX_UPLOAD},
+            }
+        )
+
+
+class Hosts(View):
+    @route("list_hosts", "The hosts, by name", {200: shapes.page_of(shapes.Host)}, query=PAGING)
+    def get(self, request: Request) -> HttpResponseBase:
+        return self.slice(Host.objects.filter(removed=False), present.hosts)
+
+
+class Drain(View):
+    @route("drain", "Give a host no new work", {200: shapes.Host})
+    def post(self, request: Request, name: str) -> HttpResponseBase:
+        return self.set_draining(name, draining=True)
+
+    def set_draining(self, name: str, *, draining: bool) -> Response:
+        if not (host := name.isprintable() and Host.objects.filter(name=name, removed=False).first()):
+            raise NotFound(f'There is no host "{name}".')
+        hosts.set_draining(host.id, draining, self.caller)
+        host.refresh_from_db()
+        return Response(present.hosts([host])[0])
+
+
+class Resume(Drain):
+    @route("resume", "Let a drained host take work again", {200: shapes.Host})
+    def post(self, request: Request, name: str) -> HttpResponseBase:
+        return self.set_draining(name, draining=False)
+
+
+class Queue(View):
+    @route(
+        "queue",
+        "Waiting tasks, in the order that they will run",
+        {200: shapes.page_of(shapes.Queued)},
+        query=PAGING,
+    )
+    def get(self, request: Request) -> HttpResponseBase:
+        return self.slice(answers.queue_in_order(), answers.describe_queue)
+
+
+class Events(View):
+    @route(
+        "list_events",
+        "The audit trail, newest first",
+        {200: shapes.page_of(shapes.Event)},
+        query={"run": int} | PAGING,
+    )
+    def get(self, request: Request) -> HttpResponseBase:
+        run = self.number("run")
+        events = Event.objects.all() if run is None else Event.objects.filter(run=run)
+        if not self.caller.is_admin:
+            events = events.exclude(kind__startswith="sign_in.")
+        return self.page(events, "-id", lambda listed: [present.event(event) for event in listed])

@@ -1,0 +1,171 @@
+import mimetypes
+from collections.abc import Iterator
+from typing import Any
+
+from django.http import HttpResponseBase
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from runs import inputs, lookup, present
+from runs.api import shapes
+from runs.api.base import BYTES, PAGING, View, route, user_content
+from runs.core.problems import Invalid
+from runs.core.states import STATES
+from runs.core.wording import suggestion
+from runs.errors import NotFound
+from runs.models import Attempt, Run, Task, Unit
+from runs.store import archives, blobs
+from runs.store.logs import Log
+from workers.protocol.files import Entry
+
+_LOG_QUERY: dict[str, Any] = {"attempt": int, "offset": int, "limit": int, "download": bool}
+
+
+class UnitView(View):
+    run: Run
+    task: Task
+
+    def find_task(self, run: int, task: str) -> Task:
+        self.run = lookup.run(run)
+        self.task = lookup.task(self.run, task)
+        return self.task
+
+    def find(self, run: int, task: str, index: int) -> tuple[Unit, Attempt | None]:
+        unit = lookup.unit(self.find_task(run, task), index)
+        return unit, lookup.attempt(unit, self.number("attempt"))
+
+    @property
+    def wants_download(self) -> bool:
+        return self.request.query_params.get("download", "").lower() in ("1", "true")
+
+    def on_server(self, entry: Entry) -> bool:
+        return (
+            self.task.spec.work.keep != "host" or "link" in entry or blobs.claim(entry["sha256"]) is not None
+        )
+
+
+class Units(UnitView):
+    @route(
+        "list_units",
+        "A task's units, in index order",
+        {200: shapes.page_of(shapes.Unit)},
+        query={"state": str} | PAGING,
+    )
+    def get(self, request: Request, run: int, task: str) -> HttpResponseBase:
+        units = self.find_task(run, task).units.defer("checkpoint")
+        if state := request.query_params.get("state"):
+            if unknown := set(state.split(",")) - set(STATES):
+                raise Invalid(f'"{min(unknown)}" is not a state{suggestion(min(unknown), STATES)}')
+            units = units.filter(state__in=state.split(","))
+        return self.page(units, "index", lambda listed: present.units(self.run, self.task, listed))
+
+
+class OneUnit(UnitView):
+    @route("get_unit", "A unit, with each attempt's provenance", {200: shapes.Unit})
+    def get(self, request: Request, run: int, task: str, index: int) -> HttpResponseBase:
+        unit = lookup.unit(self.find_task(run, task), index)
+        return Response(present.units(self.run, self.task, [unit], detailed=True)[0])
+
+
+class UnitLog(UnitView):
+    @route("get_log", "An attempt's log, from an offset", {(200, "text/plain"): BYTES}, query=_LOG_QUERY)
+    def get(self, request: Request, run: int, task: str, index: int) -> HttpResponseBase:
+        return self.serve("log", *self.find(run, task, index))
+
+    def serve(self, stream: str, unit: Unit, attempt: Attempt | None) -> HttpResponseBase:
+        # The attempt was read first: if it had ended by then, the size that follows is final.
+        log = Log.of(attempt, self.run.id, stream) if attempt else None
+        size, offset, limit = (
+            log.size if log else 0,
+            self.number("offset", low=-(2**62)) or 0,
+            self.number("limit"),
+        )
+        start = max(0, size + offset) if offset < 0 else min(offset, size)
+        end = size if limit is None else min(size, start + limit)
+        name = f"run-{self.run.id}-{self.task.name}-{unit.index}.{'log' if stream == 'log' else 'jsonl'}"
+        chunks = log.chunks(start, end) if log else iter(())
+        response = user_content(
+            chunks, "text/plain; charset=utf-8", name, size=end - start, download=self.wants_download
+        )
+        response["X-Log-Offset"], response["X-Log-Size"] = start, size
+        response["X-Log-Attempt"] = attempt.number if attempt else self.number("attempt") or 0
+        response["X-Log-Complete"] = (
+            "true" if (attempt.outcome if attempt else not unit.is_active) else "false"
+        )
+        response["Cache-Control"] = "no-store"
+        return response
+
+
+class UnitProgress(UnitLog):
+    @route(
+        "get_progress", "An attempt's progress, as JSON lines", {(200, "text/plain"): BYTES}, query=_LOG_QUERY
+    )
+    def get(self, request: Request, run: int, task: str, index: int) -> HttpResponseBase:
+        return self.serve("progress", *self.find(run, task, index))
+
+
+class Outputs(UnitView):
+    @route(
+        "list_outputs",
+        "An attempt's outputs",
+        {200: shapes.page_of(shapes.File)},
+        query={"attempt": int} | PAGING,
+    )
+    def get(self, request: Request, run: int, task: str, index: int) -> HttpResponseBase:
+        _, attempt = self.find(run, task, index)
+        if not attempt or not attempt.outputs:
+            return self.slice(())
+        return self.slice(
+            attempt.outputs,
+            lambda listed: [
+                e if self.on_server(e) else e | {"kept_on": attempt.lease.host.name} for e in listed
+            ],
+        )
+
+
+class Output(UnitView):
+    @route("get_output", "One output file", {(200, "*/*"): BYTES}, query={"attempt": int, "download": bool})
+    def get(self, request: Request, run: int, task: str, index: int, path: str) -> HttpResponseBase:
+        _, attempt = self.find(run, task, index)
+        # A name that isn't UTF-8 reaches Django with its odd bytes still percent-encoded.
+        entries = {_in_url(entry["path"]): entry for entry in (attempt and attempt.outputs) or ()}
+        if not attempt or not (entry := entries.get(path)):
+            raise NotFound(f'Unit {index} of {task} has no output "{path}"{suggestion(path, entries)}')
+        if "link" in entry:
+            raise NotFound(f'"{path}" is a link to "{entry["link"]}", not a file.')
+        if not self.on_server(entry):
+            raise NotFound(f'"{path}" was kept on {attempt.lease.host}, as the task has `keep: host`.')
+        kind, encoding = mimetypes.guess_type(path)
+        kind = "application/octet-stream" if encoding or not kind or "script" in kind else kind
+        kind += "; charset=utf-8" if kind.startswith("text/") else ""
+        chunks = blobs.stream(entry["sha256"])
+        response = user_content(
+            chunks, kind, path.rpartition("/")[2], size=entry["size"], download=self.wants_download
+        )
+        response["ETag"] = f'"{entry["sha256"]}"'
+        return response
+
+
+def _in_url(path: str) -> str:
+    return "".join(f"%{ord(c) - 0xDC00:02X}" if "\udc80" <= c <= "\udcff" else c for c in path)
+
+
+class OutputArchive(UnitView):
+    @route(
+        "download_outputs",
+        "A tar of a task's outputs, or one unit's",
+        {(200, "application/x-tar"): BYTES},
+        query={"unit": int, "attempt": int},
+    )
+    def get(self, request: Request, run: int, task: str) -> HttpResponseBase:
+        index = self.number("unit") if self.find_task(run, task).swept else self.number("unit") or 0
+        entries: Iterator[Entry]
+        if index is None:
+            entries = inputs.outputs_of(self.run, self.task)
+        else:
+            _, attempt = self.find(run, task, index)
+            entries = iter((attempt and attempt.outputs) or ())
+        name = f"run-{run}-{task}{'' if index is None else f'-{index}'}.tar"
+        return user_content(
+            archives.stream_tar(filter(self.on_server, entries)), "application/x-tar", name, download=True
+        )

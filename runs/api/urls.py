@@ -1,0 +1,59 @@
+from django.contrib.auth.decorators import login_not_required, login_required
+from django.urls import include, path, re_path
+from django.views.decorators.csrf import csrf_exempt
+from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
+
+from runs.api import errors, files, fleet, host, runs, units
+from runs.comparison import urls as comparison
+from runs.operations import urls as operations
+
+_task = [
+    path("units/", units.Units.as_view()),
+    path("units/<int:index>/", units.OneUnit.as_view()),
+    path("units/<int:index>/log/", units.UnitLog.as_view()),
+    path("units/<int:index>/progress/", units.UnitProgress.as_view()),
+    path("units/<int:index>/outputs/", units.Outputs.as_view()),
+    path("units/<int:index>/outputs/<path:path>", units.Output.as_view()),
+    path("outputs/", units.OutputArchive.as_view()),
+]
+
+_host = [
+    path("report/", host.Reports.as_view()),
+    path("register/", host.Register.as_view()),
+    path("leases/<slug:lease>/blobs/", host.LeaseBlobs.as_view()),
+    path("blobs/missing/", host.MissingBlobs.as_view()),
+    path("blobs/<str:sha256>/", host.BlobUpload.as_view()),
+]
+
+urlpatterns = [
+    path("host/", include(_host)),
+    path("runs/", runs.Runs.as_view()),
+    path("runs/<int:run>/", runs.OneRun.as_view()),
+    path("runs/<int:run>/wait/", runs.Wait.as_view()),
+    path("runs/<int:run>/why/", runs.Why.as_view()),
+    path("runs/<int:run>/workflow/", runs.Workflow.as_view()),
+    path("runs/<int:run>/cancel/", runs.Cancel.as_view()),
+    path("runs/<int:run>/retry/", runs.Retry.as_view()),
+    path("runs/<int:run>/rerun/", runs.RunAgain.as_view()),
+    path("runs/<int:run>/tasks/<str:task>/", include(_task)),
+    path("validate/", runs.Validate.as_view()),
+    path("estimate/", runs.Estimate.as_view()),
+    path("blobs/", files.Blobs.as_view()),
+    path("blobs/missing/", files.MissingBlobs.as_view()),
+    path("blobs/archive/", files.BlobArchive.as_view()),
+    path("blobs/<str:sha256>/", files.Blob.as_view()),
+    path("snapshots/", files.Snapshots.as_view()),
+    path("snapshots/<str:snapshot>/", files.OneSnapshot.as_view()),
+    path("snapshots/<str:snapshot>/files/", files.SnapshotFiles.as_view()),
+    path("me/", fleet.Me.as_view()),
+    path("hosts/", fleet.Hosts.as_view()),
+    path("hosts/<str:name>/drain/", fleet.Drain.as_view()),
+    path("hosts/<str:name>/resume/", fleet.Resume.as_view()),
+    path("queue/", fleet.Queue.as_view()),
+    path("events/", fleet.Events.as_view()),
+    *comparison.api,
+    *operations.api,
+    path("schema/", SpectacularJSONAPIView.as_view(), name="schema"),
+    path("docs/", login_required(SpectacularSwaggerSplitView.as_view()), name="api-docs"),
+    re_path("", csrf_exempt(login_not_required(errors.no_such_route))),
+]

@@ -1,0 +1,104 @@
+"""For requests that stay open: who is watching, and waiting for notices on their behalf."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import redis
+from channels.layers import get_channel_layer
+from django.conf import settings
+from django.contrib.auth import get_user
+from django.db import InterfaceError, OperationalError, connection
+from django.http import parse_cookie
+from django.http.request import split_domain_port, validate_host
+
+from runs import accounts
+from runs.api.access import bearer_secret
+from runs.models import Identity
+
+T = TypeVar("T")
+
+# Threads that last, and so keep their database connections.
+_threads = ThreadPoolExecutor(4, thread_name_prefix="watching")
+
+
+async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
+    def call() -> T:
+        try:
+            return function(*arguments)
+        except (OperationalError, InterfaceError):
+            connection.close()
+            raise
+
+    return await asyncio.get_running_loop().run_in_executor(_threads, call)
+
+
+def identify(scope: Mapping[str, Any]) -> Identity | None:
+    """By bearer token, or by the session of a page of this site. Call it again to see if that still holds."""
+    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+    host = headers.get("host", "")
+    if not validate_host(split_domain_port(host)[0], settings.ALLOWED_HOSTS):
+        return None
+    if (secret := bearer_secret(headers.get("authorization", ""))) is not None:
+        token = accounts.authenticate_token(secret)
+        return token.identity if token else None
+    # A browser sends cookies with any site's WebSocket, but it also says which site that is.
+    origin = headers.get("origin")
+    if origin is not None and urlsplit(origin).netloc != host and origin not in settings.CSRF_TRUSTED_ORIGINS:
+        return None
+    key = parse_cookie(headers.get("cookie", "")).get(settings.SESSION_COOKIE_NAME)
+    user = get_user(SimpleNamespace(session=import_module(settings.SESSION_ENGINE).SessionStore(key)))  # type: ignore[arg-type]
+    return user if isinstance(user, Identity) else None
+
+
+class Notices:
+    """The groups that have had a notice since they were last taken. A slow reader piles up nothing."""
+
+    def __init__(self) -> None:
+        self._groups: set[str] = set()
+        self._arrived = asyncio.Event()
+
+    def add(self, group: str) -> None:
+        self._groups.add(group)
+        self._arrived.set()
+
+    async def take(self, timeout: float) -> set[str]:
+        """Empty if none came in time."""
+        if timeout > 0:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    await self._arrived.wait()
+        self._arrived.clear()
+        groups, self._groups = self._groups, set()
+        return groups
+
+
+@asynccontextmanager
+async def listening(groups: Iterable[str]) -> AsyncIterator[Notices]:
+    """While Redis is down no notice comes, and the caller's own timeouts keep it going."""
+    layer, notices, groups = get_channel_layer(), Notices(), list(groups)
+    channel = None
+
+    async def relay(name: str) -> None:
+        while True:
+            notices.add((await layer.receive(name))["group"])
+
+    with suppress(redis.RedisError, OSError):
+        channel = await layer.new_channel()
+        for group in groups:
+            await layer.group_add(group, channel)
+    relaying = asyncio.create_task(relay(channel)) if channel else None
+    try:
+        yield notices
+    finally:
+        if relaying:
+            await asyncio.sleep(0)  # the layer forgets a channel only when a receive on it is cancelled
+            relaying.cancel()
+            with suppress(redis.RedisError, OSError):
+                for group in groups:
+                    await layer.group_discard(group, channel)

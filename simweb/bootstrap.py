@@ -1,0 +1,45 @@
+"""`python -P -m simweb.bootstrap`: prepares the database for `simweb up`.
+
+It reads the tokens of the last start as JSON on standard input, and prints those to use now.
+"""
+
+import json
+import os
+import socket
+import sys
+from datetime import timedelta
+
+import django
+from django.core.management import call_command
+
+
+def main() -> None:
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "simweb.settings")
+    django.setup()
+    from runs import accounts
+    from runs.models import Identity
+
+    call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+    known = json.loads(sys.stdin.read() or "{}")
+
+    token = accounts.authenticate_token(known.get("token", ""))
+    if not (token and (admin := token.identity) and admin.is_admin):
+        first = Identity.objects.filter(is_admin=True, is_active=True).order_by("id").first()
+        admin = first or accounts.ensure_identity(_unused("admin"), admin=True)
+        known["token"] = accounts.create_token(admin, label="simweb up")[1]
+    if "--no-worker" not in sys.argv and not accounts.authenticate_token(known.get("host_token", "")):
+        host = accounts.ensure_host(socket.gethostname().partition(".")[0] or "local")
+        known["host_token"] = accounts.create_token(host, label="simweb up")[1]
+    link = accounts.make_sign_in_link(admin, lasts=timedelta(days=1))
+    print(json.dumps({"host_token": "", **known, "admin": admin.name, "sign_in_path": link}))
+
+
+def _unused(name: str) -> str:
+    """Somebody who was given this name as an ordinary person must not become an admin by it."""
+    from runs.models import Identity
+
+    return _unused(f"{name}_") if Identity.objects.filter(name=name).exists() else name
+
+
+if __name__ == "__main__":
+    main()

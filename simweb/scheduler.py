@@ -1,0 +1,25 @@
+"""`python -P -m simweb.scheduler`: the scheduler, or a standby if one is active already."""
+
+import gc
+import os
+import signal
+import sys
+from contextlib import suppress
+
+import django
+
+
+def main() -> None:
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "simweb.settings")
+    django.setup()
+    from runs.operations.chores import CHORES
+    from runs.scheduler import Scheduler
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    gc.freeze()
+    with suppress(KeyboardInterrupt):
+        Scheduler(CHORES).run()
+
+
+if __name__ == "__main__":
+    main()
