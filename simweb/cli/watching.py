@@ -55,7 +55,7 @@ def add_waiting(parser: argparse.ArgumentParser) -> None:
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--wait", action="store_true", help="wait for the end; exit 1 unless it succeeds")
     choice.add_argument("-f", "--follow", action="store_true", help="wait, and print the logs meanwhile")
-    parser.add_argument("--timeout", type=seconds, metavar="S", help="with --wait, give up after this long")
+    parser.add_argument("--timeout", type=seconds, metavar="S", help="stop waiting then, with exit code 4")
 
 
 def after_starting(client: Client, run: Run, args: argparse.Namespace, headline: str) -> int:
@@ -66,14 +66,36 @@ def after_starting(client: Client, run: Run, args: argparse.Namespace, headline:
         return 0
     note(announcement)
     try:
-        if args.follow:
-            from simweb.cli.results import follow_run
-
-            follow_run(client, run, aside=args.json)
-        return wait_and_show(client, run, args.timeout, args.json, briefly=args.follow)
+        left = _follow(client, run, args) if args.follow else args.timeout
+        return wait_and_show(client, run, left, args.json, briefly=args.follow)
     except KeyboardInterrupt:
         note(f"\nRun {run['id']} goes on. To stop it: simweb cancel {run['id']}")
         raise
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def _follow(client: Client, run: Run, args: argparse.Namespace) -> float | None:
+    """Print its logs, and give what is then left of the timeout."""
+    import signal
+
+    from simweb.cli.results import follow_run
+
+    def interrupt(*_: object) -> None:
+        raise _OutOfTime
+
+    if args.timeout is None:
+        follow_run(client, run, aside=args.json)
+        return None
+    signal.signal(signal.SIGALRM, interrupt)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, min(max(args.timeout, 0.001), 1e9))
+        follow_run(client, run, aside=args.json)
+        return signal.setitimer(signal.ITIMER_REAL, 0)[0]
+    except _OutOfTime:
+        return 0
 
 
 def wait_and_show(

@@ -123,7 +123,7 @@ class Client:
                     break
         error: TimedOut | RunFailed
         if now["state"] not in FINAL:
-            error = TimedOut(f"Run {now['id']} is still {now['state']} after {format_time(timeout or 0)}.")
+            error = TimedOut(f"Run {now['id']} is still {now['state']}, and the time to wait is up.")
         elif check and now["state"] != "succeeded":
             error = RunFailed(f"Run {now['id']} ended as {now['state']}. {now['message']} See {now['url']}")
         else:

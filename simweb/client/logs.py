@@ -59,6 +59,8 @@ class Log:
             for last in [number for number in numbers if number > last]:
                 yield from self._follow_attempt(last)
                 pause = SHORTEST_PAUSE
+            if ended and attempt is not None and last < 0:
+                raise NotFound(f"That unit ended without an attempt {attempt}.")
             if ended or (attempt is not None and last >= 0):
                 return
             time.sleep(pause)

@@ -126,7 +126,7 @@ def test_a_failure_exits_with_1_says_why_and_can_be_retried(stack, tmp_path):
 
 
 def test_a_timeout_exits_with_4_and_a_cancelled_run_with_1(stack):
-    run = document(stack, "run", "--no-source", "--", "sleep", "600")
+    run = document(stack, "run", "--no-source", "--follow", "--timeout", "0.3", "--", "sleep", "600", code=4)
     assert document(stack, "wait", run["id"], "--timeout", "0.2", code=4)["id"] == run["id"]
     stack.cli("cancel", run["id"], check=True)
     assert document(stack, "wait", run["id"], code=1)["state"] == "cancelled"
