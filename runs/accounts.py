@@ -138,7 +138,9 @@ def authenticate_token(secret: str) -> Token | None:
     return token
 
 
-def make_sign_in_link(person: Identity, *, lasts: timedelta = timedelta(days=7), by: Identity | None = None) -> str:
+def make_sign_in_link(
+    person: Identity, *, lasts: timedelta = timedelta(days=7), by: Identity | None = None
+) -> str:
     """The path of a link that signs the person in once."""
     if person.is_agent:
         raise Invalid(f"{person} is an agent, and agents use tokens")

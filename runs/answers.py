@@ -66,10 +66,11 @@ def _for_inputs(task: Task, states: dict[tuple[int, str], str]) -> list[str]:
 
 def _for_hosts(task: Task, situation: queue.Situation) -> Iterable[str]:
     for host in situation.hosts:
-        if own := [lease for lease in host.leases if lease.task == task.id]:
+        if any(lease.task == task.id for lease in host.leases):
             if not host.online or host.trouble:
-                yield f"It has work on {host.name}, which {'reports: ' + host.trouble if host.online else 'is silent'}."
-            elif task.halted and own:
+                condition = f"reports: {host.trouble.rstrip('.')}" if host.online else "is silent"
+                yield f"It has work on {host.name}, which {condition}."
+            elif task.halted:
                 yield f"Its units on {host.name} are being stopped."
 
 

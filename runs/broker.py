@@ -20,7 +20,19 @@ from workers.protocol.message import Message
 logger = logging.getLogger(__name__)
 
 # All that a Celery worker needs with the protocol's settings.
-COMMANDS = ("ping", "hello", "select", "brpop", "lpush", "llen", "exists", "sadd", "smembers", "multi", "exec")
+COMMANDS = (
+    "ping",
+    "hello",
+    "select",
+    "brpop",
+    "lpush",
+    "llen",
+    "exists",
+    "sadd",
+    "smembers",
+    "multi",
+    "exec",
+)
 
 _lock = threading.Lock()
 _producers: dict[int, Any] = {}
@@ -39,7 +51,9 @@ def admit(host_id: int, token_digest: str) -> str:
     password = salted_hmac("redis user", token_digest, algorithm="sha256").hexdigest()
     rules = ["reset", "resetchannels", "on", f">{password}", f"~{key_prefix(host_id)}*"]
     try:
-        notices.client().execute_command("ACL", "SETUSER", _user(host_id), *rules, *(f"+{c}" for c in COMMANDS))
+        notices.client().execute_command(
+            "ACL", "SETUSER", _user(host_id), *rules, *(f"+{c}" for c in COMMANDS)
+        )
     except redis.RedisError as error:
         raise Unavailable(f"The server can't make this host's Redis user: {error}") from None
     url = urlsplit(settings.WORKER_REDIS_URL or settings.REDIS_URL)

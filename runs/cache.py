@@ -14,7 +14,6 @@ from functools import lru_cache
 from django.db.models import QuerySet
 from pathspec import GitIgnoreSpec
 
-
 from runs.core.states import SUCCEEDED
 from runs.models import Attempt, Run, Task
 from runs.models.task import read_spec
@@ -39,7 +38,13 @@ def keys(run: Run, task: Task, grant: Grant, units: list[UnitOrder]) -> list[str
     return [
         _digest(
             [
-                *(prefix, run.params | unit.point, unit.replicate, unit.seed, unit.index if indexed else None),
+                *(
+                    prefix,
+                    run.params | unit.point,
+                    unit.replicate,
+                    unit.seed,
+                    unit.index if indexed else None,
+                ),
                 {name: tree_id(entries) for name, entries in unit.inputs.items()},
             ]
         )
@@ -56,7 +61,9 @@ def _code(spec_json: str, snapshot: str, directory: str, workflow_file: str) -> 
     """The hash of the source files that count, and whether the unit's index does."""
     spec = read_spec(spec_json)
     work = spec.work
-    command = "\n".join([*(work.run or ()), work.shell or "", work.call or "", *work.env.values(), str(work.settings)])
+    command = "\n".join(
+        [*(work.run or ()), work.shell or "", work.call or "", *work.env.values(), str(work.settings)]
+    )
     if not snapshot:
         return "", _uses_index(command)
 
@@ -78,7 +85,9 @@ def _code(spec_json: str, snapshot: str, directory: str, workflow_file: str) -> 
         return chosen.match_file(path) if spec.cache_files is not None else path not in described
 
     entries = [entry for entry in trees.entries(snapshot) if counts(entry["path"])]
-    decks = (blobs.read(e["sha256"]).decode("latin-1") for e in entries if e["path"] in templates and "sha256" in e)
+    decks = (
+        blobs.read(e["sha256"]).decode("latin-1") for e in entries if e["path"] in templates and "sha256" in e
+    )
     return tree_id(entries), any(map(_uses_index, (command, *decks)))
 
 
@@ -108,7 +117,9 @@ def reuse(attempts: Attempts, seat: Seat) -> None:
         attempts.release([seat])
         return
     for stream in ("log", "progress"):
-        Log(lease.run_id, lease.id, seat.index, stream).copy_from(Log.of(original, original.lease.run_id, stream))
+        Log(lease.run_id, lease.id, seat.index, stream).copy_from(
+            Log.of(original, original.lease.run_id, stream)
+        )
     ending = Ending(SUCCEEDED, exit_code=original.exit_code, started_at=now, ended_at=now)
     ending.log_size, ending.outputs, ending.warnings = original.log_size, original.outputs, original.warnings
     ending.summary, ending.cached_from = original.unit.summary, original.cached_from or original.lease.run_id

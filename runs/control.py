@@ -15,7 +15,9 @@ from runs.transitions.change import Change
 def _own(change: Change, run_id: int, by: Identity) -> Run:
     run = change.run(run_id)
     if not run.can_be_changed_by(by):
-        raise Forbidden(f"Run {run.id} belongs to {run.owner}. Only its submitter, their person or an admin can change it.")
+        raise Forbidden(
+            f"Run {run.id} belongs to {run.owner}. Only its submitter, their person or an admin may."
+        )
     return run
 
 

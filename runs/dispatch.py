@@ -263,7 +263,7 @@ def _lease(
         id=secrets.token_hex(12),
         run=run.id,
         task=task.name,
-        work=task.spec.work,
+        work=task.spec.work.model_copy(update={"restartable": task.spec.restartable}),
         grant=place.grant,
         params=run.params,
         sources={source["name"]: source["snapshot"] for source in run.sources},

@@ -24,12 +24,17 @@ def computed(run: Run, task: Task, start: int, limit: int) -> tuple[int, list[Ro
     tables = (sweep.table, sweep.from_task) if sweep else ()
     points = _points(task.spec_json, tuple((t.task, t.path, _locate(run, t)) for t in tables if t))
     part = (points[index] for index in range(start, min(len(points), start + limit)))
-    return len(points), [(i, json.dumps(point), replicate) for i, (point, replicate) in enumerate(part, start)]
+    return len(points), [
+        (i, json.dumps(point), replicate) for i, (point, replicate) in enumerate(part, start)
+    ]
 
 
 def copied(task_id: int, start: int, limit: int) -> list[Row]:
     units = Unit.objects.filter(task=task_id, index__gte=start, index__lt=start + limit)
-    return [(i, json.dumps(point), replicate) for i, point, replicate in units.values_list("index", "point", "replicate")]
+    return [
+        (i, json.dumps(point), replicate)
+        for i, point, replicate in units.values_list("index", "point", "replicate")
+    ]
 
 
 @lru_cache(maxsize=4)
@@ -40,7 +45,9 @@ def _points(spec_json: str, tables: tuple[tuple[str, str, str], ...]) -> Sequenc
         try:
             return blobs.read(hashes[table.task, table.path])
         except NotFound:
-            raise Invalid(f"{table.path} was kept on its host, but a sweep's table must reach the server") from None
+            raise Invalid(
+                f"{table.path} was kept on its host, but a sweep's table must reach the server"
+            ) from None
 
     return sweeps.points(read_spec(spec_json).sweep, read, max_units=settings.MAX_UNITS)
 

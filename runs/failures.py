@@ -32,7 +32,9 @@ def cause(outcome: str, exit_code: int | None, message: str) -> str:
 def cause_of_first_failure(task: Task) -> tuple[int, str]:
     unit = task.units.filter(state=FAILED, lease=None)[0]
     attempt = unit.attempts.filter(number=unit.attempt).first()
-    return unit.index, cause(attempt.outcome, attempt.exit_code, attempt.message) if attempt else "it could not start"
+    return unit.index, cause(
+        attempt.outcome, attempt.exit_code, attempt.message
+    ) if attempt else "it could not start"
 
 
 @dataclass

@@ -3,9 +3,9 @@
 from django.utils import timezone
 
 from runs import accounts, broker, notices
+from runs.core.states import ACTIVE
 from runs.errors import Conflict, Forbidden
 from runs.models import Host, Identity, Lease, Task, Token
-from runs.core.states import ACTIVE
 from runs.transitions import changing, leases, progress
 from runs.transitions.change import Change
 from workers.protocol import RELEASE, SILENT_SECONDS, VERSION
@@ -16,8 +16,8 @@ def register(token: Token, hello: Hello) -> Welcome:
     if hello.version != VERSION:
         older = "this worker" if hello.version < VERSION else "the server"
         raise Conflict(
-            f"This worker speaks protocol {hello.version} and the server (simweb {RELEASE}) speaks {VERSION}. "
-            f"Upgrade {older}."
+            f"This worker speaks protocol {hello.version} and the server (simweb {RELEASE}) "
+            f"speaks {VERSION}. Upgrade {older}."
         )
     assert token.host_id
     with changing() as change:
@@ -37,7 +37,9 @@ def register(token: Token, hello: Hello) -> Welcome:
         mark_heard(change, host)
         change.groups.add(notices.HOSTS)
         change.wake = True
-    return Welcome(name=host.name, release=RELEASE, redis_url=redis_url, key_prefix=broker.key_prefix(host.id))
+    return Welcome(
+        name=host.name, release=RELEASE, redis_url=redis_url, key_prefix=broker.key_prefix(host.id)
+    )
 
 
 def _replace_worker(change: Change, host: Host) -> None:
@@ -69,7 +71,9 @@ def set_draining(host_id: int, draining: bool, by: Identity) -> None:
         host = change.track(Host.objects.get(id=host_id))
         if host.draining != draining:
             host.draining = draining
-            kind, words = ("host.drained", "takes no new work") if draining else ("host.resumed", "takes work again")
+            kind, words = (
+                ("host.drained", "takes no new work") if draining else ("host.resumed", "takes work again")
+            )
             change.note(kind, f"Host {host} {words}", host=host.name)
             change.groups.add(notices.HOSTS)
             change.wake = True
@@ -89,7 +93,9 @@ def remove(host_id: int, by: Identity) -> None:
         )
         lose_work(change, host, f"{host} was removed")
         for task_id in stranded.values_list("id", flat=True):
-            progress.fail_unstarted(change, change.task(task_id), f"it can run only on {host}, which was removed")
+            progress.fail_unstarted(
+                change, change.task(task_id), f"it can run only on {host}, which was removed"
+            )
         change.note("host.removed", f"Host {host} was removed", host=host.name)
         change.groups.add(notices.HOSTS)
         change.afterwards.append(lambda: broker.expel(host_id))

@@ -8,7 +8,9 @@ from runs.models import Fleet, Identity, Project, Run, rows
 from runs.transitions import changing
 
 
-def standing(submitter: Identity, project: Project | None = None, fleet: Fleet | None = None) -> priorities.Standing:
+def standing(
+    submitter: Identity, project: Project | None = None, fleet: Fleet | None = None
+) -> priorities.Standing:
     fleet = fleet or rows.get(Fleet, 1) or Fleet()
     if submitter.responsible.id == fleet.owner_id:
         role = fleet.owner_priority
@@ -50,7 +52,9 @@ def set_priority(run_id: int, priority: int | None, by: Identity) -> Run:
             if run.moved_priority is not None and priority is not None:
                 run.moved_priority = min(run.moved_priority, priority)
         before, run.priority = run.priority, priority_of(run)
-        change.note("run.moved", f"The priority of run {run.id} went from {before} to {run.priority}", run=run.id)
+        change.note(
+            "run.moved", f"The priority of run {run.id} went from {before} to {run.priority}", run=run.id
+        )
         change.wake = True
         return run
 

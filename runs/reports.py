@@ -1,4 +1,4 @@
-"""Takes in a host's report: its files first, then its events in one transaction. All of it can be repeated."""
+"""Takes in a host's report: its files first, then its events in one transaction. It can be repeated."""
 
 import hashlib
 import json
@@ -40,7 +40,10 @@ class Known(NamedTuple):
 
 
 _unclosed = rows.Prepared(
-    lambda host: Lease.objects.filter(state__in=(Lease.OPEN, Lease.LOST), host=host).values_list(*Known._fields), int
+    lambda host: Lease.objects.filter(state__in=(Lease.OPEN, Lease.LOST), host=host).values_list(
+        *Known._fields
+    ),
+    int,
 )
 
 
@@ -81,7 +84,11 @@ def _write_streams(report: said.Report, known: dict[str, Known]) -> list[said.Po
             if not log.write(chunk.offset, chunk.data):
                 behind[chunk.lease, chunk.index, chunk.stream] = log.size
             is_log = chunk.stream == "log"
-            groups.add(notices.log_group(lease.task_id, chunk.index) if is_log else notices.progress_group(lease.run_id))
+            groups.add(
+                notices.log_group(lease.task_id, chunk.index)
+                if is_log
+                else notices.progress_group(lease.run_id)
+            )
     if groups:
         notices.publish(groups)
     for event in report.events:
@@ -103,11 +110,15 @@ def _named_blobs(events: dict[str, list[said.Event]], known: dict[str, Known]) -
                 files = event.files
             elif isinstance(event, said.Finished) and (event.outputs or event.checkpoint):
                 kept = queue.spec_of(known[lease_id].task_id).work.keep == "host" if kept is None else kept
-                files = [e for e in event.outputs if not kept or e["path"] == "summary.json"] + (event.checkpoint or [])
+                files = [e for e in event.outputs if not kept or e["path"] == "summary.json"] + (
+                    event.checkpoint or []
+                )
             yield from (entry["sha256"] for entry in files if "link" not in entry)
 
 
-def _record(host: Host, report: said.Report, known: dict[str, Known], events: dict[str, list[said.Event]]) -> None:
+def _record(
+    host: Host, report: said.Report, known: dict[str, Known], events: dict[str, list[said.Event]]
+) -> None:
     held = set(report.held)
     changed = [
         lease.id
@@ -133,7 +144,9 @@ def _record(host: Host, report: said.Report, known: dict[str, Known], events: di
 
 def _should_be_held(lease: Known, report: said.Report) -> bool:
     # A report that was delayed past a later one knows nothing of the leases that the later one confirmed.
-    return lease.state == Lease.OPEN and lease.confirmed_at is not None and lease.confirmed_at < report.sent_at
+    return (
+        lease.state == Lease.OPEN and lease.confirmed_at is not None and lease.confirmed_at < report.sent_at
+    )
 
 
 def _update_host(change: Change, stale: Host, report: said.Report) -> None:
@@ -147,10 +160,16 @@ def _update_host(change: Change, stale: Host, report: said.Report) -> None:
         host.capabilities_json, change.wake = report.capabilities.model_dump_json(), True
     if report.trouble != host.trouble:
         if bool(report.trouble) != bool(host.trouble):
-            message = f"Host {host} takes no work: {report.trouble}" if report.trouble else f"Host {host} is well again"
+            message = (
+                f"Host {host} takes no work: {report.trouble}"
+                if report.trouble
+                else f"Host {host} is well again"
+            )
             change.note("host.trouble" if report.trouble else "host.well", message, host=host.name)
         host.trouble, change.wake = report.trouble, True
-    if change.wake or (stale.last_contact and (change.now - stale.last_contact).total_seconds() > CONTACT_SECONDS):
+    if change.wake or (
+        stale.last_contact and (change.now - stale.last_contact).total_seconds() > CONTACT_SECONDS
+    ):
         change.groups.add(notices.HOSTS)
 
 
@@ -167,7 +186,9 @@ class _Reading:
     def apply(self, events: list[said.Event]) -> None:
         indexes = {index for event in events for index in _indexes(event)}
         if self.lease.state == Lease.LOST:
-            leases.revive(self.attempts, {e.index for e in events if isinstance(e, said.Started | said.Finished)})
+            leases.revive(
+                self.attempts, {e.index for e in events if isinstance(e, said.Started | said.Finished)}
+            )
         seats = self.attempts.open_seats(min(indexes), max(indexes)) if indexes else {}
         finishing = {event.index for event in events if isinstance(event, said.Finished)}
         for event in events:
@@ -181,7 +202,9 @@ class _Reading:
                 case said.Reused(index=index) if index in seats:
                     cache.reuse(self.attempts, seats.pop(index))
                 case said.Released():
-                    self.attempts.release(seats.pop(i) for i in event.indexes if i in seats and not seats[i].started_at)
+                    self.attempts.release(
+                        seats.pop(i) for i in event.indexes if i in seats and not seats[i].started_at
+                    )
                     self.lease.keep, self.attempts.change.wake = None, True
                 case said.Described():
                     self._describe(event)
@@ -192,13 +215,17 @@ class _Reading:
                     leases.close(self.attempts)
                     break
         if self.lease.drop:
-            gone = finishing | {i for e in events if isinstance(e, said.Released | said.Reused) for i in _indexes(e)}
+            gone = finishing | {
+                i for e in events if isinstance(e, said.Released | said.Reused) for i in _indexes(e)
+            }
             self.lease.drop = [index for index in self.lease.drop if index not in gone]
         self.attempts.write()
 
     def _moment(self, at: float) -> datetime:
         """By the server's clock, and within the lease's life whatever the host's clock has done."""
-        return datetime.fromtimestamp(min(max(at + self.skew, self.lease.leased_at.timestamp()), self.now), UTC)
+        return datetime.fromtimestamp(
+            min(max(at + self.skew, self.lease.leased_at.timestamp()), self.now), UTC
+        )
 
     def _describe(self, event: said.Described) -> None:
         key = hashlib.sha256(json.dumps(event.facts, sort_keys=True).encode()).hexdigest()
@@ -221,7 +248,11 @@ class _Reading:
             event.warnings,
         )
         if problem := next(tree_problems(event.outputs), None):
-            ending.outcome, ending.message, ending.outputs = FAILED, f"its outputs were refused: {problem}", None
+            ending.outcome, ending.message, ending.outputs = (
+                FAILED,
+                f"its outputs were refused: {problem}",
+                None,
+            )
         elif event.outputs:
             ending.summary, warnings = _summary(event.outputs)
             ending.warnings = [*event.warnings, *warnings]
@@ -236,7 +267,11 @@ class _Reading:
 def _indexes(event: said.Event) -> list[int]:
     if isinstance(event, said.Released):
         return event.indexes
-    return [event.index] if isinstance(event, said.Started | said.Checkpointed | said.Finished | said.Reused) else []
+    return (
+        [event.index]
+        if isinstance(event, said.Started | said.Checkpointed | said.Finished | said.Reused)
+        else []
+    )
 
 
 def _summary(outputs: list[Entry]) -> tuple[summaries.Summary | None, list[str]]:

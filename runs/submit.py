@@ -16,7 +16,7 @@ from runs import notices, queue, ranking, values
 from runs.core import learning, matching, priorities, sweeps, workflow
 from runs.core.fleet import Claimant, Demand, HostView
 from runs.core.problems import Invalid, Problem
-from runs.core.spec import TaskSpec, Workflow
+from runs.core.spec import Table, TaskSpec, Workflow
 from runs.core.wording import suggestion
 from runs.errors import Conflict, Forbidden, NotFound
 from runs.models import History, Identity, Profile, Project, Run, Task, rows
@@ -302,16 +302,16 @@ def _recorded(source: Source) -> dict[str, Any]:
 
 
 def _totals(parsed: Workflow, context: workflow.Context) -> dict[str, int | None]:
+    def read(table: Table) -> bytes:
+        assert context.read
+        return context.read(table.path)
+
     totals: dict[str, int | None] = {}
     for spec in parsed.tasks:
         if spec.sweep and (spec.sweep.each or spec.sweep.from_task):
             totals[spec.id] = totals.get(spec.sweep.each)
         else:
-            read = context.read
-            assert read
-            totals[spec.id] = len(
-                sweeps.points(spec.sweep, lambda t: read(t.path), max_units=context.max_units)
-            )  # noqa: B023
+            totals[spec.id] = len(sweeps.points(spec.sweep, read, max_units=context.max_units))
     return totals
 
 

@@ -27,7 +27,10 @@ def index_params(run: Run) -> None:
 
 
 def index_results(task: Task) -> None:
-    found = ((key, value if summaries.is_number(value) else None, json.dumps(value)) for key, value in results_of(task))
+    found = (
+        (key, value if summaries.is_number(value) else None, json.dumps(value))
+        for key, value in results_of(task)
+    )
     _index(task.run_id, found)
 
 

@@ -14,12 +14,13 @@ from urllib.parse import urlsplit
 import dj_database_url
 
 from simweb import environment as env
+from simweb.up.folder import DataFolder, read_text
 
 _package = Path(__file__).resolve().parent
 _assets = _package / "bundled" if (_package / "bundled").is_dir() else _package.parent
-_data_home = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
+_folder = DataFolder()
 
-DATA = Path(env.text("DATA") or _data_home / "simweb").expanduser().resolve()
+DATA = _folder.path.resolve()
 DATA.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
@@ -33,11 +34,6 @@ def _secret_key() -> str:
             os.fsync(draft.fileno())
             os.link(draft.name, path)
     return path.read_text().strip()
-
-
-def _private_redis() -> str:
-    path = DATA / "run/redis.url"
-    return path.read_text().strip() if path.exists() else ""
 
 
 def _is_loopback(address: str) -> bool:
@@ -75,7 +71,7 @@ ALLOWED_HOSTS = [
 ]
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
 
-REDIS_URL = env.text("REDIS_URL") or _private_redis()
+REDIS_URL = env.text("REDIS_URL") or read_text(_folder.redis_url_file)
 WORKER_REDIS_URL = env.text("WORKER_REDIS_URL")
 # Keeps servers that share a Redis apart, including their cookies if they share a host name.
 INSTALLATION = hashlib.sha256(b"installation" + SECRET_KEY.encode()).hexdigest()[:8]
@@ -149,7 +145,7 @@ if _database["ENGINE"].endswith("sqlite3"):
     # FULL, so that what was acknowledged survives a power cut. IMMEDIATE, so that a writer waits
     # its turn and never fails halfway.
     _database["OPTIONS"] = {
-        "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=67108864",
+        "init_command": "PRAGMA journal_mode=WAL;PRAGMA synchronous=FULL;PRAGMA journal_size_limit=67108864",
         "transaction_mode": "IMMEDIATE",
         "timeout": 60,
     }

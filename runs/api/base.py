@@ -153,9 +153,8 @@ class View(APIView):
 def _problem(model: type[BaseModel], found: Any) -> Problem:
     place = ".".join(str(part) for part in found["loc"] if "[" not in str(part)) or "the body"
     if found["type"] == "extra_forbidden":
-        return Problem(
-            f'unknown field "{place}"{suggestion(place, list(model.model_fields)) if "." not in place else ""}'
-        )
+        hint = "" if "." in place else suggestion(place, list(model.model_fields))
+        return Problem(f'unknown field "{place}"{hint}')
     if found["type"] == "model_type":
         return Problem(f"{place} must be a JSON object")
     return Problem(f"{place}: {found['msg'].removeprefix('Value error, ')}")

@@ -1,4 +1,4 @@
-"""The API's replies, for its OpenAPI schema. `runs.present` builds them, and a test holds the two together."""
+"""The API's replies, for its OpenAPI schema. `runs.present` builds them, and a test checks them."""
 
 from datetime import datetime
 from functools import cache

@@ -18,7 +18,9 @@ def parse(data: bytes) -> tuple[Summary | None, list[str]]:
     def exact_float(text: str) -> float | str:
         value = float(text)
         if math.isinf(value) or (value == 0 and re.match(r"-?[0.]*[1-9]", text)):
-            warnings[f"summary.json: {text[:40]} is beyond the range of a double, so it is kept as text"] = None
+            warnings[f"summary.json: {text[:40]} is beyond the range of a double, so it is kept as text"] = (
+                None
+            )
             return text
         return value
 

@@ -100,5 +100,7 @@ class Attempt(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["unit", "number"], name="one_attempt_a_number"),
             models.UniqueConstraint(fields=["lease", "index"], name="one_attempt_a_lease"),
-            models.UniqueConstraint(fields=["unit"], condition=Q(outcome=SUCCEEDED), name="one_result_a_unit"),
+            models.UniqueConstraint(
+                fields=["unit"], condition=Q(outcome=SUCCEEDED), name="one_result_a_unit"
+            ),
         ]

@@ -9,7 +9,9 @@ class WebhookAddress(models.Model):
     """Webhooks go only to addresses that an admin has listed here."""
 
     prefix = models.URLField(
-        max_length=500, unique=True, help_text="A webhook must have this scheme, host and port, and lie under this path."
+        max_length=500,
+        unique=True,
+        help_text="A webhook must have this scheme, host and port, and lie under this path.",
     )
 
     class Meta:

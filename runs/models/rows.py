@@ -31,7 +31,9 @@ class Prepared:
         sql, params, converting = self._compiled
         values = dict(zip(self._marks, arguments, strict=True))
         with database.cursor() as cursor:
-            cursor.execute(sql if limit is None else f"{sql} LIMIT {limit:d}", [values.get(p, p) for p in params])
+            cursor.execute(
+                sql if limit is None else f"{sql} LIMIT {limit:d}", [values.get(p, p) for p in params]
+            )
             found = cursor.fetchall()
         if not converting:
             return found
@@ -56,7 +58,9 @@ class Fetch(Prepared):
     ) -> None:
         self._model = model
         self._names = [f.attname for f in model._meta.concrete_fields if f.name not in deferred]
-        super().__init__(lambda *marks: narrow(model._default_manager, *marks).values_list(*self._names), *types)
+        super().__init__(
+            lambda *marks: narrow(model._default_manager, *marks).values_list(*self._names), *types
+        )
 
     def __call__(self, *arguments: Any, limit: int | None = None) -> list[Any]:
         found = super().__call__(*arguments, limit=limit)
@@ -102,7 +106,8 @@ def _columns(model: type[models.Model], names: Sequence[str]) -> list[str]:
 def _insert(model: type[models.Model], names: tuple[str, ...]) -> tuple[str, tuple[Any, ...]]:
     others = [f for f in model._meta.concrete_fields if f.name not in names and not f.primary_key]
     columns = _columns(model, [*names, *(field.name for field in others)])
-    sql = f"INSERT INTO {model._meta.db_table} ({', '.join(columns)}) VALUES ({', '.join(['%s'] * len(columns))})"
+    marks = ", ".join(["%s"] * len(columns))
+    sql = f"INSERT INTO {model._meta.db_table} ({', '.join(columns)}) VALUES ({marks})"
     return sql, tuple(field.get_db_prep_save(field.get_default(), connection) for field in others)
 
 

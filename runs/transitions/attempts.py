@@ -56,7 +56,10 @@ class Seat:
 
 SEAT_FIELDS = (
     *("id", "index", "number", "started_at", "cache_key", "unit_id"),
-    *(f"unit__{name}" for name in ("state", "lease", "attempt", "failures", "timeouts", "memory_kills", "memory")),
+    *(
+        f"unit__{name}"
+        for name in ("state", "lease", "attempt", "failures", "timeouts", "memory_kills", "memory")
+    ),
 )
 _seats = rows.Prepared(
     lambda lease, low, high: (
@@ -137,7 +140,10 @@ class Attempts:
         self._attempts.append(
             (
                 *(ending.outcome, ending.message, ending.exit_code),
-                *(self._stamp(ending.started_at or seat.started_at), self._stamp(ending.ended_at or self.change.now)),
+                *(
+                    self._stamp(ending.started_at or seat.started_at),
+                    self._stamp(ending.ended_at or self.change.now),
+                ),
                 *(ending.peak_memory, ending.cpu_seconds, ending.log_size, ending.folder),
                 *(to_json(ending.outputs or None), to_json(ending.warnings or None)),
                 *(ending.cached_from, ending.presumed, seat.id, ""),
@@ -209,7 +215,9 @@ class Attempts:
         size = grant.memory if grant.enforce_memory else max(grant.memory, ending.peak_memory or 0)
         if again and size:
             seat.memory, self.task.uneven = int(size * MEMORY_RETRY_FACTOR), True
-            ending.message = f"out of memory with {format_size(size)}; it goes again with {format_size(seat.memory)}"
+            ending.message = (
+                f"out of memory with {format_size(size)}; it goes again with {format_size(seat.memory)}"
+            )
         elif seat.memory and seat.memory_kills > 1:
             first = format_size(seat.memory / MEMORY_RETRY_FACTOR)
             ending.message = (

@@ -92,7 +92,9 @@ class Change:
         self.wake |= bool(moved)
         return moved
 
-    def note(self, kind: str, message: str, *, run: int | None = None, task: str = "", host: str = "") -> None:
+    def note(
+        self, kind: str, message: str, *, run: int | None = None, task: str = "", host: str = ""
+    ) -> None:
         at = connection.ops.adapt_datetimefield_value(self.now)
         self._events.append((at, kind, self.actor, run, task, host, message))
 

@@ -49,7 +49,9 @@ def close(attempts: Attempts) -> None:
     seats = attempts.open_seats().values() if lease.pending else ()
     for seat in seats:
         if seat.started_at:
-            attempts.end(seat, Ending(LOST, "its host gave no result for it", log_size=_log_size(lease, seat)))
+            attempts.end(
+                seat, Ending(LOST, "its host gave no result for it", log_size=_log_size(lease, seat))
+            )
     attempts.release(seat for seat in seats if not seat.started_at)
     lease.state, lease.order, lease.drop, lease.keep = Lease.CLOSED, "", [], None
     change.groups.add(notices.HOSTS)

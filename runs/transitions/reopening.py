@@ -6,7 +6,14 @@ from runs.errors import Conflict
 from runs.models import Run, Task
 from runs.transitions.change import Change
 
-_AFRESH = {"failures": 0, "timeouts": 0, "memory_kills": 0, "summary": None, "seconds": None, "peak_memory": None}
+_AFRESH = {
+    "failures": 0,
+    "timeouts": 0,
+    "memory_kills": 0,
+    "summary": None,
+    "seconds": None,
+    "peak_memory": None,
+}
 
 
 def retry(change: Change, run: Run) -> None:

@@ -40,6 +40,7 @@ class Work(Message):
     reuse_process: bool = False
     grace: float = 30
     cluster_options: list[str] = []
+    restartable: bool = True  # false keeps it out of any queue whose jobs can be killed for others
 
 
 class Grant(Message):

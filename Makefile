@@ -1,0 +1,57 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile
+
+.PHONY: demo test test-postgres test-all test-clusters chaos bench lint requirements
+
+demo: $(VENV)/.runtime  ## Start simweb, run the example twice, and print a link to the comparison
+	@scripts/need redis-server
+	$(BIN)/simweb up --demo --data .demo $(FLAGS)
+
+test: $(VENV)/.dev  ## The suite, with real Redis, Celery workers and Chromium
+	@scripts/need redis-server chromium ngspice nginx nft ip
+	$(PYTEST) $(ARGS)
+
+test-postgres: $(VENV)/.dev  ## The server's tests again, on a throw-away PostgreSQL
+	@scripts/need redis-server postgresql
+	$(BIN)/python -m tests.postgres $(PYTEST) $(or $(ARGS),tests/server tests/pages tests/comparison tests/operations tests/e2e/test_sockets.py tests/e2e/test_restarts.py)
+
+test-all: $(VENV)/.dev  ## With the long runs too
+	$(MAKE) test ARGS="-m 'not clusters' --timeout 1800"
+	$(MAKE) test-postgres ARGS=tests
+
+test-clusters: $(VENV)/.dev  ## Real Slurm, OAR and OpenSSH; needs root on Debian
+	@scripts/need redis-server
+	$(BIN)/pytest tests/clusters $(or $(ARGS),-m clusters)
+
+chaos: $(VENV)/.dev  ## Seeded crashes and network cuts; needs root
+	@scripts/need redis-server postgresql nft ip
+	$(BIN)/python -m tests.chaos.run $(or $(ARGS),--seeds 20)
+
+bench: $(VENV)/.dev  ## The figures of docs/performance.md
+	@scripts/need redis-server ip
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+requirements: $(BIN)/uv  ## Pin the dependencies of pyproject.toml again
+	$(BIN)/uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 pyproject.toml -o requirements.txt
+	$(BIN)/uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 pyproject.toml --extra dev -c requirements.txt -o requirements-dev.txt
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint requirements.txt uv
+
+$(VENV)/.runtime: requirements.txt pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(VENV) --requirements requirements.txt --editable .
+	@touch $@
+
+$(VENV)/.dev: requirements-dev.txt $(VENV)/.runtime
+	$(BIN)/uv pip install --quiet --python $(VENV) --requirements requirements-dev.txt
+	@touch $@

@@ -1,0 +1,110 @@
+from collections.abc import Callable, Iterable
+from typing import Any, cast
+
+from django.contrib import admin, messages
+from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.views import redirect_to_login
+from django.core.exceptions import PermissionDenied
+from django.db.models import Model
+from django.forms import Form
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.template.response import TemplateResponse
+from django.utils.cache import add_never_cache_headers
+
+from runs import ranking
+from runs.core.problems import Invalid
+from runs.errors import Refusal
+from runs.models import Identity
+from runs.transitions import changing
+
+
+def actor(request: HttpRequest) -> Identity:
+    return cast(Identity, request.user)
+
+
+@login_not_required
+def admins_only(request: HttpRequest) -> HttpResponse:
+    if not request.user.is_authenticated:
+        return redirect_to_login(request.GET.get("next", "/admin/"))
+    if not actor(request).is_admin:
+        raise PermissionDenied("The admin panel is for admins.")
+    return redirect("admin:index")
+
+
+class Panel(admin.ModelAdmin):
+    show_full_result_count = False
+
+    def apply(
+        self, request: HttpRequest, chosen: Iterable[Any], action: Callable[[Any], object], done: str
+    ) -> None:
+        """An action on each chosen row. One refusal doesn't stop the others."""
+        count = 0
+        for row in chosen:
+            try:
+                action(row)
+                count += 1
+            except (Refusal, Invalid) as refusal:
+                self.message_user(request, str(refusal), messages.WARNING)
+        if count:
+            self.message_user(request, f"{done}: {count}.", messages.SUCCESS)
+
+    def confirm(
+        self, request: HttpRequest, chosen: Iterable[Model], title: str, text: str, form: Form | None = None
+    ) -> TemplateResponse | None:
+        """The page that asks, or None once it has been answered."""
+        if "confirmed" in request.POST and (form is None or form.is_valid()):
+            return None
+        context = {"title": title, "text": text, "chosen": chosen, "form": form, "opts": self.opts}
+        return TemplateResponse(
+            request, "admin/runs/confirm.html", self.admin_site.each_context(request) | context
+        )
+
+    def show_once(
+        self, request: HttpRequest, title: str, secrets: list[tuple[str, str]], hint: str
+    ) -> TemplateResponse:
+        """In the reply itself: a message would pass through a cookie or the session's row."""
+        context = self.admin_site.each_context(request) | {"title": title, "secrets": secrets, "hint": hint}
+        response = TemplateResponse(request, "admin/runs/secrets.html", context | {"opts": self.opts})
+        add_never_cache_headers(response)
+        return response
+
+
+class Editable(Panel):
+    """Its changes are recorded, and take effect on the queue at once."""
+
+    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
+        super().save_related(request, form, formsets, change)
+        changes = []
+        for name in form.changed_data:
+            before = f"{_plain(form.initial.get(name))} → " if change else ""
+            changes.append(f"{form[name].label}: {before}{_plain(form.cleaned_data[name])}")
+        self._record(request, "changed" if change else "added", form.instance, "; ".join(changes))
+        ranking.refresh()
+
+    def log_deletions(self, request: HttpRequest, queryset: Any) -> Any:
+        for row in queryset:
+            self._record(request, "deleted", row, "")
+        return super().log_deletions(request, queryset)  # type: ignore[misc, unused-ignore]
+
+    def _record(self, request: HttpRequest, verb: str, row: Model, detail: str) -> None:
+        what = str(row) if str(row).lower() == self.opts.verbose_name else f'{self.opts.verbose_name} "{row}"'
+        with changing(actor(request)) as change:
+            change.note(f"admin.{verb}", f"{request.user} {verb} {what}" + (f" ({detail})" if detail else ""))
+
+
+class ReadOnly(Panel):
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return ", ".join(map(str, value)) or "none"
+    return "none" if value in (None, "") else str(value)

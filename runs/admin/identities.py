@@ -1,0 +1,135 @@
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.contrib import admin
+from django.db import transaction
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+
+from runs import accounts, ranking
+from runs.admin.base import Editable, Panel, actor
+from runs.core import priorities
+from runs.models import Host, Identity, Token
+
+
+class IdentityForm(forms.ModelForm):
+    def clean(self) -> dict[str, Any] | None:
+        data, identity = self.cleaned_data, self.instance
+        others = Identity.objects.filter(is_admin=True, is_active=True).exclude(id=identity.id)
+        if identity.id and not (data.get("is_admin") and data.get("is_active")) and not others.exists():
+            raise forms.ValidationError("This is the only admin. Make another first.")
+        return super().clean()
+
+
+@admin.register(Identity)
+class IdentityAdmin(Editable):
+    form = IdentityForm
+    list_display = ["name", "role", "in_effect", "max_cpus", "max_gpus", "is_active", "last_login"]
+    list_filter = ["is_admin", "is_active", ("person", admin.EmptyFieldListFilter)]
+    list_select_related = ["person"]
+    search_fields = ["name", "email"]
+    actions = ["invite"]
+    fieldsets = [
+        (None, {"fields": ["name", "person", "email", "is_admin", "is_active"]}),
+        ("Share of the fleet", {"fields": ["priority", "max_cpus", "max_gpus"]}),
+    ]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        return ["person"] if obj else []  # its past runs are that person's
+
+    def role(self, identity: Identity) -> str:
+        return (
+            f"agent of {identity.person}" if identity.is_agent else "admin" if identity.is_admin else "person"
+        )
+
+    @admin.display(description="priority")
+    def in_effect(self, identity: Identity) -> int:
+        return priorities.entitled(ranking.standing(identity))
+
+    def save_model(self, request: HttpRequest, obj: Identity, form: Any, change: bool) -> None:
+        if not change:
+            obj.set_unusable_password()
+        super().save_model(request, obj, form, change)
+        transaction.on_commit(lambda: accounts.recheck_sockets(obj))
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False  # runs name it; turning off "active" shuts it out
+
+    @admin.action(description="Make a one-time sign-in link")
+    def invite(self, request: HttpRequest, chosen: QuerySet[Identity]) -> HttpResponse | None:
+        links = []
+
+        def make(person: Identity) -> None:
+            links.append(
+                (person.name, _base_url(request) + accounts.make_sign_in_link(person, by=actor(request)))
+            )
+
+        self.apply(request, chosen, make, "Links made")
+        hint = (
+            "Each link signs its person in once, within 7 days. They then choose a password under My account."
+        )
+        return self.show_once(request, "Sign-in links", links, hint) if links else None
+
+
+class TokenForm(forms.ModelForm):
+    def clean(self) -> dict[str, Any] | None:
+        data = self.cleaned_data
+        if data.get("host") and data.get("read_only"):
+            self.add_error("read_only", "A host's token can't be read-only.")
+        if data.get("expires_at") and data["expires_at"] <= timezone.now():
+            self.add_error("expires_at", "This moment has passed.")
+        return super().clean()
+
+
+@admin.register(Token)
+class TokenAdmin(Panel):
+    form = TokenForm
+    fields = ["identity", "host", "label", "read_only", "expires_at"]
+    list_display = ["prefix", "holder", "label", "status", "read_only", "last_used_at", "expires_at"]
+    list_filter = [("revoked_at", admin.EmptyFieldListFilter), "read_only"]
+    list_select_related = ["identity", "host"]
+    list_display_links = None
+    search_fields = ["prefix", "label", "identity__name", "host__name"]
+    actions = ["revoke"]
+
+    def holder(self, token: Token) -> str:
+        return str(token.identity or f"host {token.host}")
+
+    def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        if db_field.name == "host":
+            kwargs["queryset"] = Host.objects.filter(removed=False)
+        return super().formfield_for_foreignkey(db_field, request, **kwargs)
+
+    def save_model(self, request: HttpRequest, obj: Token, form: Any, change: bool) -> None:
+        holder = obj.identity or obj.host
+        assert holder
+        options: dict[str, Any] = {
+            "label": obj.label,
+            "read_only": obj.read_only,
+            "expires_at": obj.expires_at,
+        }
+        token, secret = accounts.create_token(holder, by=actor(request), **options)
+        vars(obj).update(vars(token), secret=secret)
+
+    def response_add(
+        self, request: HttpRequest, obj: Any, post_url_continue: str | None = None
+    ) -> HttpResponse:
+        use = f"simweb worker --url {_base_url(request)}" if obj.host else f"SIMWEB_URL={_base_url(request)}"
+        hint = f"Copy it now: it is not shown again. Give it as SIMWEB_TOKEN, with {use}"
+        return self.show_once(request, "New token", [(self.holder(obj), obj.secret)], hint)
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    @admin.action(description="Revoke")
+    def revoke(self, request: HttpRequest, chosen: QuerySet[Token]) -> None:
+        self.apply(request, chosen, lambda token: accounts.revoke_token(token, by=actor(request)), "Revoked")
+
+
+def _base_url(request: HttpRequest) -> str:
+    return settings.PUBLIC_URL or request.build_absolute_uri("/").rstrip("/")

@@ -1,0 +1,98 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from runs.admin.base import Editable, ReadOnly
+from runs.core.problems import Invalid
+from runs.core.workflow import resources_from
+from runs.models import Delivery, Fleet, Profile, Project, WebhookAddress
+
+
+class ResourcesField(forms.CharField):
+    """`cpus: 4, memory: 8GB`, on one line or several."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        hint = (
+            "As in a workflow, one a line: cpus: 4, memory: 8GB, gpus, vram, scratch, time, idle_time, nodes."
+        )
+        super().__init__(widget=forms.Textarea({"rows": 4}), help_text=hint, **kwargs)
+
+    def prepare_value(self, value: Any) -> Any:
+        return (
+            "\n".join(f"{name}: {text}" for name, text in value.items()) if isinstance(value, dict) else value
+        )
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return (self.prepare_value(initial) or "").split() != (data or "").split()
+
+    def clean(self, value: Any) -> dict[str, str]:
+        lines = super().clean(value).strip("{}").replace(",", "\n").splitlines()
+        written = {
+            name.strip(): text.strip()
+            for name, _, text in (line.partition(":") for line in lines if line.strip())
+        }
+        try:
+            resources_from(written)
+        except Invalid as error:
+            raise forms.ValidationError([problem.message for problem in error.problems]) from None
+        return written
+
+
+class ProjectForm(forms.ModelForm):
+    default_resources = ResourcesField(required=False)
+
+
+class ProfileForm(forms.ModelForm):
+    resources = ResourcesField()
+
+
+def _in_words(resources: dict[str, str]) -> str:
+    return ", ".join(f"{name}: {text}" for name, text in resources.items())
+
+
+@admin.register(Fleet)
+class FleetAdmin(Editable):
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        return redirect("admin:runs_fleet_change", Fleet.get().id)
+
+    def save_model(self, request: HttpRequest, obj: Fleet, form: Any, change: bool) -> None:
+        obj.save(update_fields=form.changed_data)  # the scheduler writes the other fields
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+
+@admin.register(Project)
+class ProjectAdmin(Editable):
+    form = ProjectForm
+    list_display = ["name", "priority", "defaults", "description"]
+    list_editable = ["priority"]
+    filter_horizontal = ["members"]
+
+    def defaults(self, project: Project) -> str:
+        return _in_words(project.default_resources)
+
+
+@admin.register(Profile)
+class ProfileAdmin(Editable):
+    form = ProfileForm
+    list_display = ["name", "gives"]
+
+    def gives(self, profile: Profile) -> str:
+        return _in_words(profile.resources)
+
+
+admin.site.register(WebhookAddress, Editable)
+
+
+@admin.register(Delivery)
+class DeliveryAdmin(ReadOnly):
+    list_display = fields = ["run", "identity", "channel", "state", "tries", "due_at", "error"]
+    list_filter = ["state", "channel"]
+    list_select_related = ["run", "identity"]
