@@ -31,12 +31,14 @@ _METER_ORDER = ("succeeded", "failed", "cancelled", "skipped", "running", "queue
 
 @register.simple_tag
 def icon(name: str) -> SafeString:
-    return format_html('<svg class="icon {1}" aria-hidden="true"><use href="{0}#{1}"/></svg>', static("icons.svg"), name)
+    return format_html(
+        '<svg class="icon {1}" aria-hidden="true"><use href="{0}#{1}"/></svg>', static("icons.svg"), name
+    )
 
 
 @register.simple_tag
 def state(name: str, style: str = "") -> SafeString:
-    """An icon and a word. The style "pill" gives it a background; "icon" leaves the word to screen readers."""
+    """An icon and a word. The style "pill" adds a background; "icon" leaves the word to screen readers."""
     word = name.replace("_", " ").capitalize()
     label = format_html('<span class="unseen">{}</span>', word) if style == "icon" else word
     return format_html(
@@ -51,12 +53,16 @@ def meter(counts: Mapping[str, int]) -> SafeString:
     total = sum(counts.values())
     parts = [(name, f"{100 * counts[name] / total:.2f}") for name in _METER_ORDER if counts.get(name)]
     spans = format_html_join("", '<span data-state="{}" style="width:{}%"></span>', parts)
-    return format_html('<span class="meter" role="img" aria-label="{0}" title="{0}">{1}</span>', tally(counts), spans)
+    return format_html(
+        '<span class="meter" role="img" aria-label="{0}" title="{0}">{1}</span>', tally(counts), spans
+    )
 
 
 @register.filter
 def tally(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{counts[name]:,} {name}" for name in _METER_ORDER if counts.get(name)) or "no units yet"
+    return (
+        ", ".join(f"{counts[name]:,} {name}" for name in _METER_ORDER if counts.get(name)) or "no units yet"
+    )
 
 
 @register.simple_tag
@@ -127,7 +133,9 @@ def ago(moment: datetime | None) -> SafeString:
 def clock(moment: datetime | None) -> SafeString:
     if not moment:
         return MISSING
-    return format_html('<time data-clock datetime="{}">{}</time>', moment.isoformat(), f"{moment:%Y-%m-%d %H:%M:%S} UTC")
+    return format_html(
+        '<time data-clock datetime="{}">{}</time>', moment.isoformat(), f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+    )
 
 
 @register.filter
@@ -141,16 +149,13 @@ def elapsed(timed: Any) -> str:
     return format_html('<time data-since datetime="{}">{}</time>', timed.started_at.isoformat(), text)
 
 
-@register.simple_tag
-def current(is_current: Any) -> SafeString:
-    return SafeString('aria-current="page"' if is_current else "")
-
-
 @register.simple_tag(takes_context=True)
 def section_link(context: Context, path: str, label: str, *prefixes: str) -> SafeString:
     here = context["request"].path
     inside = here == path or here.startswith(prefixes or path)
-    return format_html('<a href="{}" {}>{}</a>', path, current(inside), label)
+    return format_html(
+        '<a href="{}" aria-current="page">{}</a>' if inside else '<a href="{}">{}</a>', path, label
+    )
 
 
 @register.simple_tag(takes_context=True)
@@ -168,3 +173,9 @@ def sort_header(context: Context, key: str, label: str, css: str = "") -> SafeSt
         label,
         icon("up" if order == "ascending" else "down") if order else "",
     )
+
+
+@register.filter(name="json")
+def as_json(given: Any) -> str:
+    """For an attribute, where raw carriage returns and NULs wouldn't survive."""
+    return json.dumps(given)

@@ -13,8 +13,6 @@ const SIGNED_OUT = 4401;
 const main = document.querySelector("main");
 const indicator = document.getElementById("connection");
 let socketIsOpen = false;
-let busy = false;
-let stale = false;
 
 export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 export const openSocket = (path) => new WebSocket(location.origin.replace(/^http/, "ws") + path);
@@ -31,21 +29,35 @@ export function setQuery(entries) {
   history.replaceState(null, "", location.pathname + (query && `?${query}`));
 }
 
-export async function refresh() {
-  stale = true;
-  if (busy || document.hidden) return;
-  busy = true;
-  while (stale && !document.hidden) {
-    stale = false;
-    const began = performance.now();
-    await render().catch(() => {
-      show("offline", "Reconnecting…", "The server can't be reached. This page will catch up by itself.");
-    });
-    // A page that is slow to render asks less often, so that viewers can't starve the server.
-    await pause(Math.min(Math.max(LEAST_PAUSE_MS, 3 * (performance.now() - began)), IDLE_MS));
+/**
+ * A function that asks for `work` to be done again. Requests that come meanwhile are met by one more
+ * round, a hidden tab waits until it is seen, and slow work is done less often, so that viewers can't
+ * starve the server.
+ */
+export function renewer(work) {
+  let busy = false;
+  let stale = false;
+  async function renew() {
+    stale = true;
+    if (busy) return;
+    busy = true;
+    while (stale && !document.hidden) {
+      stale = false;
+      const began = performance.now();
+      await work().catch(() => {}); // the connection's indicator tells of an outage, and its end renews all
+      await pause(Math.min(Math.max(LEAST_PAUSE_MS, 2 * (performance.now() - began)), IDLE_MS));
+    }
+    busy = false;
   }
-  busy = false;
+  document.addEventListener("visibilitychange", () => stale && renew());
+  return renew;
 }
+
+export const refresh = renewer(() =>
+  render().catch(() => {
+    show("offline", "Reconnecting…", "The server can't be reached. This page will catch up by itself.");
+  }),
+);
 
 async function render() {
   const address = location.href;
@@ -53,10 +65,7 @@ async function render() {
   if (response.redirected || response.status === 404) return location.reload();
   if (!response.ok) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  if (address !== location.href) {
-    stale = true;
-    return;
-  }
+  if (address !== location.href) return void refresh();
   showTimes(page);
   document.title = page.title;
   morph(main, page.querySelector("main"));
@@ -88,7 +97,6 @@ function connect(failures = 0) {
 }
 
 export function followChanges() {
-  document.addEventListener("visibilitychange", () => stale && refresh());
   if (!main.dataset.topics) return;
   setInterval(() => socketIsOpen || refresh(), POLL_MS);
   setInterval(refresh, IDLE_MS);

@@ -17,6 +17,8 @@ function library() {
   return loading.then(() => window.Plotly);
 }
 
+export const seriesColour = (index) => SERIES[index % SERIES.length];
+
 /** A token's colour in the current theme. */
 export function colour(token) {
   const probe = document.body.appendChild(make("span"));

@@ -1,0 +1,105 @@
+"""How a page is answered: rendered, refused, or downloaded."""
+
+import csv
+import io
+import json
+from collections.abc import Callable, Iterable, Iterator
+from functools import wraps
+from http import HTTPStatus
+from typing import Any, cast
+
+from django.contrib import messages
+from django.core.paginator import Page, Paginator
+from django.http import (
+    HttpRequest,
+    HttpResponse,
+    HttpResponseBase,
+    HttpResponseRedirect,
+    StreamingHttpResponse,
+)
+from django.template.loader import render_to_string
+from django.utils.http import content_disposition_header, url_has_allowed_host_and_scheme
+
+from runs.core.problems import Invalid
+from runs.core.sweeps import as_number
+from runs.errors import Refusal
+from runs.models import Identity
+
+View = Callable[..., HttpResponseBase]
+
+PAGE_SIZE = 50
+
+
+def page(request: HttpRequest, template: str, context: dict[str, Any], status: int = 200) -> HttpResponse:
+    # A file's name or a summary can hold half a surrogate pair, which UTF-8 can't carry.
+    body = render_to_string(template, context, request).encode(errors="replace")
+    return HttpResponse(body, status=status, headers={"Cache-Control": "no-store"})
+
+
+def explained(view: View) -> View:
+    """Show a refusal: as a page of its own, or after a POST as a message on the page that sent it."""
+
+    @wraps(view)
+    def wrapper(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
+        try:
+            if "%00" in request.get_full_path():
+                raise Invalid("This address holds a NUL character.")
+            return view(request, **arguments)
+        except (Refusal, Invalid) as error:
+            if request.method == "POST" and "Referer" in request.headers:
+                messages.error(request, str(error))
+                return back(request)
+            status = HTTPStatus(getattr(error, "status", 400))
+            return page(
+                request, "error.html", {"heading": status.phrase.capitalize(), "detail": error}, status
+            )
+
+    return wrapper
+
+
+def safe_address(request: HttpRequest, address: str | None, fallback: str = "/") -> str:
+    own = url_has_allowed_host_and_scheme(address, {request.get_host()}, require_https=request.is_secure())
+    return address if own and address else fallback
+
+
+def back(request: HttpRequest, fallback: str = "/") -> HttpResponseRedirect:
+    return HttpResponseRedirect(safe_address(request, request.headers.get("Referer"), fallback))
+
+
+def viewer(request: HttpRequest) -> Identity:
+    return cast(Identity, request.user)
+
+
+def whole(text: str | None) -> int | None:
+    """The number that a query's value spells, if it is one that a database can hold."""
+    return int(text) if text and text.isascii() and text.isdecimal() and len(text) < 19 else None
+
+
+def paged(request: HttpRequest, items: Any, size: int = PAGE_SIZE) -> Page:
+    return Paginator(items, size).get_page(request.GET.get("page"))
+
+
+def csv_download(name: str, rows: Iterable[Iterable[Any]]) -> StreamingHttpResponse:
+    headers = {"Content-Disposition": content_disposition_header(True, name) or ""}
+    return StreamingHttpResponse(_csv_chunks(rows), content_type="text/csv; charset=utf-8", headers=headers)
+
+
+def _csv_chunks(rows: Iterable[Iterable[Any]]) -> Iterator[bytes]:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    for row in rows:
+        writer.writerow(map(_cell, row))
+        if text.tell() > 1 << 16:
+            yield text.getvalue().encode(errors="backslashreplace")
+            text.seek(0)
+            text.truncate()
+    yield text.getvalue().encode(errors="backslashreplace")
+
+
+def _cell(value: Any) -> str:
+    if not isinstance(value, str):
+        return "" if value is None else json.dumps(value)
+    # A spreadsheet would run this as a formula.
+    return (
+        f"'{value}" if value.lstrip(" ").startswith(tuple("=+-@\t\r")) and as_number(value) is None else value
+    )

@@ -1,0 +1,112 @@
+"""A run's own pages."""
+
+from itertools import chain, islice
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.utils.http import content_disposition_header
+
+from runs import answers, failures, lookup, present
+from runs.core import document, summaries
+from runs.core.states import FAILED, QUEUED, WAITING
+from runs.models import Event, Run, Snapshot, Task
+from runs.pages import graph, previews, timeline
+from runs.pages.addresses import Place
+from runs.pages.responses import page, paged, viewer
+from runs.pages.run_list import unit_counts
+
+SHOWN_FAILURES, SHOWN_REASONS, SHOWN_RESULTS, SHOWN_PATHS = 5, 10, 30, 200
+
+
+def _render(request: HttpRequest, run: Run, tab: str, **extra: Any) -> HttpResponse:
+    alike = Run.objects.filter(name=run.name, group=run.group, id__lt=run.id)
+    context = {
+        "run": run,
+        "tab": tab,
+        "may_change": run.can_be_changed_by(viewer(request)),
+        "previous": Run.objects.filter(id=run.rerun_of or 0).values_list("id", flat=True).first()
+        or alike.values_list("id", flat=True).first(),
+    }
+    return page(request, f"run/{tab}.html", context | extra)
+
+
+def overview(request: HttpRequest, run: int) -> HttpResponse:
+    found = lookup.run(run)
+    tasks = present.tasks_of(found)
+    stuck = [task for task in tasks if task.queued and not task.running]
+    outlooks = answers.outlooks(tasks, whole_queue=bool(stuck))
+    if found.state == QUEUED and not stuck:
+        stuck = [task for task in tasks if task.state in (QUEUED, WAITING)][:1]
+    results = list(islice(chain.from_iterable(map(_results, tasks)), SHOWN_RESULTS + 1))
+    return _render(
+        request,
+        found,
+        "overview",
+        tasks=[(task, outlooks.get(task.id)) for task in tasks],
+        counts=unit_counts(tasks),
+        eta=answers.run_eta(tasks, outlooks),
+        waiting=[(task, outlooks[task.id]) for task in stuck[:SHOWN_REASONS] if task.id in outlooks],
+        graph=graph.lay_out(tasks, {task.name: task.depends_on for task in tasks}),
+        timeline=timeline.of_run(found),
+        params=found.params,
+        results=results[:SHOWN_RESULTS],
+        more_results=len(results) > SHOWN_RESULTS,
+        **causes(found, tasks),
+        **_only_log(found, tasks),
+    )
+
+
+def causes(run: Run, tasks: list[Task]) -> dict[str, Any]:
+    groups = failures.grouped(run, tasks)
+    told = {failure.task.id for failure in groups}
+    return {
+        "failures": groups[:SHOWN_FAILURES],
+        "more_failures": groups[SHOWN_FAILURES:],
+        "unstarted": [task for task in tasks if task.state == FAILED and task.id not in told][
+            :SHOWN_FAILURES
+        ],
+    }
+
+
+def _results(task: Task) -> Any:
+    return summaries.leaves(task.summary, f"{task.name}.")
+
+
+def _only_log(run: Run, tasks: list[Task]) -> dict[str, Any]:
+    """A run of a single unit shows its log without another click."""
+    if len(tasks) > 1 or tasks[0].total != 1 or not (unit := tasks[0].units.first()):
+        return {}
+    place = Place(run, tasks[0], unit, lookup.attempt(unit))
+    return {"only": place}
+
+
+def provenance(request: HttpRequest, run: int) -> HttpResponse:
+    found = lookup.run(run)
+    snapshots = Snapshot.objects.in_bulk([source["snapshot"] for source in found.sources])
+    sources = [source | {"stored": snapshots.get(source["snapshot"])} for source in found.sources]
+    hosts = found.leases.values_list("host__name", flat=True).distinct().order_by("host__name")
+    return _render(request, found, "provenance", sources=sources, hosts=hosts, most=SHOWN_PATHS)
+
+
+def workflow(request: HttpRequest, run: int) -> HttpResponse:
+    found = lookup.run(run)
+    if "download" in request.GET:
+        disposition = content_disposition_header(True, found.file.rpartition("/")[2]) or "attachment"
+        return HttpResponse(
+            found.text, "text/yaml; charset=utf-8", headers={"Content-Disposition": disposition}
+        )
+    specs = [
+        task.spec.model_dump(exclude_defaults=True, exclude={"line"}) for task in present.tasks_of(found)
+    ]
+    resolved = document.dump({"params": found.params, "tasks": specs})
+    return _render(
+        request,
+        found,
+        "workflow",
+        text=previews.highlighted(found.text, "yaml"),
+        resolved=previews.highlighted(resolved, "yaml"),
+    )
+
+
+def events(request: HttpRequest, run: int) -> HttpResponse:
+    return _render(request, lookup.run(run), "events", page=paged(request, Event.objects.filter(run=run)))

@@ -1,0 +1,145 @@
+"""A task's page: for a sweep, its map, its plots and its table."""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from django.db.models import Count, F, QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect, JsonResponse
+
+from runs import answers, present
+from runs.core import summaries
+from runs.core.problems import Invalid
+from runs.core.states import STATES, SUCCEEDED
+from runs.models import Task, Unit
+from runs.pages import unit_table
+from runs.pages.addresses import find_task, task_path
+from runs.pages.responses import csv_download, page, paged
+from runs.templatetags.pages import tally
+
+MAP_CELLS = 600
+DEFAULT_RESULTS, MOST_COLUMNS = 8, 40
+PLOTTED_UNITS, PLOTTED_KEYS = 5000, 12
+_MOST_TELLING_FIRST = ("failed", "running", "queued", "waiting", "cancelled", "skipped", "succeeded")
+
+
+def _in_state(request: HttpRequest, found: Task) -> QuerySet[Unit]:
+    state = request.GET.get("state")
+    return found.units.filter(state=state) if state in STATES else found.units.all()
+
+
+def task(request: HttpRequest, **address: Any) -> HttpResponse:
+    found = find_task(**address)
+    if not found.swept and found.units.exists():
+        return HttpResponseRedirect(f"{task_path(found)}units/0/")
+    keys = unit_table.keys_of(found)
+    chosen = [key for key in request.GET.getlist("column") if key] or keys.params + keys.results[
+        :DEFAULT_RESULTS
+    ]
+    columns = list(dict.fromkeys(chosen))[:MOST_COLUMNS]
+    context = {
+        "run": found.run,
+        "task": found,
+        "path": task_path(found),
+        "outlook": answers.outlooks(present.tasks_of(found.run)).get(found.id),
+        "cells": _map(found),
+        "states": [
+            (state, count)
+            for state, count in found.counts.items()
+            if count or state == request.GET.get("state")
+        ],
+        "columns": columns,
+        "headings": [(key, unit_table.short(key)) for key in columns],
+        "offered": list(dict.fromkeys([*keys.params, *keys.results[: unit_table.MOST_KEYS], *columns])),
+        "stats": [(key, f) for key, f in (found.stats or {}).items() if f"summary.{key}" in columns],
+        "replicated": bool(found.spec.sweep and found.spec.sweep.count > 1),
+    }
+    try:
+        context |= _table(request, found, keys)
+    except Invalid as error:
+        context["problem"] = str(error)
+    return page(request, "sweep/task.html", context)
+
+
+def _table(request: HttpRequest, found: Task, keys: unit_table.Keys) -> dict[str, Any]:
+    units, sort = _in_state(request, found), request.GET.get("sort") or "index"
+    wanted = unit_table.conditions(request.GET.get("where", ""), keys)
+    if wanted or sort.removeprefix("-") != "index":
+        order: Any = unit_table.indexes_in_order(unit_table.matching(units, wanted), sort)
+    else:
+        order = units.order_by(sort).values_list("index", flat=True)
+    shown = paged(request, order)
+    by_index = {row["index"]: row for row in unit_table.rows(found.units.filter(index__in=list(shown)))}
+    return {"page": shown, "rows": [by_index[index] for index in shown if index in by_index]}
+
+
+def _map(found: Task) -> list[dict[str, str]]:
+    """A cell for each unit or, in a large sweep, for each stretch of units, in its most telling state."""
+    size = math.ceil((found.total or 1) / MAP_CELLS)
+    cells: dict[int, dict[str, int]] = defaultdict(dict)
+    tallies = found.units.annotate(cell=F("index") / size).values_list("cell", "state").annotate(Count("id"))
+    for cell, state, count in tallies.order_by("cell"):
+        cells[cell][state] = count
+    return [_cell(cell * size, size, counts) for cell, counts in cells.items()]
+
+
+def _cell(first: int, size: int, counts: dict[str, int]) -> dict[str, str]:
+    state = next(state for state in _MOST_TELLING_FIRST if state in counts)
+    if size == 1:
+        return {"state": state, "title": f"Unit {first}: {state}", "link": f"units/{first}/"}
+    last = first + sum(counts.values()) - 1
+    title = f"Units {first:,} to {last:,}: {tally(counts)}"
+    return {"state": state, "title": title, "link": f"?where=index>={first}+index<={last}#units"}
+
+
+def points(request: HttpRequest, **address: Any) -> HttpResponse:
+    """What the plots draw: the swept parameters and the asked-for keys of the successful units that match."""
+    found = find_task(**address)
+    keys = unit_table.keys_of(found)
+    asked = [key for key in request.GET.getlist("key") if key in keys.all][:PLOTTED_KEYS]
+    names = list(dict.fromkeys(["index", *keys.params, *asked, *keys.numeric[:4], "seconds"]))
+    wanted = unit_table.conditions(request.GET.get("where", ""), keys)
+    kept, total = _sample(found, wanted, names)
+    return JsonResponse(
+        {
+            "params": keys.params,
+            "results": keys.numeric[: unit_table.MOST_KEYS],
+            "columns": {name: [row[i] for row in kept] for i, name in enumerate(names)},
+            "total": total,
+        }
+    )
+
+
+def _sample(found: Task, wanted: list[unit_table.Condition], names: list[str]) -> tuple[list[list[Any]], int]:
+    """A scattered sample that stays much the same as units arrive. Every nth would follow the grid."""
+    total = 0
+
+    def ranked() -> Iterator[tuple[int, list[Any]]]:
+        nonlocal total
+        for row in unit_table.matching(found.units.filter(state=SUCCEEDED), wanted):
+            total += 1
+            yield row["index"] * 2654435761 % 2**32, [_plottable(row.get(name)) for name in names]
+
+    return sorted(
+        (values for _, values in heapq.nsmallest(PLOTTED_UNITS, ranked())), key=lambda v: v[0]
+    ), total
+
+
+def _plottable(value: Any) -> Any:
+    if summaries.is_number(value):
+        return value if math.isfinite(summaries.as_float(value)) else None
+    return value[:100] if isinstance(value, str) else None
+
+
+def export(request: HttpRequest, **address: Any) -> HttpResponseBase:
+    found = find_task(**address)
+    units = _in_state(request, found)
+    wanted = unit_table.conditions(request.GET.get("where", ""), unit_table.keys_of(found))
+    names = dict.fromkeys(unit_table.BUILT_IN)
+    for row in unit_table.matching(units, wanted):
+        names.update(row)
+    lines = ([row.get(name) for name in names] for row in unit_table.matching(units, wanted))
+    return csv_download(f"run-{found.run_id}-{found.name}.csv", chain([list(names)], lines))

@@ -1,0 +1,168 @@
+"""A unit: its log, outputs, progress and provenance, attempt by attempt."""
+
+import json
+import math
+import shlex
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+from urllib.parse import quote
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+
+from runs import failures, peeking
+from runs.core import summaries
+from runs.core.states import RUNNING, SUCCEEDED
+from runs.errors import NotFound, Refusal
+from runs.models import Attempt
+from runs.pages import log_search, previews
+from runs.pages.addresses import Place, find_unit
+from runs.pages.responses import page, paged, whole
+from runs.store import blobs
+from runs.store.logs import Log
+
+SHOWN_RESULTS = 100
+CURVES, CURVE_POINTS = 24, 2000
+WHOLE_PROGRESS_BYTES = 1 << 20
+
+
+def _render(request: HttpRequest, place: Place, tab: str, **extra: Any) -> HttpResponse:
+    attempt, unit = place.attempt, place.unit
+    counts = attempt is not None and attempt.number == unit.attempt
+    results = list(islice(summaries.leaves(unit.summary if counts else None), SHOWN_RESULTS + 1))
+    context = vars(place) | {
+        "path": place.path,
+        "tab": tab,
+        "attempts": Attempt.objects.filter(unit=unit).begun().defer("outputs").order_by("-number")[:50],
+        "chosen": f"?attempt={attempt.number}" if attempt and "attempt" in request.GET else "",
+        "params": unit.point | place.run.params | unit.point,
+        "results": results[:SHOWN_RESULTS],
+        "more_results": len(results) > SHOWN_RESULTS,
+    }
+    if attempt and attempt.outcome not in ("", SUCCEEDED):
+        context["cause"] = failures.cause(attempt.outcome, attempt.exit_code, attempt.message)
+    return page(request, f"unit/{tab}.html", context | extra)
+
+
+def log(request: HttpRequest, **address: Any) -> HttpResponse:
+    return _render(request, find_unit(request, **address), "log")
+
+
+def _stream(request: HttpRequest, address: dict[str, Any], stream: str = "log") -> Log:
+    place = find_unit(request, **address)
+    if not place.attempt:
+        raise NotFound("This unit hasn't started.")
+    return Log.of(place.attempt, place.run.id, stream)
+
+
+def search_log(request: HttpRequest, **address: Any) -> HttpResponse:
+    text, start = request.GET.get("text", "")[:500], whole(request.GET.get("offset")) or 0
+    return JsonResponse(log_search.search(_stream(request, address), text, start))
+
+
+def log_line(request: HttpRequest, **address: Any) -> HttpResponse:
+    offset = whole(request.GET.get("offset")) or 0
+    return JsonResponse({"line": log_search.line_at(_stream(request, address), offset)})
+
+
+def progress(request: HttpRequest, **address: Any) -> HttpResponse:
+    return _render(request, find_unit(request, **address), "progress")
+
+
+def curves(request: HttpRequest, **address: Any) -> HttpResponse:
+    """The numbers in `$SIMWEB_PROGRESS`, by name. A long file is sampled evenly."""
+    stream = _stream(request, address, "progress")
+    sampled = (size := stream.size) > WHOLE_PROGRESS_BYTES
+    if sampled:
+        starts = range(0, size, size // CURVE_POINTS)
+        lines = [line for start in starts for line in stream.read(start, 8192).split(b"\n", 2)[1:-1]]
+        lines += stream.read(size - 8192, 8192).split(b"\n")[-2:-1]
+    else:
+        lines = stream.read(0, size).splitlines()
+    records = list(filter(None, map(_numbers_in, lines)))
+    names = list(dict.fromkeys(name for record in records for name in record))[:CURVES]
+    return JsonResponse(
+        {"curves": [[name, [r.get(name) for r in records]] for name in names], "sampled": sampled}
+    )
+
+
+def _numbers_in(line: bytes) -> dict[str, float]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(record := json.loads(line), dict):
+            found = ((key, value) for key, value in summaries.leaves(record) if summaries.is_number(value))
+            return {key: value for key, value in found if math.isfinite(summaries.as_float(value))}
+    return {}
+
+
+def outputs(request: HttpRequest, **address: Any) -> HttpResponse:
+    place, path = find_unit(request, **address), request.GET.get("path", "")
+    entries = (place.attempt and place.attempt.outputs) or []
+    if not path:
+        path = _worth_showing(entries)
+    shown = _browse(request, entries, path)
+    if (entry := shown["entry"]) and "link" not in entry and place.attempt:
+        shown |= _stored_preview(place, place.attempt.number, entry)
+    return _render(request, place, "outputs", **shown)
+
+
+def _worth_showing(entries: list[Any]) -> str:
+    top = [previews.spelled(entry["path"]) for entry in entries if "/" not in entry["path"]]
+    return min(top, key=lambda path: (not previews.is_image(path), path == "summary.json"), default="")
+
+
+def _browse(request: HttpRequest, entries: list[Any], path: str) -> dict[str, Any]:
+    entry = next((entry for entry in entries if previews.spelled(entry["path"]) == path), None)
+    folder = path.rpartition("/")[0] if entry else path
+    return {
+        "entry": entry,
+        "file": path if entry else "",
+        "folder": folder,
+        "parent": folder.rpartition("/")[0] or "/",
+        "page": paged(request, previews.listing(entries, folder.strip("/")), 100),
+        "count": len(entries),
+    }
+
+
+def _stored_preview(place: Place, number: int, entry: Any) -> dict[str, Any]:
+    path = entry["path"]
+    source = f"/api/v1{place.path}outputs/{quote(path, errors='surrogateescape')}?attempt={number}"
+    try:
+        start = blobs.read(entry["sha256"], 0 if previews.is_image(path) else previews.READ_BYTES)
+    except NotFound:
+        return {"absent": True}
+    shown = (
+        previews.Preview("image") if previews.is_image(path) else previews.preview(path, start, entry["size"])
+    )
+    return {"source": source, "preview": shown}
+
+
+def files(request: HttpRequest, **address: Any) -> HttpResponse:
+    """A running unit's files, as its host has them now."""
+    place, path = find_unit(request, **address), request.GET.get("path", "")
+    shown: dict[str, Any] = {}
+    if place.unit.state == RUNNING:
+        try:
+            shown = _browse(request, peeking.peek(place.unit).files, path)
+            if shown["entry"]:
+                peeked = peeking.peek(place.unit, shown["entry"]["path"])
+                shown |= previews.of_peeked(path, peeked.content, peeked.size)
+        except Refusal as refusal:
+            shown["problem"] = str(refusal)
+    return _render(request, place, "files", **shown)
+
+
+def provenance(request: HttpRequest, **address: Any) -> HttpResponse:
+    place = find_unit(request, **address)
+    work, attempt = place.task.spec.work, place.attempt
+    facts = dict(attempt.lease.platform.facts) if attempt and attempt.lease.platform else {}
+    packages = (facts.get("python") or {}).get("packages") or {}
+    listed = {key: value for key, value in summaries.leaves(facts) if not key.startswith("python.packages")}
+    return _render(
+        request,
+        place,
+        "provenance",
+        work=shlex.join(work.run) if work.run else work.shell or work.call or work.type,
+        facts={key: ", ".join(map(str, v)) if isinstance(v, list) else v for key, v in listed.items() if v},
+        packages=packages,
+        inputs=(place.task.input_trees or {}) | ((attempt and attempt.inputs) or {}),
+    )

@@ -1,0 +1,136 @@
+"""A sweep's units as rows of named values, filtered and sorted.
+
+Points and summaries are stored as exact JSON text, so a question about them reads every unit, as a stream.
+"""
+
+import json
+import operator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from django.db.models import QuerySet
+
+from runs.core import summaries
+from runs.core.problems import Invalid
+from runs.core.states import SUCCEEDED
+from runs.core.sweeps import as_number
+from runs.core.wording import suggestion
+from runs.models import Task, Unit
+
+Values = dict[str, Any]
+
+SAMPLED_UNITS = 50
+MOST_KEYS = 500
+BUILT_IN = ("index", "replicate", "state", "seconds", "peak_memory")
+_CONDITION = re.compile(r'\s*([^\s<>=!]+)\s*(<=|>=|!=|==?|<|>)\s*("[^"]*"|[^\s<>=,]+),?')
+_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
+    "=": operator.eq,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+class Keys(NamedTuple):
+    """As in `units.csv`: `params.NAME` and `summary.KEY`."""
+
+    params: list[str]
+    results: list[str]
+    numeric: list[str]  # of the results
+
+    @property
+    def all(self) -> list[str]:
+        return [*self.params, *self.results, *BUILT_IN]
+
+
+class Condition(NamedTuple):
+    key: str
+    compare: Callable[[Any, Any], bool]
+    text: str
+
+    def holds(self, row: Values) -> bool:
+        if self.key not in row:
+            return False
+        own, wanted = number_in(row[self.key]), as_number(self.text)
+        if own is not None and wanted is not None:
+            return self.compare(own, wanted)
+        is_order = self.compare not in (operator.eq, operator.ne)
+        return not is_order and self.compare(_spelling(row[self.key]), self.text)
+
+
+def _spelling(value: Any) -> str:
+    strict = summaries.strict(value)
+    return strict if isinstance(strict, str) else json.dumps(strict)
+
+
+def number_in(value: Any) -> float | None:
+    """NaN counts as no number: it is neither larger nor smaller than anything."""
+    if isinstance(value, str):
+        return as_number(value)
+    return value if summaries.is_number(value) and value == value else None
+
+
+def rows(units: QuerySet[Unit]) -> Iterator[Values]:
+    for *fixed, point, summary in units.values_list(*BUILT_IN, "point", "summary").iterator(500):
+        row = {key: value for key, value in zip(BUILT_IN, fixed, strict=True) if value is not None}
+        row.update((f"params.{name}", text) for name, text in point.items())
+        row.update(summaries.leaves(summary, "summary."))
+        yield row
+
+
+def keys_of(task: Task) -> Keys:
+    """Of a sweep under way, as far as its first results tell."""
+    params = [f"params.{name}" for point in task.units.values_list("point", flat=True)[:1] for name in point]
+    results: Values = {}
+    for summary in (
+        task.units.filter(state=SUCCEEDED).values_list("summary", flat=True)[:SAMPLED_UNITS].iterator(5)
+    ):
+        results.update(
+            (key, v) for key, v in summaries.leaves(summary, "summary.") if results.get(key) is None
+        )
+        if len(results) > MOST_KEYS:
+            break
+    results |= {f"summary.{key}": 0 for key in task.stats or {}}
+    return Keys(params, list(results), [key for key, value in results.items() if summaries.is_number(value)])
+
+
+def conditions(text: str, keys: Keys) -> list[Condition]:
+    """From text such as `mu>1 solver=rk4`."""
+    if _CONDITION.sub("", text).strip():
+        example = keys.params[0].removeprefix("params.") if keys.params else "seconds"
+        raise Invalid(f"Write conditions such as {example}>1, with spaces between. They take = != < <= > >=.")
+    known = {short(key): key for key in reversed(keys.all)} | {key: key for key in keys.all}
+    found = []
+    for name, sign, wanted in _CONDITION.findall(text):
+        if name not in known:
+            raise Invalid(f'There is no column "{name}"{suggestion(name, [short(key) for key in keys.all])}')
+        found.append(Condition(known[name], _OPERATORS[sign], wanted.strip('"')))
+    return found
+
+
+def short(key: str) -> str:
+    return key.partition(".")[2] or key
+
+
+def matching(units: QuerySet[Unit], wanted: Sequence[Condition]) -> Iterator[Values]:
+    return (row for row in rows(units) if all(condition.holds(row) for condition in wanted))
+
+
+def indexes_in_order(found: Iterable[Values], sort: str) -> list[int]:
+    """Numbers, then text; units without the value come last in both directions."""
+    key = sort.removeprefix("-")
+    numbers, texts, missing = [], [], []
+    for row in found:
+        if (number := number_in(row.get(key))) is not None:
+            numbers.append((number, row["index"]))
+        elif key in row:
+            texts.append((_spelling(row[key])[:100], row["index"]))
+        else:
+            missing.append(row["index"])
+    descending = key != sort
+    ranked = [*sorted(numbers, key=lambda p: p[0], reverse=descending), *sorted(texts, reverse=descending)]
+    return [index for _, index in ranked] + missing

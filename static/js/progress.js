@@ -1,0 +1,49 @@
+// A unit's $SIMWEB_PROGRESS as curves that grow while it runs.
+
+import { make } from "./components.js";
+import { renewer } from "./live.js";
+import { draw, label } from "./plotting.js";
+
+const rises = (values) => values.length > 1 && values.every((value, i) => !i || value > values[i - 1]);
+
+export function mount(element, signal) {
+  const [x, log] = element.querySelectorAll("select, input");
+  const grid = element.querySelector(".curves");
+  let curves = [];
+  let chosen = null; // until the viewer chooses, a first key that always rises is taken for the time
+
+  async function plot() {
+    const guess = curves.length > 1 && rises(curves[0][1]) ? curves[0][0] : "";
+    const against = chosen ?? guess;
+    if (x.length !== curves.length + 1) {
+      x.replaceChildren(new Option("line", ""), ...curves.map(([name]) => new Option(name, name)));
+    }
+    x.value = against;
+    const xs = curves.find(([name]) => name === against)?.[1];
+    const shown = curves.filter(([name]) => name !== against);
+    while (grid.childElementCount > shown.length) grid.lastChild.remove();
+    while (grid.childElementCount < shown.length) grid.append(make("div", { className: "plot" }));
+    const drawn = shown.map(([name, y], i) =>
+      draw(grid.children[i], [{ x: xs, y, connectgaps: true, mode: y.length > 50 ? "lines" : "lines+markers" }], {
+        xaxis: { title: { text: label(against || "line") } },
+        yaxis: { title: { text: label(name) }, type: log.checked ? "log" : "linear" },
+        uirevision: [against, name, log.checked].join(),
+      }),
+    );
+    await Promise.all(drawn);
+  }
+
+  const renew = renewer(async () => {
+    const found = await (await fetch(element.dataset.source, { signal })).json();
+    curves = found.curves;
+    element.querySelector(".card-head").hidden = !curves.length;
+    element.querySelector(".empty").hidden = curves.length > 0;
+    element.querySelector("[data-sampled]").hidden = !found.sampled;
+    await plot();
+  });
+  x.onchange = () => (chosen = x.value);
+  element.addEventListener("change", plot);
+  document.addEventListener("themed", plot, { signal });
+  for (const type of ["progressed", "refreshed"]) document.addEventListener(type, renew, { signal });
+  renew();
+}
