@@ -9,6 +9,7 @@ directory and the SIMWEB_* variables, which a served request sets with `cwd` and
 with a line: the exit code, CPU seconds, peak KiB, whether this process can take another, and a message.
 """
 
+import _signal as signal  # without the enums of `signal`, which cost each fork a dozen copied pages
 import gc
 import importlib
 import importlib.util
@@ -17,7 +18,6 @@ import json
 import os
 import re
 import resource
-import signal
 import sys
 import traceback
 import typing
@@ -45,10 +45,7 @@ class BadCall(Exception):
 
 def load(target: str) -> Any:
     where, _, name = target.rpartition(":")
-    if where.endswith(".py"):
-        found = _import_file(where)
-    else:
-        found = importlib.import_module(where)
+    found = _import_file(where) if where.endswith(".py") else importlib.import_module(where)
     for part in name.split("."):
         if not hasattr(found, part):
             raise BadCall(f"{where} has no function {name!r}")
@@ -157,7 +154,10 @@ class Function:
 
     def __init__(self, target: str) -> None:
         self.target, self.function = target, load(target)
-        self.parameters = list(inspect.signature(self.function).parameters.values())
+        try:
+            self.parameters = list(inspect.signature(self.function).parameters.values())
+        except ValueError:  # a built-in that doesn't tell
+            self.parameters = []
         scope = getattr(inspect.unwrap(self.function), "__globals__", {})
         self.kinds = {parameter.name: _kind(parameter.annotation, scope) for parameter in self.parameters}
 
@@ -240,10 +240,12 @@ def write_summary(result: Any, out: str) -> None:
     text = json.dumps(
         summary if isinstance(summary, dict) and not isinstance(result, complex) else {"result": summary}
     )
-    with open(out + "/summary.json", "wb", buffering=0) as file:
-        data = memoryview(text.encode())
+    fd, data = os.open(out + "/summary.json", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666), text.encode()
+    try:
         while data:
-            data = data[file.write(data) :]
+            data = data[os.write(fd, data) :]
+    finally:
+        os.close(fd)
 
 
 def plain(value: Any) -> Any:
@@ -450,7 +452,7 @@ class Server:
     def _load(self, request: Any) -> None:
         set_path(request)
         self._function = self._randomness.during(lambda: Function(request["call"]))
-        self._on_term = signal.getsignal(signal.SIGTERM)
+        self._on_term = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
         if not request["reuse"]:
             # The fork gets the signal too, and this process must live to say how that ended.
             signal.signal(signal.SIGTERM, lambda *_: None)
@@ -473,7 +475,7 @@ class Server:
         code = 1
         try:
             os.close(self._channel)
-            signal.signal(signal.SIGTERM, self._on_term or signal.SIG_DFL)
+            signal.signal(signal.SIGTERM, self._on_term)
             self._randomness.renew()
             if "atexit" in sys.modules:
                 sys.modules["atexit"]._clear()  # the import's handlers would undo it for later units

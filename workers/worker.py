@@ -1,5 +1,6 @@
 """A worker's life: take up the last one's work, pass orders to the launcher, keep the server informed."""
 
+import ctypes
 import dataclasses
 import json
 import logging
@@ -8,6 +9,7 @@ import queue
 import signal
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 from workers.blobs import BlobCache
 from workers.consumer import OrderConsumer, broker_url
@@ -25,6 +27,10 @@ from workers.variables import without_secrets
 log = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 3.0
+
+
+# glibc keeps what Python has freed unless it is asked; other C libraries have no such call.
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,7 +144,10 @@ class Worker:
             self._refresh.clear()
             with self._spool.lock:
                 self._cache.release_all_but(self._spool.held())
-            self._cache.trim(self._settings.cache_size)
+            with suppress(OSError):
+                self._cache.trim(self._settings.cache_size)
+            if _malloc_trim and not self._spool.held():
+                _malloc_trim(0)
             before, self._status = self._status, self._launcher.status(self._check_paths)
             if before.trouble != self._status.trouble:
                 log.warning(

@@ -1,4 +1,4 @@
-"""A real worker process and a real Redis, with a scripted server that sends exactly the orders a test wants."""
+"""A real worker process and a real Redis, with a scripted server that sends a test's exact orders."""
 
 import hashlib
 import io

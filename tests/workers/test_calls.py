@@ -39,8 +39,8 @@ def test_arguments_follow_annotations_and_else_jsons_rules(alone):
         from __future__ import annotations
         from pathlib import Path
         from typing import Literal, Optional
-        def f(a: str, b: float, c: int, d: bool, e: Path, g: Optional[int], h: list[float], i: Literal["x", 2],
-              j, k, l, m, n, unit_seed, mesh, default=5):
+        def f(a: str, b: float, c: int, d: bool, e: Path, g: Optional[int], h: list[float],
+              i: Literal["x", 2], j, k, l, m, n, unit_seed, mesh, default=5):
             return {name: repr(value) for name, value in locals().items()}
     """
     given = {
@@ -91,7 +91,8 @@ def test_a_call_that_cannot_work_says_why(alone, code, cause):
 def test_numpy_values_and_non_finite_numbers_are_kept(alone):
     summary = alone("""
         import numpy as np
-        def f(): return {"a": np.arange(4).reshape(2, 2), "s": np.float32(0.5), "b": np.True_, 3: np.nan, "c": 1j}
+        def f():
+            return {"a": np.arange(4).reshape(2, 2), "s": np.float32(0.5), "b": np.True_, 3: np.nan, "c": 1j}
     """)
     assert math.isnan(summary.pop("3"))
     assert summary == {"a": [[0, 1], [2, 3]], "s": 0.5, "b": True, "c": {"real": 0, "imag": 1}}
@@ -112,7 +113,8 @@ def test_units_share_the_import_but_no_state_folder_or_log(rig):
     code = """
         import os, random, numpy
         print("imported")
-        calls, own, generator, fixed = [], random.Random(), numpy.random.default_rng(), numpy.random.default_rng(1)
+        calls, own = [], random.Random()
+        generator, fixed = numpy.random.default_rng(), numpy.random.default_rng(1)
         def f(index):
             calls.append(index)
             print("unit", os.environ["SIMWEB_INDEX"], os.path.exists("left"))
@@ -147,7 +149,10 @@ def test_a_crash_an_exception_or_a_time_out_fails_only_its_unit(rig, reuse):
     code = """
         import os, sys, time
         def f(index):
-            [lambda: os.kill(os.getpid(), 9), lambda: 1 / 0, lambda: time.sleep(600), lambda: sys.exit(4), int][index]()
+            if index == 0: os.kill(os.getpid(), 9)
+            if index == 1: 1 / 0
+            if index == 2: time.sleep(600)
+            if index == 3: sys.exit(4)
     """
     results = call(rig, code, 5, {"reuse_process": reuse}, grant={"time": 3}, task=f"crash{reuse}")
     endings = [("failed", 137), ("failed", 1), ("timed_out", 143), ("failed", 4), ("succeeded", 0)]

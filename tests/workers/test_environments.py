@@ -18,6 +18,10 @@ case $1 in
   run) while [[ $1 != sha256:* ]]; do shift; done; shift; exec "$@" ;;
 esac
 """
+STAND_IN_APPTAINER = """#!/bin/bash
+echo "$*" >> "$0.calls"
+while [[ $1 != *.sif ]]; do shift; done; shift; exec "$@"
+"""
 
 
 @pytest.fixture
@@ -130,7 +134,8 @@ def test_apptainer_runs_a_real_container(own_rig, tmp_path):
     (root / "only-inside").write_text("inside\n")
     subprocess.run(["apptainer", "build", image, root], check=True, env=rig.env)
     rig.start_worker("--container-runtime", "apptainer")
-    script = 'cat /only-inside f "$SIMWEB_INPUT_a/i" > "$SIMWEB_OUT/o"; printf %s "$SIMWEB_PARAM_v$1" > "$SIMWEB_OUT/v"'
+    script = 'cat /only-inside f "$SIMWEB_INPUT_a/i" > "$SIMWEB_OUT/o"; '
+    script += 'printf %s "$SIMWEB_PARAM_v$1" > "$SIMWEB_OUT/v"'
     work, value = (
         {"run": ["sh", "-c", script, "-", "{{ v }}"], "environment": {"image": str(image)}},
         "a,b \"$(x)'\n",
@@ -140,3 +145,20 @@ def test_apptainer_runs_a_real_container(own_rig, tmp_path):
     facts = rig.described(result).facts
     assert facts["image"]["digest"] == f"sha256:{hashlib.sha256(image.read_bytes()).hexdigest()}"
     rig.run_one(work | {"run": ["sleep", "600"]}, grant={"time": 2}, outcome="timed_out")
+
+
+def test_apptainer_is_given_the_units_folders_and_variables_and_the_images_hash_is_recorded(
+    own_rig, tmp_path
+):
+    (tmp_path / "apptainer").write_text(STAND_IN_APPTAINER)
+    (tmp_path / "apptainer").chmod(0o755)
+    own_rig.start_worker(
+        "--container-runtime", "apptainer", env={"PATH": f"{tmp_path}:{own_rig.env['PATH']}"}
+    )
+    work = {"run": ["printenv", "APPTAINERENV_SIMWEB_PARAM_v"], "environment": {"image": "solver.sif"}}
+    result = own_rig.run_one(work, {"solver.sif": "image"}, params={"v": "a,b"})
+    assert own_rig.text(result) == "a,b\n"
+    assert (
+        own_rig.described(result).facts["image"]["digest"] == f"sha256:{hashlib.sha256(b'image').hexdigest()}"
+    )
+    assert f"--bind {own_rig.data}/scratch/slots/0:" in (tmp_path / "apptainer.calls").read_text()

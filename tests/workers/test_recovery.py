@@ -20,7 +20,8 @@ def gate(path):
 def test_a_restarted_worker_adopts_its_units_with_log_exit_code_and_time_limit(own_rig, tmp_path, how):
     rig = own_rig
     rig.start_worker()
-    ending = f"echo a; {gate(tmp_path / 'early')}; echo b; echo $$ > {tmp_path}/pid; echo 1 > $SIMWEB_OUT/o; exit 3"
+    ending = f"echo a; {gate(tmp_path / 'early')}; echo b; echo $$ > {tmp_path}/pid; "
+    ending += "echo 1 > $SIMWEB_OUT/o; exit 3"
     early = rig.lease(ending)
     late = rig.lease(f"echo a; {gate(tmp_path / 'late')}; echo b; echo >> {tmp_path}/ran", units=2)
     endless = rig.lease(f"echo a $$; {gate(tmp_path / 'never')}", grant={"time": 2})

@@ -33,7 +33,8 @@ def test_every_value_is_one_identical_argument_and_variable(rig):
 
 
 def test_a_unit_knows_where_it_is_and_no_secret(rig):
-    script = "import os, json; print(json.dumps(dict(os.environ))); print(open(os.environ['SIMWEB_PROVENANCE']).read())"
+    script = "import os, json; print(json.dumps(dict(os.environ))); "
+    script += "print(open(os.environ['SIMWEB_PROVENANCE']).read())"
     result = rig.run_one(
         {"run": ["python3", "-c", script], "env": {"MKL_NUM_THREADS": "7"}},
         units=[{"replicate": 2, "attempt": 1, "seed": 99}],
@@ -66,8 +67,10 @@ def test_a_unit_inherits_no_descriptor_and_no_ignored_signal(rig):
 
 def test_nothing_that_a_unit_writes_reaches_the_next(rig):
     script = """
-        find . "$SIMWEB_INPUT_a" "$SIMWEB_SOURCE_lib" "$SIMWEB_OUT" "$SIMWEB_CHECKPOINT" -printf '%P %m %s %l\n' | sort
-        ls ../..; cat f ../top "$SIMWEB_INPUT_a/i" "$SIMWEB_SOURCE_lib/l" "$SIMWEB_PROGRESS" "$SIMWEB_PROVENANCE"
+        find . "$SIMWEB_INPUT_a" "$SIMWEB_SOURCE_lib" "$SIMWEB_OUT" "$SIMWEB_CHECKPOINT" \
+            -printf '%P %m %s %l\n' | sort
+        ls ../..
+        cat f ../top "$SIMWEB_INPUT_a/i" "$SIMWEB_SOURCE_lib/l" "$SIMWEB_PROGRESS" "$SIMWEB_PROVENANCE"
         for file in f "$SIMWEB_INPUT_a/i" "$SIMWEB_SOURCE_lib/l" "$SIMWEB_PROVENANCE" "$SIMWEB_PROGRESS" \
             new ../../stray "$SIMWEB_OUT/o" "$SIMWEB_CHECKPOINT/c"; do echo spoilt >> "$file"; done
         rm ../top; chmod 500 .
@@ -121,9 +124,11 @@ def test_each_unit_gets_its_own_inputs_and_checkpoint(rig):
 
 def test_outputs_keep_globs_run_bits_and_inner_links_but_nothing_from_outside(rig):
     script = """
-        mkdir -p a/b plots; echo 1 > a/b/r.dat; echo 2 > top.dat; echo 3 > plots/p; echo no > other; ln -s /etc a/etc
+        mkdir -p a/b plots; echo 1 > a/b/r.dat; echo 2 > top.dat; echo 3 > plots/p
+        echo no > other; ln -s /etc a/etc
         cd "$SIMWEB_OUT"; echo x > tool; chmod +x tool; mkfifo pipe; head -c 300000 /dev/zero > big
-        ln -s tool inner; ln -s /etc/passwd outer; ln -s . here; ln -s here/.. climb; ln -s "$OLDPWD/other" own
+        ln -s tool inner; ln -s /etc/passwd outer; ln -s . here; ln -s here/.. climb
+        ln -s "$OLDPWD/other" own
     """
     result = rig.run_one({"shell": script, "outputs": ["**/*.dat", "plots", "a/etc/*", "*.none"]})
     assert rig.files(result.outputs) == {
@@ -186,8 +191,10 @@ def test_a_log_past_its_limit_keeps_its_head_and_tail_and_says_so(rig):
 
 def test_log_progress_checkpoint_and_files_show_while_it_runs(rig, tmp_path):
     lease = rig.lease(f"""
-        echo hello; echo '{{"t": 1}}' >> "$SIMWEB_PROGRESS"; echo 5 > "$SIMWEB_CHECKPOINT/step"; echo half > partial
-        ln -s /etc/passwd link; until [ -e {tmp_path}/go ]; do sleep 0.02; done; echo '{{"t": 2}}' >> "$SIMWEB_PROGRESS"
+        echo hello; echo '{{"t": 1}}' >> "$SIMWEB_PROGRESS"; echo 5 > "$SIMWEB_CHECKPOINT/step"
+        echo half > partial
+        ln -s /etc/passwd link; until [ -e {tmp_path}/go ]; do sleep 0.02; done
+        echo '{{"t": 2}}' >> "$SIMWEB_PROGRESS"
     """)
     (saved,) = until(lambda: rig.of(lease, "checkpointed"))
     assert rig.files(saved.files) == {"step": b"5\n"}

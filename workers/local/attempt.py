@@ -321,7 +321,7 @@ class Attempt:
         return ending
 
     def _fail_to_prepare(self, error: Exception) -> bool:
-        """A host with a full disk gives its work back; any other fault would only recur, so the unit fails."""
+        """A host with a full disk gives its work back. Any other fault would recur, so the unit fails."""
         self.slot.dismiss_keeper()
         with suppress(OSError):
             self.slot.workspace.clear()

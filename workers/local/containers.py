@@ -101,7 +101,7 @@ class Containers:
         return Container(self._runtime, image, {"name": name, "digest": digest}, self._user)
 
     def _inspect(self, name: str, view: UnitView, steps: Steps, env: dict[str, str]) -> str:
-        """The image's id, pulling it if need be. Units run by id, so a tag that moves can't belie the record."""
+        """The image's id, pulling it if need be. Units run by id, since a tag can move."""
         setup = view.lease.work.environment.setup
         inspect = after_setup(setup, [self._runtime, "image", "inspect", "--format", "{{.Id}}", name])
         code, output = steps.step(inspect, env, 120)

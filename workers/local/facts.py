@@ -1,4 +1,4 @@
-"""What a lease's units run on, for their provenance. Facts are cached only with what would show them stale."""
+"""What a lease's units run on, for their provenance. Facts are cached with what would show them stale."""
 
 import hashlib
 import json
