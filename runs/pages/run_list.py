@@ -130,6 +130,7 @@ def _listing(request: HttpRequest, found: QuerySet[Run], *, suggest: bool = Fals
         "columns": columns,
         "offered": sorted(offered, key=lambda key: (not key.startswith("params."), key)),
         "views": {name: label for name, (label, _) in VIEWS.items()},
+        "chosen_group": request.GET.get("group"),
         "view": request.GET.get("view", ""),
         "projects": Project.objects.values_list("name", flat=True),
         "narrowed": [
