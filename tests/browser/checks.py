@@ -15,7 +15,7 @@ def assert_accessible(page):
         if rule["impact"] in ("serious", "critical")
         for node in rule["nodes"][:3]
     ]
-    assert serious == [], page.url
+    assert not serious, (page.url, serious)
 
 
 def assert_fits(page):
