@@ -97,7 +97,7 @@ class BlobCache:
         except OSError:
             return self.add(lease, file, keep)
         try:
-            sha256, size = hashlib.file_digest(file, "sha256").hexdigest(), file.tell()  # type: ignore[arg-type]
+            sha256, size = hashlib.file_digest(file, "sha256").hexdigest(), file.tell()  # type: ignore[call-overload]
             os.utime(path)
             if keep:
                 os.fsync(file.fileno())

@@ -45,7 +45,7 @@ class Collection:
                 f"The folder {posixpath.basename(root)!r} was replaced by a link, so nothing in it was kept."
             )
         else:
-            self._add_all(root, walk(root))
+            self._add_all(root, walk(root), whole=True)
 
     def add_globs(self, root: str, patterns: Iterable[str]) -> None:
         for pattern in patterns:
@@ -53,16 +53,16 @@ class Collection:
             found = dict(matches(root, pattern)) if inside else {}
             if not found:
                 self._warn(f"No file matches {pattern!r} in outputs.")
-            self._add_all(root, found.items())
+            self._add_all(root, found.items(), whole=False)
 
-    def _add_all(self, root: str, found: Iterable[tuple[str, os.stat_result]]) -> None:
+    def _add_all(self, root: str, found: Iterable[tuple[str, os.stat_result]], whole: bool) -> None:
         earlier = bool(self._entries)
         for path, info in found:
             if earlier and self._is_taken(path):
                 continue
             try:
                 if stat.S_ISLNK(info.st_mode):
-                    self._add_link(root, path)
+                    self._add_link(root, path, whole)
                 elif stat.S_ISREG(info.st_mode):
                     self._add_file(root, path, path, self._final and info.st_nlink == 1)
                 elif stat.S_ISDIR(info.st_mode):
@@ -79,11 +79,13 @@ class Collection:
             return True
         return path in self._entries
 
-    def _add_link(self, root: str, path: str) -> None:
+    def _add_link(self, root: str, path: str, whole: bool) -> None:
+        """Unless the `whole` folder is kept, a link's target may not be, so its file is kept instead."""
         target, real = os.readlink(f"{root}/{path}"), os.path.realpath(f"{root}/{path}")
         written = posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
         # As written and as resolved, since a chain of harmless-looking links can climb out.
-        if (written == "." or is_inside(written)) and f"{real}/".startswith(f"{root}/"):
+        inner = (written == "." or is_inside(written)) and f"{real}/".startswith(f"{root}/")
+        if inner and (whole or not os.path.isfile(real)):
             self._enter({"path": path, "link": target})
         elif self._home and real.startswith(f"{self._home}/") and os.path.isfile(real):
             self._add_file(self._home, real[len(self._home) + 1 :], path, final=False)

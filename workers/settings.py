@@ -123,7 +123,7 @@ def _default_folder(values: Mapping[str, Any], environ: Mapping[str, str]) -> Pa
 
 
 def _read(key: str, value: object, place: str) -> object:
-    items = value if isinstance(value, list) and key in _LIST_FLAGS else [value]
+    items: list[Any] = value if isinstance(value, list) and key in _LIST_FLAGS else [value]
     if not all(isinstance(item, str) for item in items):
         raise CannotStart(f"{place}: give {'a list of values' if key in _LIST_FLAGS else 'one value'}")
     try:

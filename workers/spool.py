@@ -21,15 +21,19 @@ from pydantic import TypeAdapter
 from workers.journal import Journal, SeenLeases, read_journal
 from workers.protocol.files import Entry
 from workers.protocol.orders import Lease
-from workers.protocol.reports import Checkpointed, Closed, Event, Finished, Peeked, Released, Stream
+from workers.protocol.reports import Checkpointed, Closed, Event, Finished, Stream
 
 log = logging.getLogger(__name__)
 
 # How long news may wait for company: (after it happens, after the last report). A report costs the
 # server about 5 ms, so short units' results go in batches; a short unit's start goes with its end.
 EVENT_DELAY = (0.01, 0.1)
+RESULT_DELAY = (0.01, 0.25)
 LOG_DELAY = (0.001, 0.05)
 AT_ONCE = (0.0, 0.0)
+DELAYS = dict.fromkeys(("closed", "released", "peeked"), AT_ONCE) | dict.fromkeys(
+    ("finished", "reused"), RESULT_DELAY
+)
 STREAMS: tuple[Stream, ...] = ("log", "progress")
 
 
@@ -137,7 +141,7 @@ class Spool:
                 with suppress(OSError):
                     outbox.journal.append(record)
             outbox.closed |= event.kind == "closed"
-            self.hurry(AT_ONCE if type(event) in (Closed, Released, Peeked) else EVENT_DELAY)
+            self.hurry(DELAYS.get(event.kind, EVENT_DELAY))
 
     def note(self, lease: str, note: Mapping[str, Any], sync: bool = False) -> None:
         """Write down what a restarted launcher must know. `sync` makes it outlast a power cut too."""

@@ -125,7 +125,7 @@ def test_each_unit_gets_its_own_inputs_and_checkpoint(rig):
 def test_outputs_keep_globs_run_bits_and_inner_links_but_nothing_from_outside(rig):
     script = """
         mkdir -p a/b plots; echo 1 > a/b/r.dat; echo 2 > top.dat; echo 3 > plots/p
-        echo no > other; ln -s /etc a/etc
+        echo no > other; ln -s other last.dat; ln -s /etc a/etc
         cd "$SIMWEB_OUT"; echo x > tool; chmod +x tool; mkfifo pipe; head -c 300000 /dev/zero > big
         ln -s tool inner; ln -s /etc/passwd outer; ln -s . here; ln -s here/.. climb
         ln -s "$OLDPWD/other" own
@@ -140,6 +140,7 @@ def test_outputs_keep_globs_run_bits_and_inner_links_but_nothing_from_outside(ri
         "inner": "tool",
         "here": ".",
         "own": b"no\n",
+        "last.dat": b"no\n",
     }
     assert [entry["path"] for entry in result.outputs if entry.get("executable")] == ["tool"]
     for name in ("outer", "climb", "pipe", "*.none", "a/etc/*"):

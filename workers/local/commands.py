@@ -51,6 +51,7 @@ class Commands:
         self._task_types = discover(services.environ)
         # A copy, which another user or a container can read, and which an upgrade leaves alone.
         self._harness = folder / "harness" / "simweb_harness.py"
+        self._harness_path = str(self._harness)
         self._harness.parent.mkdir(exist_ok=True)
         if not self._harness.exists() or self._harness.read_bytes() != HARNESS.read_bytes():
             shutil.copyfile(HARNESS, self._harness)
@@ -92,7 +93,8 @@ class Commands:
         self, plan: Plan, view: UnitView, variables: dict[str, str], chosen: dict[str, str], steps: Steps
     ) -> None:
         lease, work = view.lease, view.lease.work
-        command = [plan.program, str(self._harness)]
+        command = [plan.program, self._harness_path]
+        request: dict[str, Any]
         if work.type:
             plan.env["SIMWEB_TASK_TYPE"] = work.type
             plan.plugin = {work.type: self._task_types[work.type].version}

@@ -34,7 +34,7 @@ PR_SET_CHILD_SUBREAPER = 36
 KILL_SECONDS = 10
 
 
-def frame(message: object) -> bytes:
+def frame(message: dict[str, Any]) -> bytes:
     data = marshal.dumps(message, 4)
     return MESSAGE + len(data).to_bytes(4, "big") + data
 
@@ -176,7 +176,7 @@ class Keeper:
         """The keeper's children, but for a harness that is between jobs."""
         if not self._child and not self._reap():
             return []
-        return [pid for pid in processes.children(os.getpid()) if pid != self._child]
+        return [pid for pid in processes.own_children() if pid != self._child]
 
     def _finish(self, running: Running) -> None:
         job = running.job

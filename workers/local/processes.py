@@ -2,7 +2,8 @@
 
 import os
 
-_HAS_CHILDREN_FILES = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+_OWN_CHILDREN = f"/proc/self/task/{os.getpid()}/children"
+_HAS_CHILDREN_FILES = os.path.exists(_OWN_CHILDREN)
 
 
 def read(path: str) -> bytes:
@@ -32,6 +33,11 @@ def children(pid: int) -> list[int]:
     except OSError:
         return []
     return [int(child) for thread in threads for child in read(f"/proc/{pid}/task/{thread}/children").split()]
+
+
+def own_children() -> list[int]:
+    """Quicker than `children`, for a process with one thread."""
+    return list(map(int, read(_OWN_CHILDREN).split())) if _HAS_CHILDREN_FILES else children(os.getpid())
 
 
 def descendants(pid: int) -> list[int]:

@@ -55,7 +55,12 @@ class PythonEnvironments:
         cwd = workspace.start_folder(lease)
         recipe = read_recipe(environment.python, cwd, steps)
         python = next(filter(None, (shutil.which(name, path=env.get("PATH")) for name in PYTHONS)), "")
-        parts = [recipe.kind, recipe.dependencies, environment.setup, os.path.realpath(python or "/")]
+        parts: list[object] = [
+            recipe.kind,
+            recipe.dependencies,
+            environment.setup,
+            os.path.realpath(python or "/"),
+        ]
         parts += [lease.sources, lease.directory] if recipe.local else []
         key = hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:20]
 

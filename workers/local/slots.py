@@ -106,8 +106,8 @@ class Slots:
         with self._lock:
             idle = sorted(self._idle, key=lambda slot: (bool(slot.link), slot.idle_since), reverse=True)
             if not self._all:
-                self._idle.append(spare := self._new())
-                idle = [spare]
+                idle = [self._new()]
+                self._idle += idle
         for slot in idle:
             spare, age = slot is idle[0], now - slot.idle_since
             dismiss = bool(slot.link) and age > KEEPER_IDLE_SECONDS and (slot.warm or not spare)

@@ -203,10 +203,8 @@ class Workspace:
 def _trees(lease: Lease, unit: UnitOrder) -> dict[str, str | list[Entry]]:
     sources = list(lease.sources.items())
     trees: dict[str, str | list[Entry]] = {"work": sources[0][1] if sources else EMPTY_TREE}
-    for parent, named in (
-        ("sources", sources[1:]),
-        ("inputs", [*lease.inputs.items(), *unit.inputs.items()]),
-    ):
+    inputs: list[tuple[str, Any]] = [*lease.inputs.items(), *unit.inputs.items()]
+    for parent, named in (("sources", sources[1:]), ("inputs", inputs)):
         for name, tree in named:
             if "/" in name or not is_inside(name):
                 raise CannotRun(f"{name!r} can't be the name of a folder.")
