@@ -1,0 +1,73 @@
+# Lists, copies and moves files, on the login node and in jobs. Like the other scripts here, it needs
+# only bash 4.2, coreutils and tar, and avoids starting processes, which is most of a short unit's cost.
+# shellcheck shell=bash
+
+# in_batches COMMAND... ::: ITEM...: stays below the limit on a command's length.
+in_batches() {
+    local command=() status=0
+    while [[ $1 != ::: ]]; do
+        command+=("$1")
+        shift
+    done
+    shift
+    while (($#)); do
+        "${command[@]}" "${@:1:500}" || status=1
+        shift $(($# < 500 ? $# : 500))
+    done
+    return "$status"
+}
+
+# copy_tree TREE FOLDER. A tree is links to blobs under files/, and its own links under links/.
+copy_tree() {
+    cp -RLT --reflink=auto -- "$1/files" "$2" && { [[ ! -d $1/links ]] || cp -RPT -- "$1/links" "$2"; }
+}
+
+# walk PATH: adds all but folders at or under PATH to `found`, and follows no link.
+walk() {
+    local item
+    if [[ -L $1 || ! -d $1 || ! -r $1 ]]; then
+        [[ ! -L $1 && ! -e $1 ]] || found+=("$1")
+        return 0
+    fi
+    for item in "$1"/* "$1"/.[!.]* "$1"/..?*; do walk "$item"; done
+}
+
+# survey START FOLDERS GLOB...: in a unit's folder, describes the files of FOLDERS and those under START
+# that match a glob. Each record is three fields that end in NUL, and the last one is `end`.
+survey() {
+    local start=$1 folder pattern path found=() files=() real before hash number=0
+    for folder in $2; do walk "$folder"; done
+    shift 2
+    local IFS=
+    for pattern; do
+        before=${#found[@]}
+        if [[ /$pattern/ != */../* ]]; then
+            for path in "$start"/$pattern; do walk "${path%/}"; done
+        fi
+        ((${#found[@]} > before)) || printf 'unmatched\0%s\0\0' "$pattern"
+    done
+    for path in "${found[@]}"; do
+        if [[ -L $path ]]; then
+            real=$(readlink -m -- "$path")
+            real=${real#"$(pwd -P)"/}
+            printf 'link\0%s\0%s\0real\0%s\0%s\0' "$path" "$(readlink -- "$path")" "$path" "$real"
+            [[ $real == /* || ! -f $path ]] || files+=("$path")
+        elif [[ ! -r $path ]]; then
+            printf 'unreadable\0%s\0\0' "$path"
+        elif [[ -f $path ]]; then
+            files+=("$path")
+        else
+            printf 'special\0%s\0\0' "$path"
+        fi
+    done
+    if ((${#files[@]})); then
+        in_batches stat -L --printf 'stat\0%n\0%s %a %y\0' -- ::: "${files[@]}" || return
+        while IFS=' ' read -r hash _; do
+            printf 'hash\0%s\0%s\0' "${files[number++]}" "${hash#\\}"
+        done < <(in_batches sha256sum -- ::: "${files[@]}")
+        ((number == ${#files[@]})) || return
+    fi
+    printf 'end\0\0\0'
+}
+
+shopt -s nullglob globstar

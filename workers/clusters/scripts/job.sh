@@ -1,0 +1,267 @@
+# What a batch job runs:
+#
+#     job.sh ROOT NAME unit TICKET                      one unit
+#     job.sh ROOT NAME pack POOL LANES SECONDS IDLE     units from the ledger, LANES at a time
+#     job.sh ROOT NAME trial                            nothing: it shows that jobs run, for --check
+#     job.sh ROOT NAME hold SECONDS                     nothing: it holds resources for other jobs
+#
+# A unit runs only after its ticket has been renamed into its folder, which only one job can do.
+# So it starts once, even if its job is submitted twice or requeued.
+# shellcheck shell=bash disable=SC2154,SC2013,SC2015
+
+root=$1 job=$1/jobs/$2 job_name=$2 mode=$3 library=${BASH_SOURCE[0]%/*}
+shift 3
+# shellcheck source=files.sh
+. "$library/files.sh"
+cd "$root" || exit
+
+began=$SIMWEB_JOB_BEGAN closing=0 signalled='' cpu_model=''
+unset SIMWEB_JOB_BEGAN
+export PATH=$PATH:$library
+# Schedulers warn with any of these before they kill.
+warnings=(TERM INT HUP USR2 XCPU)
+trap 'signalled=1' "${warnings[@]}"
+
+read_clock() {
+    now=${EPOCHREALTIME:-$(date +%s.%N)}
+    now=${now/,/.}
+}
+
+find_cpu_model() {
+    local label value
+    while IFS=: read -r label value && [[ $label ]]; do
+        [[ $label == 'model name'* ]] && cpu_model=${value# } && return
+    done </proc/cpuinfo
+}
+
+# One line for each CPU of the allocation.
+list_nodes() {
+    local node count
+    if [[ $mode == unit && -r ${OAR_NODEFILE:-${PBS_NODEFILE:-${LSB_DJOB_HOSTFILE:-}}} ]]; then
+        cat "${OAR_NODEFILE:-${PBS_NODEFILE:-$LSB_DJOB_HOSTFILE}}"
+        return
+    fi
+    local nodes=("${SLURMD_NODENAME:-$HOSTNAME}")
+    ((${SLURM_JOB_NUM_NODES:-1} == 1)) || mapfile -t nodes < <(scontrol show hostnames)
+    for node in "${nodes[@]}"; do
+        for ((count = 0; count < unit_cpus; count++)); do echo "$node"; done
+    done
+}
+
+# claim TICKET: a ticket is named ORDER.SECONDS.LEASE. Sets `unit`.
+claim() {
+    unit=$root/units/${1##*.}
+    local mine=$unit/claim.$job_name.$BASHPID$RANDOM
+    [[ -e $1 && -d $unit ]] || return
+    # Over NFS a rename that worked can report failure, so only its effect counts.
+    mv -T -- "$1" "$mine" 2>/dev/null
+    [[ -e $mine ]] && read_clock && write_once "$unit/started" "$now $cpu_model"
+}
+
+write_once() {
+    local status=0
+    set -C
+    printf '%s\n' "$2" >"$1" || status=1
+    set +C
+    return "$status"
+}
+
+give_up() {
+    echo "$1" >"$unit/cause"
+    exit "$2"
+}
+
+# launch COMMAND...: for unit.sh, once it has set the unit's variables.
+launch() {
+    type -P -- "$1" >/dev/null || [[ $1 == */* ]] || echo no-command >"${SIMWEB_NODEFILE%/*}/cause"
+    exec -- "$@"
+}
+
+# Prints the process group's id, and closes its output when the unit has ended.
+start_unit() {
+    local child status
+    trap : "${warnings[@]}"
+    set -m
+    {
+        lay_out || give_up unprepared 1
+        list_nodes >"$unit/nodes"
+        cd "$unit/$unit_start" || give_up unprepared 1
+        export SIMWEB_JOB=$job_name
+        run
+    } </dev/null >>"$unit/log" 2>&1 &
+    child=$!
+    set +m
+    echo "$child"
+    while
+        wait "$child"
+        status=$?
+        kill -0 "$child"
+    do :; done
+    # A signal can interrupt the wait just as the unit ends.
+    ((status <= 128)) || {
+        wait "$child"
+        child=$?
+        ((child == 127)) || status=$child
+    }
+    {
+        echo "$status"
+        times
+    } >"$unit/status"
+} 2>/dev/null
+
+# Sets `cause` if the unit has to be stopped.
+find_cause() {
+    local sizes
+    read_clock
+    if [[ ! -e $unit/unit.sh ]]; then
+        cause=stop unit_grace=0
+    elif [[ -e $unit/stop ]]; then
+        cause=stop
+    elif [[ $signalled ]]; then
+        cause=signal
+    elif ((unit_time && SECONDS - unit_began > unit_time)); then
+        cause='time'
+    elif ((closing && ${now%.*} >= closing)); then
+        cause=allocation
+    elif ((unit_idle)); then
+        sizes=$(stat -c %s -- "$unit/log" "$unit/progress.jsonl" 2>&1)
+        [[ $sizes == "$last_sizes" ]] || last_sizes=$sizes heard=$SECONDS
+        ((SECONDS - heard <= unit_idle)) || cause=idle
+    fi
+}
+
+# kill_strays TEXT: finds by their environment the processes that left their group.
+kill_strays() {
+    local path
+    for path in $(grep -lszF -- "$1" /proc/[0-9]*/environ 2>/dev/null </dev/null); do
+        kill -KILL "${path//[^0-9]/}" 2>/dev/null
+    done
+}
+
+watch_unit() {
+    local group status deadline unit_began=$SECONDS heard=$SECONDS last_sizes=''
+    read -r group
+    while
+        read -r -t 0.5
+        status=$?
+        ((status > 128))
+    do
+        if [[ ! $cause ]]; then
+            find_cause
+            deadline=$((SECONDS + unit_grace))
+            [[ ! $cause ]] || kill -TERM -- "-$group" 2>/dev/null
+        elif ((SECONDS > deadline)); then
+            kill -KILL -- "-$group" 2>/dev/null
+        fi
+    done
+    kill -KILL -- "-$group" 2>/dev/null
+    [[ $mode == pack && ! $cause ]] || kill_strays "SIMWEB_NODEFILE=$unit/"
+    [[ $cause || ! $signalled ]] || cause=signal
+}
+
+# The exit file comes last, and says what else there is, since NFS may show it first.
+run_unit() {
+    local cause='' code=137 user=0 system=0 log_size=0 listed=0 ended folders=out found=()
+    # shellcheck source=/dev/null
+    . "$unit/unit.sh"
+    : >>"$unit/progress.jsonl"
+    watch_unit < <(start_unit)
+    if [[ ! -e $unit/unit.sh ]]; then
+        rm -rf -- "$unit"
+        return 1
+    fi
+    read_clock
+    ended=$now
+    [[ ! -s $unit/status ]] || { read -r code && read -r && read -r user system; } <"$unit/status"
+    [[ $cause || ! -s $unit/cause ]] || read -r cause <"$unit/cause"
+    [[ ! -s $unit/log ]] || log_size=$(stat -c %s -- "$unit/log")
+    [[ $code == 0 && ! $cause ]] || folders='out checkpoint'
+    found=("$unit"/out/* "$unit"/out/.[!.]* "$unit"/out/..?*)
+    if [[ $folders != out || -L $unit/out ]] || ((${#found[@]} + ${#unit_outputs[@]})); then
+        listed=1
+        (cd "$unit" && survey "$unit_start" "$folders" "${unit_outputs[@]}" >files)
+    fi
+    echo "$code ${cause:--} $ended $user $system $log_size $listed end" >"$unit/exit"
+    return "$code"
+}
+
+# fits TICKET: a unit with no time limit isn't started in the allocation's last tenth.
+fits() {
+    local seconds=${1%.*}
+    seconds=${seconds##*.}
+    read_clock
+    ((${now%.*} + (seconds ? seconds : lifetime / 10) <= closing))
+}
+
+is_retired() { [[ $signalled || -e $job/retired || ! -d $job ]]; }
+
+# A lane's file is empty while it works, and otherwise says since when it has been idle.
+lane() {
+    local tickets number busy=1 took pause
+    trap 'signalled=1' "${warnings[@]}"
+    until is_retired; do
+        tickets=("queue/$pool"/*) took=''
+        for ((number = 0; number < ${#tickets[@]}; number++)); do
+            [[ -e ${tickets[number]} ]] && fits "${tickets[number]}" || continue
+            is_retired && return
+            if claim "${tickets[number]}"; then
+                ((busy)) || : >"$job/lane.$1"
+                busy=1 took=1
+                run_unit
+            else
+                # Lanes that stayed in step would all try for each ticket.
+                ((number += RANDOM % lanes))
+            fi
+        done
+        [[ $took ]] && continue
+        ((!busy)) || { echo "$SECONDS" >"$job/lane.$1" && pause=1; }
+        busy=0
+        sleep "0.$((pause < 9 ? pause++ : 9))"
+    done
+}
+
+all_idle() {
+    local number since
+    for ((number = 0; number < lanes; number++)); do
+        [[ -s $job/lane.$number ]] && read -r since <"$job/lane.$number" || return
+        ((SECONDS - since > idle)) || return
+    done
+}
+
+pack() {
+    pool=$1 lanes=$2 lifetime=$3 idle=$4
+    # Units get time to save a checkpoint before the scheduler ends the job.
+    closing=$((began + lifetime - (lifetime > 1200 ? 60 : lifetime / 20)))
+    # Each unit's MPI would bind its ranks to the same first cores.
+    export OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none I_MPI_PIN=0
+    local number pids=()
+    for ((number = 0; number < lanes; number++)); do
+        lane "$number" &
+        pids+=($!)
+    done
+    until is_retired || all_idle || ! kill -0 "${pids[@]}" 2>/dev/null; do sleep 0.5; done
+    : >"$job/retired"
+    [[ ! $signalled ]] || kill "${pids[@]}" 2>/dev/null
+    until wait; do :; done
+    kill_strays "SIMWEB_JOB=$job_name"
+}
+
+find_cpu_model
+case $mode in
+unit)
+    claim "queue/$1" || exit 0
+    run_unit
+    ;;
+pack)
+    echo "$began 0" >"$job/began"
+    pack "$@"
+    ;;
+trial)
+    echo "$HOSTNAME" >"$job/node"
+    echo "$began 0" >"$job/began"
+    ;;
+hold)
+    echo "$began $(wc -l <"$OAR_NODEFILE")" >"$job/began"
+    exec sleep "$1"
+    ;;
+esac

@@ -1,0 +1,260 @@
+# What the worker asks of the login node, in the worker's folder there. Answers are lines of
+# `KIND KEY VALUE...`, with free text in base64. Every function can be repeated, as a reply may be lost.
+#
+#     blobs/  trees/    snapshots and inputs, each uploaded once
+#     queue/POOL/       a ticket for each unit that hasn't started
+#     units/LEASE/      a unit's private folder, with its log and exit file
+#     jobs/NAME/        a submit command, its script and its receipt
+#     ../kept/          outputs of `keep: host`
+# shellcheck shell=bash disable=SC2154
+
+# shellcheck source=files.sh
+. "${BASH_SOURCE[0]%/*}/files.sh"
+
+# A worker that was started inside a job would pass that job's shape on to the ones that it submits,
+# and these settings would filter or reshape the scheduler's replies.
+for name in ${!SLURM_@} ${!SQUEUE_@} ${!SCANCEL_@} ${!SACCT_@} ${!PBS_@} ${!OAR_@} ${!LSB_@} ${!PMI@}; do
+    case $name in
+    SLURM_CONF* | SLURM_JWT | SLURM_CLUSTERS | PBS_CONF* | PBS_DEFAULT | PBS_SERVER | PBS_EXEC) ;;
+    OAR_JOB_KEY_FILE | LSB_DEFAULT* | LSB_CONFDIR | LSB_SHAREDIR) ;;
+    *) unset "$name" ;;
+    esac
+done
+unset SBATCH_WAIT SBATCH_ARRAY_INX
+
+encoded() { base64 -w0 -- "$@" 2>/dev/null; }
+
+# tell KIND KEY FILE: the file's one line, once it is whole.
+tell() {
+    local line
+    [[ ! -s $3 ]] || ! IFS= read -r line <"$3" || printf '%s %s %s\n' "$1" "$2" "$line"
+}
+
+# Removing a large folder must not hold up a poll.
+throw_away() {
+    local bin=trash/$BASHPID$RANDOM path present=()
+    for path; do [[ ! -e $path ]] || present+=("$path"); done
+    ((${#present[@]})) || return 0
+    mkdir -p "$bin" && in_batches mv -t "$bin" -- ::: "${present[@]}"
+    { rm -rf "$bin" || { chmod -R u+rwX "$bin" && rm -rf "$bin"; }; } </dev/null &>/dev/null &
+}
+
+take_stock() {
+    local folder
+    for folder in jobs/*; do
+        tell plan - "$folder/plan"
+    done
+    for folder in queue/*/*; do
+        echo "ticket ${folder##*.} ${folder#queue/}"
+    done
+    for folder in units/*; do
+        [[ -e $folder/failed && -e $folder/closed ]] || echo "unit ${folder#units/}"
+    done
+}
+
+# offer NAME PLAN SCRIPT COMMAND. All plans are written before any is submitted, for the next worker.
+offer() {
+    [[ ! -s jobs/$1/plan ]] || return 0
+    mkdir -p "jobs/$1" && printf '%s\n' "$3" >"jobs/$1/script" && chmod +x "jobs/$1/script" &&
+        printf '%s\n' "$4" >"jobs/$1/submit" && printf '%s\n' "$2" >"jobs/$1/plan"
+}
+
+# submit NAME: runs the command only the first time, and tells what it said every time.
+submit() {
+    local folder=jobs/$1 code
+    if [[ -s $folder/plan ]] && mkdir "$folder/tried" 2>/dev/null; then
+        (cd "$folder" && exec timeout 120 bash submit </dev/null >said 2>complained)
+        code=$?
+        echo "$code $(encoded "$folder/said") $(encoded "$folder/complained")" >"$folder/receipt"
+    fi
+    tell receipt "$1" "$folder/receipt"
+}
+
+ask_scheduler() {
+    local said
+    said=$(
+        timeout 120 bash -s <<<"{ $1"$'\n} </dev/null' 2>complained | encoded
+        exit "${PIPESTATUS[0]}"
+    )
+    echo "status - $? $said $(encoded complained)"
+}
+
+cancel() { timeout 120 bash -s <<<"{ $1"$'\n} </dev/null' &>/dev/null; }
+
+look_at_job() {
+    tell began "$1" "jobs/$1/began"
+    [[ ! -e jobs/$1/retired ]] || echo "retired $1"
+}
+
+retire() { : >"jobs/$1/retired"; }
+
+job_log() { echo "said $1 $(cat -- /dev/null "jobs/$1"/log* 2>/dev/null | tail -c 4000 | encoded)"; }
+
+# withdraw TICKET: the same rename as a job's claim, so exactly one of the two wins.
+withdraw() { [[ ! -e queue/$1 ]] || mv -T -- "queue/$1" "units/${1##*.}/claim.withdrawn" 2>/dev/null; }
+
+stop() { [[ ! -d units/$1 ]] || : >"units/$1/stop"; }
+
+# look TICKET LOG_FROM LOG_TO PROGRESS_FROM PROGRESS_TO. Follow it with read_streams.
+streams=()
+declare -A wanted
+look() {
+    local lease=${1##*.} claim
+    local unit=units/$lease
+    if [[ ! -d $unit ]]; then
+        echo "missing $lease"
+    elif [[ ! -e queue/$1 ]]; then
+        for claim in "$unit"/claim.*; do
+            claim=${claim##*/claim.}
+            echo "claim $lease ${claim%.*}"
+        done
+        tell started "$lease" "$unit/started"
+        tell exit "$lease" "$unit/exit"
+        [[ ! -s $unit/log ]] || { streams+=("$unit/log") && wanted[$unit/log]="$2 $3"; }
+        [[ ! -s $unit/progress.jsonl ]] ||
+            { streams+=("$unit/progress.jsonl") && wanted[$unit/progress.jsonl]="$4 $5"; }
+    fi
+}
+
+# read_streams BUDGET: each stream's size and new bytes. They share the budget, so that none starves.
+read_streams() {
+    local size path from to name share=$(($1 / (${#streams[@]} + 1) + 65536))
+    while read -r size path; do
+        from=${wanted[$path]% *} to=${wanted[$path]#* } name=${path#units/}
+        ((to = to < size ? to : size, to = to < from + share ? to : from + share))
+        printf 'stream %s %s %s ' "${name%/*}" "${name#*/}" "$size"
+        ((to <= from)) ||
+            dd if="$path" bs=64K iflag=skip_bytes,count_bytes skip="$from" count=$((to - from)) 2>/dev/null |
+            encoded
+        echo
+    done < <(in_batches stat -L -c '%s %n' -- ::: "${streams[@]}" 2>/dev/null)
+}
+
+discard_units() {
+    local lease tickets=() folders=() ticket
+    local -A going
+    for lease; do
+        going[$lease]=1
+        if [[ -e units/$lease/failed ]]; then : >"units/$lease/closed"; else folders+=("units/$lease"); fi
+    done
+    for ticket in queue/*/*; do [[ ! ${going[${ticket##*.}]} ]] || tickets+=("$ticket"); done
+    in_batches rm -f -- ::: "${tickets[@]}"
+    throw_away "${folders[@]}"
+}
+
+discard_jobs() { throw_away "${@/#/jobs/}"; }
+
+# Reads the names of trees and blobs, and tells which are here.
+find_present() {
+    local kind name
+    while read -r kind name; do
+        if [[ $kind == tree ]]; then
+            [[ ! -d trees/$name ]] || { : >"trees/$name/used" && echo "tree $name"; }
+        elif [[ -e ../kept/$name ]]; then
+            echo "kept $name"
+        elif [[ -e blobs/$name ]]; then
+            echo "blob $name"
+        fi
+    done < <(cat)
+}
+
+# Unpacks an upload aside and then moves it in, so that nothing is ever seen half written.
+receive() {
+    local new=incoming/$BASHPID$RANDOM path pool fresh=() tickets
+    # shellcheck disable=SC2064
+    trap "rm -rf $new" EXIT
+    mkdir -p "$new" && tar -xm --no-same-owner -C "$new" -f - || return
+    [[ -e $new/whole ]] || { echo 'the upload was cut short' >&2 && return 1; }
+    in_batches mv -f -t blobs -- ::: "$new"/blobs/* || return
+    for path in "$new"/trees/*; do [[ -d trees/${path##*/} ]] || fresh+=("$path"); done
+    in_batches mv -t trees -- ::: "${fresh[@]}" || return
+    # Tickets go first: one is void until its unit's folder is there.
+    fresh=()
+    for pool in "$new"/queue/*; do
+        tickets=()
+        for path in "$pool"/*; do
+            [[ -d units/${path##*.} ]] || { tickets+=("$path") && fresh+=("$new/units/${path##*.}"); }
+        done
+        mkdir -p "queue/${pool##*/}" && in_batches mv -f -t "queue/${pool##*/}" -- ::: "${tickets[@]}" || return
+    done
+    in_batches mv -t units -- ::: "${fresh[@]}"
+}
+
+# list_files LEASE FOLDERS: with FOLDERS, looks now; without, gives the list that the job made.
+list_files() (
+    cd "units/$1" 2>/dev/null || exit 0
+    printf 'files %s ' "$1"
+    if [[ ! $2 ]]; then
+        encoded files
+    else
+        # shellcheck source=/dev/null
+        . ./unit.sh
+        [[ $2 == *out* ]] || unit_outputs=()
+        survey "$unit_start" "$2" "${unit_outputs[@]}" 2>/dev/null | encoded
+    fi
+    echo
+)
+
+# A failed unit's folder stays, and its `stop` file ends whatever may still run there.
+mark_failed() { [[ ! -d units/$1 ]] || : >"units/$1/failed" 2>"units/$1/stop"; }
+
+# keep PATH SIZE NAME
+keep() {
+    [[ ! -e ../kept/$3 ]] || { echo "kept $3" && return; }
+    [[ $(stat -L -c %s -- "$1" 2>/dev/null) == "$2" ]] || return 0
+    # A file with other names could be changed through them.
+    { [[ ! -L $1 && $(stat -c %h -- "$1") == 1 ]] && ln -- "$1" "../kept/$3" 2>/dev/null; } ||
+        { cp -L -- "$1" "../kept/$3.$$" && mv -f -- "../kept/$3.$$" "../kept/$3"; } || return 0
+    echo "kept $3"
+}
+
+send_files() { tar -ch --hard-dereference --ignore-failed-read --no-unquote --null -T - -f - 2>/dev/null; }
+
+# peek LEASE: the size, time and name of its files.
+peek() {
+    local found=()
+    cd "units/$1" && walk out && walk work || return
+    in_batches stat --printf '%f %Y %s %n\0' -- ::: "${found[@]:0:100000}" 2>/dev/null || true
+}
+
+# peek_at LEASE PATH BYTES
+peek_at() {
+    cd -P "units/$1" || return
+    [[ -f $2 && $(readlink -f -- "$2") == "$PWD/$2" ]] || { echo 'it is not a regular file' >&2 && return 1; }
+    stat -c %s -- "$2" && head -c "$3" -- "$2"
+}
+
+# prune FAILED_SECONDS CACHE_SECONDS. Never at the same time as an upload.
+prune() {
+    local path tree old=() links
+    touch -d "$1 seconds ago" cutoff
+    for path in units/*/closed; do [[ $path -nt cutoff ]] || old+=("${path%/*}"); done
+    touch -d "$2 seconds ago" cutoff
+    for path in units/*/trees; do
+        [[ -e ${path%/*}/exit || -e ${path%/*}/closed ]] || while read -r tree; do : >"trees/$tree/used"; done <"$path"
+    done 2>/dev/null
+    for tree in trees/*; do [[ $tree/used -nt cutoff ]] || old+=("$tree"); done
+    throw_away "${old[@]}" incoming/*
+    for tree in trees/*; do
+        mapfile -t links <"$tree/blobs"
+        in_batches touch -c -- ::: "${links[@]}"
+    done
+    old=()
+    for path in blobs/*; do [[ $path -nt cutoff ]] || old+=("$path"); done
+    for path in trash/*; do [[ $path -nt cutoff ]] || old+=("$path"); done
+    in_batches rm -rf -- ::: "${old[@]}" 2>/dev/null
+    rmdir queue/* 2>/dev/null || true
+}
+
+# data_fingerprint PATH BYTES: a file's hash; for a larger file or a folder, a hash of sizes and times.
+data_fingerprint() {
+    local hash
+    if [[ -f $1 && -r $1 ]] && (($(stat -L -c %s -- "$1") <= $2)); then
+        hash=sha256:$(sha256sum <"$1")
+    elif [[ -d $1 ]]; then
+        hash=listing:$(cd "$1" && LC_ALL=C timeout 300 ls -ALRgo --time-style=+%s.%N 2>/dev/null | sha256sum)
+    elif [[ -e $1 ]]; then
+        hash=listing:$(stat -L -c '%s %Y' -- "$1" | sha256sum)
+    fi
+    echo "${hash%% *}"
+}

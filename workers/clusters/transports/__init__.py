@@ -1,0 +1,1 @@
+"""Ways to reach the login node. Each gives the command that starts a bash there."""
