@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from workers.launcher import Launcher, Services
     from workers.settings import Settings
 
-# Celery and redis-py import these wherever they are installed, for features that a worker never uses.
+# Celery and redis-py import these wherever they are installed, for features that a local worker never uses.
 # Hiding them from its process saves several megabytes.
 UNUSED_EXTRAS = ("cffi", "cryptography", "django", "greenlet", "msgpack", "opentelemetry", "yaml")
 
@@ -101,7 +101,7 @@ def _work(settings: "Settings") -> int:
     # The worker says in its own words when Redis is away.
     for name in ("celery", "kombu"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    for name in UNUSED_EXTRAS:
+    for name in () if settings.cluster else UNUSED_EXTRAS:
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]
     from workers.worker import Worker
 

@@ -22,7 +22,7 @@ from workers.variables import UnitView
 PROBE_SECONDS = 300
 # Larger data is told by its size, time and two ends, since reading it all could take hours.
 HASHED_DATA_BYTES = 256 * 1024**2
-_PYTHON = re.compile(r"(?<![\w./-])((?:[\w.~/-]*/)?(?:python|pypy)[\d.]*)(?![\w./-])")
+PYTHON_NAME = re.compile(r"(?<![\w./-])((?:[\w.~/-]*/)?(?:python|pypy)[\d.]*)(?![\w./-])")
 _PYTHON_SETTINGS = ("PATH", "PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE", "PYENV_VERSION")
 
 # Listing the folders is much quicker than importlib.metadata, and works on any Python.
@@ -137,10 +137,10 @@ class Describer:
         if work.call or work.type:
             return plan.program
         if work.shell is not None:
-            found = _PYTHON.search(work.shell)
+            found = PYTHON_NAME.search(work.shell)
         else:
-            found = next(filter(None, map(_PYTHON.fullmatch, view.command())), None)
-            found = found or (_PYTHON.search(_first_line(path)) if path else None)
+            found = next(filter(None, map(PYTHON_NAME.fullmatch, view.command())), None)
+            found = found or (PYTHON_NAME.search(_first_line(path)) if path else None)
         return found[1] if found else "python3" if work.environment.python else ""
 
     def _probe(self, view: UnitView, plan: Plan, python: str, workspace: Workspace, steps: Steps) -> Probed:

@@ -9,6 +9,7 @@ import posixpath
 import threading
 import time
 from collections.abc import Callable
+from typing import Any
 
 from workers.blobs import BlobCache, checked
 from workers.folders import remove, signature
