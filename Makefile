@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
+# Tests start many Python processes, each of which would otherwise compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 
 .PHONY: demo test test-postgres test-all test-clusters chaos bench lint requirements
@@ -49,9 +51,9 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet --constraint requirements.txt uv
 
 $(VENV)/.runtime: requirements.txt pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(VENV) --requirements requirements.txt --editable .
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV) --requirements requirements.txt --editable .
 	@touch $@
 
 $(VENV)/.dev: requirements-dev.txt $(VENV)/.runtime
-	$(BIN)/uv pip install --quiet --python $(VENV) --requirements requirements-dev.txt
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV) --requirements requirements-dev.txt
 	@touch $@

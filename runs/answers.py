@@ -77,6 +77,7 @@ def _for_hosts(task: Task, situation: queue.Situation) -> Iterable[str]:
 def _add_jobs(found: dict[int, Outlook]) -> None:
     jobs = Lease.objects.filter(state=Lease.OPEN, task__in=found, job__isnull=False, running_since=None)
     for task_id, host, job in jobs.values_list("task", "host__name", "job"):
+        assert job
         sentence = f"On {host}, it is {job['state']}" + (f" ({job['reason']})." if job["reason"] else ".")
         if sentence not in found[task_id].waiting_for:
             found[task_id].waiting_for.append(sentence)

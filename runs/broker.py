@@ -58,7 +58,8 @@ def admit(host_id: int, token_digest: str) -> str:
         raise Unavailable(f"The server can't make this host's Redis user: {error}") from None
     url = urlsplit(settings.WORKER_REDIS_URL or settings.REDIS_URL)
     address = url.netloc.rpartition("@")[2]
-    if not settings.WORKER_REDIS_URL and url.hostname in ("127.0.0.1", "localhost", "0.0.0.0", "::1", "::"):
+    here = url.hostname in ("127.0.0.1", "localhost", "0.0.0.0", "::1", "::")
+    if here and url.scheme == "redis" and not settings.WORKER_REDIS_URL:  # with TLS, the name is checked
         address = f":{url.port or 6379}"
     return url._replace(netloc=f"{_user(host_id)}:{password}@{address}").geturl()
 

@@ -188,7 +188,7 @@ class Dispatcher:
 def _pending_orders(lease: queue.LeaseRow, *, resend: bool) -> list[str]:
     if lease.stop:
         return [broker.encode(orders.Stop.model_validate({"lease": lease.id, "outcome": lease.stop}))]
-    pending = []
+    pending: list[str] = []
     if lease.confirmed_at is None and resend:
         pending += Lease.objects.filter(id=lease.id, state=Lease.OPEN).values_list("order", flat=True)
     if lease.drop:

@@ -58,7 +58,7 @@ def _locate(run: Run, table: Table) -> str:
         entries = inputs.outputs_of(run, run.tasks.get(name=table.task))
     else:
         entries = trees.entries(run.sources[0]["snapshot"]) if run.sources else iter(())
-    others = []
+    others: list[str] = []
     for entry in entries:
         if entry["path"] == table.path and "sha256" in entry:
             return entry["sha256"]

@@ -31,7 +31,7 @@ def cause(outcome: str, exit_code: int | None, message: str) -> str:
 
 def cause_of_first_failure(task: Task) -> tuple[int, str]:
     unit = task.units.filter(state=FAILED, lease=None)[0]
-    attempt = unit.attempts.filter(number=unit.attempt).first()
+    attempt = unit.attempts.counting().first()
     return unit.index, cause(
         attempt.outcome, attempt.exit_code, attempt.message
     ) if attempt else "it could not start"

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from contextlib import suppress
 
 import redis
 
@@ -39,7 +40,6 @@ def peek(unit: Unit, path: str = "") -> Peeked:
 
 def answer(host: Host, peeked: Peeked) -> None:
     key = _key(host.id, peeked.id)
-    try:
-        notices.client().pipeline().lpush(key, json.dumps(peeked.model_dump())).expire(key, 30).execute()
-    except redis.RedisError:
-        return
+    with suppress(redis.RedisError):
+        notices.client().lpush(key, json.dumps(peeked.model_dump()))
+        notices.client().expire(key, 30)

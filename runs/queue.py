@@ -97,9 +97,10 @@ def wanted_paths() -> list[str]:
 
 
 def host_views(held: Mapping[int, list[Held]] | None = None) -> list[HostView]:
+    held = held or {}
     return [
-        HostView(key, name, read_capabilities(capabilities), *state, tuple((held or {}).get(key, ())))
-        for key, name, capabilities, *state in _hosts()
+        HostView(key, name, read_capabilities(text), online, draining, trouble, run, tuple(held.get(key, ())))
+        for key, name, text, online, draining, trouble, run in _hosts()
     ]
 
 

@@ -41,7 +41,7 @@ class HostAdmin(Editable):
 
     @admin.display(description="state")
     def condition(self, host: Host) -> str:
-        return ", ".join(filter(None, [host.state, host.draining and "draining", host.trouble]))
+        return ", ".join(filter(None, [host.state, "draining" * host.draining, host.trouble]))
 
     def offers(self, host: Host) -> str:
         has = host.capabilities

@@ -93,6 +93,7 @@ admin.site.register(WebhookAddress, Editable)
 
 @admin.register(Delivery)
 class DeliveryAdmin(ReadOnly):
-    list_display = fields = ["run", "identity", "channel", "state", "tries", "due_at", "error"]
+    list_display = ["run", "identity", "channel", "state", "tries", "due_at", "error"]
+    exclude = ["address"]  # a webhook's is often a secret
     list_filter = ["state", "channel"]
     list_select_related = ["run", "identity"]

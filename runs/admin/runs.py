@@ -21,7 +21,7 @@ class MoveForm(forms.Form):
 class RunAdmin(ReadOnly):
     list_display = ["id", "name", "state", "priority", "owner", "agent", "group", "project", "submitted_at"]
     list_display_links = ["id", "name"]
-    fields = [*list_display, "message", "moved_priority", "ended_at"]
+    fields = ["name", "state", "message", "priority", "moved_priority", "owner", "agent", "group", "project"]
     list_filter = ["state", "project"]
     list_select_related = ["owner", "agent", "project"]
     search_fields = ["name", "group", "owner__name", "agent__name"]

@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 BYTES = OpenApiTypes.BINARY
 DEFAULT_LIMIT, MAX_LIMIT = 100, 1000
-PAGING = {"limit": int, "cursor": int}
+PAGING: dict[str, type] = {"limit": int, "cursor": int}
 
 
 def route(
@@ -77,11 +77,8 @@ class View(APIView):
     @property
     def stream(self) -> IO[bytes]:
         """The body, also where it comes in chunks with no stated length."""
-        return (
-            self.request.META["wsgi.input"]
-            if "HTTP_TRANSFER_ENCODING" in self.request.META
-            else self.request._request
-        )  # type: ignore[return-value]
+        chunked = "HTTP_TRANSFER_ENCODING" in self.request.META
+        return cast(IO[bytes], self.request.META["wsgi.input"] if chunked else self.request._request)
 
     @property
     def length(self) -> int:

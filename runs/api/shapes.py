@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from functools import cache
+from types import GenericAlias
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, create_model
@@ -16,9 +17,8 @@ class Shape(BaseModel):
 
 @cache
 def page_of(shape: type[BaseModel]) -> type[BaseModel]:
-    return create_model(
-        f"{shape.__name__}List", __base__=Shape, results=(list[shape], ...), next=(str | None, ...)
-    )  # type: ignore[valid-type]
+    fields: dict[str, Any] = {"results": GenericAlias(list, shape), "next": str | None}
+    return create_model(f"{shape.__name__}List", __base__=Shape, **fields)
 
 
 class Problem(Shape):

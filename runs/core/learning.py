@@ -14,6 +14,8 @@ from runs.core.spec import TaskSpec
 # How many of the latest units to learn from.
 HISTORY = 20
 _MARGIN_PERCENT = 110
+# A unit that has run this many times its expected duration shows that the estimate is worthless.
+_OVERDUE = 3
 
 
 def learned_memory(peaks: Iterable[int | None]) -> int | None:
@@ -46,6 +48,8 @@ def eta(queued: int, running: Sequence[float], unit_seconds: float | None) -> fl
     if not queued and not running:
         return 0.0
     if unit_seconds is None or not running:
+        return None
+    if max(running) > _OVERDUE * max(unit_seconds, 1):
         return None
     free_in = sorted(max(0.0, unit_seconds - ran) for ran in running)
     rounds, last = divmod(queued, len(free_in))

@@ -1,4 +1,4 @@
-from typing import Any, ClassVar
+from typing import Any
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.db import models
@@ -35,7 +35,7 @@ class Identity(AbstractBaseUser):
     created_at = models.DateTimeField(default=timezone.now, editable=False)
 
     USERNAME_FIELD = "name"
-    objects: ClassVar[BaseUserManager["Identity"]] = BaseUserManager()
+    objects = BaseUserManager()
 
     class Meta:
         ordering = ["name"]

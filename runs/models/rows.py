@@ -68,14 +68,14 @@ class Fetch(Prepared):
 
 
 @cache
-def _by_key(model: type[models.Model], kind: type) -> Fetch:
-    return Fetch(model, lambda manager, key: manager.filter(pk=key).order_by(), kind)
+def _by_key(model: type[models.Model], numbered: bool) -> Fetch:
+    return Fetch(model, lambda manager, key: manager.filter(pk=key).order_by(), int if numbered else str)
 
 
 def get(model: type[M], key: int | str) -> M | None:
     if isinstance(key, int) and not 0 <= key < 2**63:
         return None
-    return next(iter(_by_key(model, type(key))(key)), None)
+    return next(iter(_by_key(model, isinstance(key, int))(key)), None)
 
 
 def create(row: M) -> M:

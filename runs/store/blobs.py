@@ -68,7 +68,7 @@ def check_upload(size: int) -> None:
 def put(chunks: Iterable[bytes], expected: str | None = None) -> tuple[str, int]:
     """Store the content, and return its hash and size."""
     digest, size = hashlib.sha256(), 0
-    with tempfile.SpooledTemporaryFile(4 * CHUNK, dir=settings.DATA) as draft:
+    with tempfile.SpooledTemporaryFile(4 * CHUNK, dir=str(settings.DATA)) as draft:
         for chunk in chunks:
             size += len(chunk)
             check_upload(size)

@@ -69,7 +69,7 @@ def resume(change: Change, task: Task) -> None:
 
 def _reset(change: Change, task: Task) -> None:
     for state in (FAILED, CANCELLED, SKIPPED):
-        change.move_units(task, state, WAITING, **_AFRESH)
+        change.move_units(task, state, WAITING, None, **_AFRESH)
     change.move(task, WAITING)
     task.halted, task.message = False, ""
     task.ready_at = task.started_at = task.ended_at = task.input_trees = task.summary = task.stats = None

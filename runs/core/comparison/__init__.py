@@ -1,0 +1,1 @@
+"""What differs between runs: their values, sweeps, code and files."""

@@ -1,0 +1,163 @@
+"""How two trees differ, file by file, and that as a patch that `git apply` takes."""
+
+import base64
+import hashlib
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from runs.core.comparison import lines
+from workers.protocol.files import Entry
+
+Read = Callable[[str], bytes]
+_NO_OBJECT = "0" * 40
+
+
+@dataclass
+class FileChange:
+    old: Entry | None
+    new: Entry | None
+    read: Read  # content, by its hash
+
+    @property
+    def path(self) -> str:
+        entry = self.new or self.old
+        assert entry
+        return entry["path"]
+
+    @property
+    def status(self) -> str:
+        if not (self.old and self.new):
+            return "removed" if self.old else "added"
+        return "changed" if self.old["path"] == self.new["path"] else "renamed"
+
+    @property
+    def modes(self) -> tuple[str | None, str | None]:
+        return _mode(self.old), _mode(self.new)
+
+    @property
+    def same_content(self) -> bool:
+        return bool(self.old and self.new and _content_id(self.old) == _content_id(self.new))
+
+    @property
+    def size(self) -> int:
+        """The bytes that must be read to show it."""
+        return (
+            0 if self.same_content else sum(entry.get("size", 0) for entry in (self.old, self.new) if entry)
+        )
+
+    @cached_property
+    def contents(self) -> tuple[bytes, bytes]:
+        return (b"", b"") if self.same_content else (self._content(self.old), self._content(self.new))
+
+    def _content(self, entry: Entry | None) -> bytes:
+        return b"" if not entry else raw(entry["link"]) if "link" in entry else self.read(entry["sha256"])
+
+    @property
+    def is_binary(self) -> bool:
+        return any(map(lines.is_binary, self.contents))
+
+    @cached_property
+    def hunks(self) -> list[lines.Hunk]:
+        return [] if self.is_binary else lines.hunks(*self.contents)
+
+
+def raw(text: str) -> bytes:
+    """A name as the bytes that it had on disk."""
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        return text.encode(errors="surrogatepass")
+
+
+def _mode(entry: Entry | None) -> str | None:
+    if not entry:
+        return None
+    return "120000" if "link" in entry else "100755" if entry.get("executable") else "100644"
+
+
+def _content_id(entry: Entry) -> tuple[str | None, str | None]:
+    return entry.get("sha256"), entry.get("link")
+
+
+def changes(before: Iterable[Entry], after: Iterable[Entry], read: Read) -> list[FileChange]:
+    """A file that moved with its content unchanged is one change."""
+    old, new = ({entry["path"]: entry for entry in tree} for tree in (before, after))
+    gone = {entry["sha256"]: path for path, entry in old.items() if path not in new and entry.get("size")}
+    found = []
+    for path, entry in new.items():
+        origin = path if path in old else gone.pop(entry.get("sha256", ""), path)
+        if (earlier := old.pop(origin, None)) != entry:
+            found.append(FileChange(earlier, entry, read))
+    found += [FileChange(entry, None, read) for entry in old.values()]
+    return sorted(found, key=lambda change: change.path)
+
+
+def as_patch(change: FileChange, *, binary: bool = True, readable: bool = True) -> bytes:
+    """Unless `readable`, or for a binary file unless `binary`, it only says that the content differs."""
+    old, new = change.old, change.new
+    if old and new and ("link" in old) != ("link" in new):  # git has no way to change a file's type
+        halves = FileChange(old, None, change.read), FileChange(None, new, change.read)
+        return b"".join(as_patch(half, binary=binary, readable=readable) for half in halves)
+    names = _quoted(f"a/{old['path'] if old else change.path}"), _quoted(f"b/{change.path}")
+    head = [f"diff --git {names[0]} {names[1]}", *_headers(change)]
+    sides = names[0] if old else "/dev/null", names[1] if new else "/dev/null"
+    body: Iterable[bytes] = ()
+    if change.same_content:
+        pass
+    elif not readable or (change.is_binary and not binary):
+        head.append("Binary files {} and {} differ".format(*sides))
+    elif change.is_binary:
+        ids = (
+            _object_id(data) if entry else _NO_OBJECT
+            for entry, data in zip((old, new), change.contents, strict=True)
+        )
+        head += ["index {}..{}".format(*ids), "GIT binary patch"]
+        body = (line for data in reversed(change.contents) for line in _literal(data))
+    elif change.hunks:
+        head += [f"--- {sides[0]}", f"+++ {sides[1]}"]
+        body = unified(change.hunks)
+    return "".join(f"{line}\n" for line in head).encode() + b"".join(body)
+
+
+def _headers(change: FileChange) -> Iterator[str]:
+    old_mode, new_mode = change.modes
+    if not (change.old and change.new):
+        yield f"new file mode {new_mode}" if change.new else f"deleted file mode {old_mode}"
+        return
+    if old_mode != new_mode:
+        yield from (f"old mode {old_mode}", f"new mode {new_mode}")
+    if change.status == "renamed":
+        yield "similarity index 100%"
+        yield from (f"rename from {_quoted(change.old['path'])}", f"rename to {_quoted(change.path)}")
+
+
+def unified(hunks: Iterable[lines.Hunk]) -> Iterator[bytes]:
+    for hunk in hunks:
+        yield f"{hunk.header}\n".encode()
+        for line in hunk.lines:
+            ending = b"" if line.text.endswith(b"\n") else b"\n\\ No newline at end of file\n"
+            yield line.mark.encode() + line.text + ending
+
+
+def _quoted(path: str) -> str:
+    if path.isprintable() and not set(path) & set(' "\\'):
+        return path
+    spelled = (chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:03o}" for b in raw(path))
+    return f'"{"".join(spelled)}"'
+
+
+def _object_id(data: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
+
+
+def _literal(data: bytes) -> Iterator[bytes]:
+    """Git's binary form: deflated, in base 85, each line led by a letter that gives its length."""
+    yield b"literal %d\n" % len(data)
+    packed = zlib.compress(data)
+    for start in range(0, len(packed), 52):
+        piece = packed[start : start + 52]
+        letter = len(piece) + (ord("A") - 1 if len(piece) <= 26 else ord("a") - 27)
+        yield bytes([letter]) + base64.b85encode(piece, pad=True) + b"\n"
+    yield b"\n"
