@@ -31,7 +31,7 @@ class TokenForm(forms.Form):
         max_length=100,
         required=False,
         validators=[valid_name],
-        help_text="Its name, new or known. Empty is for yourself.",
+        help_text="Its name. Empty is for yourself.",
     )
     days = forms.TypedChoiceField(
         label="Expires",

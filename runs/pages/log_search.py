@@ -56,8 +56,16 @@ def _search_block(log: Log, needle: bytes, start: int, matches: list[dict[str, A
         matches.append(
             {"offset": start + found, "line": line, "parts": _excerpt(log, start + found, len(needle))}
         )
-        done = data.find(b"\n", found) + 1 or len(data)
+        done = data.find(b"\n", found) + 1 or _next_line(log, start + len(data)) - start
     return done
+
+
+def _next_line(log: Log, offset: int) -> int:
+    for chunk in log.chunks(offset, offset + SCANNED_A_REQUEST):
+        if b"\n" in chunk:
+            return offset + chunk.index(b"\n") + 1
+        offset += len(chunk)
+    return offset
 
 
 def _excerpt(log: Log, offset: int, length: int) -> list[str]:

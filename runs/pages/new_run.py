@@ -70,6 +70,7 @@ def _first_form(run_id: int | None, person: Identity) -> Form:
         "source_run": str(run_id),
         "group": again.group or "",
         "project": again.project or "",
+        "reserve": again.reserve or "",
         **{f"param.{name}": text for name, text in (again.params or {}).items()},
     }
 
@@ -117,7 +118,7 @@ def _source(form: Form) -> dict[str, Any]:
 def _submission(form: Form) -> submit.Submission:
     given = {
         name: form[name].strip()
-        for name in ("file", "group", "project", "priority")
+        for name in ("file", "group", "project", "priority", "reserve")
         if form.get(name, "").strip()
     }
     try:

@@ -1,6 +1,6 @@
 """A run's own pages."""
 
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -15,7 +15,7 @@ from runs.pages.addresses import Place
 from runs.pages.responses import page, paged, viewer
 from runs.pages.run_list import unit_counts
 
-SHOWN_FAILURES, SHOWN_REASONS, SHOWN_RESULTS, SHOWN_PATHS = 5, 10, 30, 200
+SHOWN_FAILURES, SHOWN_REASONS, SHOWN_RESULTS, SHOWN_RANGES, SHOWN_PATHS = 5, 10, 30, 6, 200
 
 
 def _render(request: HttpRequest, run: Run, tab: str, **extra: Any) -> HttpResponse:
@@ -37,7 +37,8 @@ def overview(request: HttpRequest, run: int) -> HttpResponse:
     outlooks = answers.outlooks(tasks, whole_queue=bool(stuck))
     if found.state == QUEUED and not stuck:
         stuck = [task for task in tasks if task.state in (QUEUED, WAITING)][:1]
-    results = list(islice(chain.from_iterable(map(_results, tasks)), SHOWN_RESULTS + 1))
+    leaves = (leaf for task in tasks for leaf in summaries.leaves(task.summary, f"{task.name}."))
+    results = list(islice(leaves, SHOWN_RESULTS + 1))
     return _render(
         request,
         found,
@@ -51,12 +52,13 @@ def overview(request: HttpRequest, run: int) -> HttpResponse:
         params=found.params,
         results=results[:SHOWN_RESULTS],
         more_results=len(results) > SHOWN_RESULTS,
-        **causes(found, tasks),
+        ranges=[(task, list(islice(task.stats.items(), SHOWN_RANGES))) for task in tasks if task.stats],
+        **_causes(found, tasks),
         **_only_log(found, tasks),
     )
 
 
-def causes(run: Run, tasks: list[Task]) -> dict[str, Any]:
+def _causes(run: Run, tasks: list[Task]) -> dict[str, Any]:
     groups = failures.grouped(run, tasks)
     told = {failure.task.id for failure in groups}
     return {
@@ -66,10 +68,6 @@ def causes(run: Run, tasks: list[Task]) -> dict[str, Any]:
             :SHOWN_FAILURES
         ],
     }
-
-
-def _results(task: Task) -> Any:
-    return summaries.leaves(task.summary, f"{task.name}.")
 
 
 def _only_log(run: Run, tasks: list[Task]) -> dict[str, Any]:

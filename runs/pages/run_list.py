@@ -121,7 +121,7 @@ def _telling_columns(keys: list[tuple[str, int]]) -> list[str]:
 def _listing(request: HttpRequest, found: QuerySet[Run], *, suggest: bool = False) -> dict[str, Any]:
     shown = paged(request, found)
     keys = _keys(list(shown))
-    unchosen = suggest and "columns" not in request.GET
+    unchosen = suggest and "column" not in request.GET
     columns = _chosen_columns(request) or (_telling_columns(keys) if unchosen else [])
     offered = {*columns, *(key for key, _ in keys)}
     return {

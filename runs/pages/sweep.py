@@ -36,16 +36,15 @@ def task(request: HttpRequest, **address: Any) -> HttpResponse:
     if not found.swept and found.units.exists():
         return HttpResponseRedirect(f"{task_path(found)}units/0/")
     keys = unit_table.keys_of(found)
-    chosen = [key for key in request.GET.getlist("column") if key] or keys.params + keys.results[
-        :DEFAULT_RESULTS
-    ]
-    columns = list(dict.fromkeys(chosen))[:MOST_COLUMNS]
+    chosen = request.GET.getlist("column") or keys.params + keys.results[:DEFAULT_RESULTS]
+    columns = list(dict.fromkeys(filter(None, chosen)))[:MOST_COLUMNS]
     context = {
         "run": found.run,
         "task": found,
         "path": task_path(found),
         "outlook": answers.outlooks(present.tasks_of(found.run)).get(found.id),
-        "cells": _map(found),
+        "cell_size": (size := math.ceil((found.total or 1) / MAP_CELLS)),
+        "cells": _map(found, size),
         "states": [
             (state, count)
             for state, count in found.counts.items()
@@ -76,9 +75,8 @@ def _table(request: HttpRequest, found: Task, keys: unit_table.Keys) -> dict[str
     return {"page": shown, "rows": [by_index[index] for index in shown if index in by_index]}
 
 
-def _map(found: Task) -> list[dict[str, str]]:
+def _map(found: Task, size: int) -> list[dict[str, str]]:
     """A cell for each unit or, in a large sweep, for each stretch of units, in its most telling state."""
-    size = math.ceil((found.total or 1) / MAP_CELLS)
     cells: dict[int, dict[str, int]] = defaultdict(dict)
     tallies = found.units.annotate(cell=F("index") / size).values_list("cell", "state").annotate(Count("id"))
     for cell, state, count in tallies.order_by("cell"):

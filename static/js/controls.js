@@ -56,18 +56,28 @@ matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
   document.dispatchEvent(new Event("themed"));
 });
 
+// Only the fields that were touched enter the address, so the others keep following their defaults.
+const touched = new Set();
+let typing;
+
 function applyFilters(form) {
-  const query = new URLSearchParams(location.search);
-  for (const name of ["page", ...[...form.elements].map((field) => field.name)]) query.delete(name);
-  setQuery([...query, ...new FormData(form)]);
-  refresh();
+  for (const field of form.querySelectorAll("[type=hidden]")) touched.add(field.name);
+  const kept = [...new URLSearchParams(location.search)].filter(([name]) => name !== "page" && !touched.has(name));
+  const given = [...new FormData(form)].filter(([name, value]) => touched.has(name) && value !== "");
+  // With every box of a list unticked, an empty value tells that from the list's defaults.
+  const emptied = [...form.querySelectorAll("[data-on-enter]")].map(({ name }) => [name, ""]);
+  const cleared = emptied.filter(([name]) => touched.has(name) && !given.some(([other]) => other === name));
+  setQuery([...kept, ...given, ...cleared]);
+  touched.clear();
+  for (const field of form.querySelectorAll("[data-on-enter]")) field.value = "";
+  refresh.now();
 }
 
-let typing;
-on("input", "input, select", ({ form }) => {
+on("input", "input, select", ({ form, name, dataset }) => {
   if (!form?.matches("[data-filters]")) return;
+  touched.add(name);
   clearTimeout(typing);
-  typing = setTimeout(applyFilters, TYPING_PAUSE_MS, form);
+  if (!("onEnter" in dataset)) typing = setTimeout(applyFilters, TYPING_PAUSE_MS, form);
 });
 on("submit", "form[data-filters]", (form, event) => {
   event.preventDefault();

@@ -2,7 +2,7 @@
 // by the server and morphed in. Without a socket it polls, and says so.
 
 import { mountComponents } from "./components.js";
-import { morph } from "./morph.js";
+import { morphChildren } from "./morph.js";
 import { showTimes } from "./times.js";
 
 const POLL_MS = 3000;
@@ -13,6 +13,7 @@ const SIGNED_OUT = 4401;
 const main = document.querySelector("main");
 const indicator = document.getElementById("connection");
 let socketIsOpen = false;
+let leaving = false; // a form has been sent, and a reload now would cancel its answer
 
 export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 export const openSocket = (path) => new WebSocket(location.origin.replace(/^http/, "ws") + path);
@@ -23,32 +24,40 @@ function show(state, text, title = "") {
   Object.assign(indicator, { textContent: text, title });
 }
 
-/** Change the page's address without leaving it. Empty values are left out. */
+/** Change the page's address without leaving it. */
 export function setQuery(entries) {
-  const query = new URLSearchParams([...entries].filter(([, value]) => value !== "")).toString();
+  const query = new URLSearchParams(entries).toString();
   history.replaceState(null, "", location.pathname + (query && `?${query}`));
 }
 
 /**
  * A function that asks for `work` to be done again. Requests that come meanwhile are met by one more
  * round, a hidden tab waits until it is seen, and slow work is done less often, so that viewers can't
- * starve the server.
+ * starve the server. Its `now` skips that pause, for what the viewer has asked for.
  */
 export function renewer(work) {
   let busy = false;
   let stale = false;
+  let hurried = false;
+  let endPause;
   async function renew() {
     stale = true;
     if (busy) return;
     busy = true;
     while (stale && !document.hidden) {
-      stale = false;
+      stale = hurried = false;
       const began = performance.now();
       await work().catch(() => {}); // the connection's indicator tells of an outage, and its end renews all
-      await pause(Math.min(Math.max(LEAST_PAUSE_MS, 2 * (performance.now() - began)), IDLE_MS));
+      const rest = Math.min(Math.max(LEAST_PAUSE_MS, 3 * (performance.now() - began)), IDLE_MS);
+      if (!hurried) await new Promise((resolve) => setTimeout((endPause = resolve), rest));
     }
     busy = false;
   }
+  renew.now = () => {
+    hurried = true;
+    endPause?.();
+    renew();
+  };
   document.addEventListener("visibilitychange", () => stale && renew());
   return renew;
 }
@@ -62,13 +71,14 @@ export const refresh = renewer(() =>
 async function render() {
   const address = location.href;
   const response = await fetch(address, { headers: { "X-Live": "1" }, signal: AbortSignal.timeout(60000) });
-  if (response.redirected || response.status === 404) return location.reload();
-  if (!response.ok) throw new Error(response.statusText);
+  if (response.redirected) return leaving || location.reload(); // to sign in, or to where this page has moved
+  if (!response.ok && ![400, 404].includes(response.status)) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  if (address !== location.href) return void refresh();
+  if (address !== location.href) return refresh.now();
   showTimes(page);
   document.title = page.title;
-  morph(main, page.querySelector("main"));
+  main.className = page.querySelector("main").className;
+  morphChildren(main, page.querySelector("main"));
   mountComponents();
   document.dispatchEvent(new Event("refreshed"));
   if (socketIsOpen) show("online", "Live");
@@ -81,7 +91,7 @@ function connect(failures = 0) {
     socketIsOpen = true;
     failures = 0;
     show("online", "Live");
-    refresh(); // for whatever changed before the socket opened
+    refresh.now(); // for whatever changed before the socket opened
   };
   socket.onmessage = ({ data }) => {
     const { changed } = JSON.parse(data);
@@ -90,8 +100,8 @@ function connect(failures = 0) {
   };
   socket.onclose = ({ code }) => {
     socketIsOpen = false;
-    if (code === SIGNED_OUT) return location.reload();
-    refresh();
+    if (code === SIGNED_OUT) show("offline", "Signed out");
+    refresh.now();
     setTimeout(connect, Math.min(500 * 2 ** failures, IDLE_MS), failures + 1);
   };
 }
@@ -100,5 +110,7 @@ export function followChanges() {
   if (!main.dataset.topics) return;
   setInterval(() => socketIsOpen || refresh(), POLL_MS);
   setInterval(refresh, IDLE_MS);
+  window.addEventListener("submit", (event) => (leaving = event.target.method === "post" && !event.defaultPrevented));
+  window.addEventListener("pageshow", () => (leaving = false));
   connect();
 }

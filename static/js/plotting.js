@@ -39,6 +39,7 @@ export async function draw(element, traces, layout = {}) {
     zeroline: false,
     automargin: true,
     exponentformat: "e",
+    minexponent: 5,
     ...own,
   });
   const themed = {
@@ -48,7 +49,7 @@ export async function draw(element, traces, layout = {}) {
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: colour("muted") },
     hoverlabel: { bgcolor: colour("surface"), bordercolor: colour("line-strong"), font: { color: colour("text") } },
     modebar: { bgcolor: "transparent", color: colour("muted"), activecolor: colour("text") },
-    margin: { t: 28, r: 20, b: 44, l: 56 },
+    margin: { t: 28, r: 20, b: 56, l: 56 },
     hovermode: "closest",
     uirevision: "kept", // zoom survives new data
     ...layout,

@@ -12,7 +12,7 @@ export function mount(element, signal) {
   let curves = [];
   let chosen = null; // until the viewer chooses, a first key that always rises is taken for the time
 
-  async function plot() {
+  function plot() {
     const guess = curves.length > 1 && rises(curves[0][1]) ? curves[0][0] : "";
     const against = chosen ?? guess;
     if (x.length !== curves.length + 1) {
@@ -22,15 +22,14 @@ export function mount(element, signal) {
     const xs = curves.find(([name]) => name === against)?.[1];
     const shown = curves.filter(([name]) => name !== against);
     while (grid.childElementCount > shown.length) grid.lastChild.remove();
-    while (grid.childElementCount < shown.length) grid.append(make("div", { className: "plot" }));
-    const drawn = shown.map(([name, y], i) =>
+    while (grid.childElementCount < shown.length) grid.append(make("div", { className: "plot short" }));
+    for (const [i, [name, y]] of shown.entries()) {
       draw(grid.children[i], [{ x: xs, y, connectgaps: true, mode: y.length > 50 ? "lines" : "lines+markers" }], {
         xaxis: { title: { text: label(against || "line") } },
         yaxis: { title: { text: label(name) }, type: log.checked ? "log" : "linear" },
         uirevision: [against, name, log.checked].join(),
-      }),
-    );
-    await Promise.all(drawn);
+      });
+    }
   }
 
   const renew = renewer(async () => {
@@ -39,7 +38,7 @@ export function mount(element, signal) {
     element.querySelector(".card-head").hidden = !curves.length;
     element.querySelector(".empty").hidden = curves.length > 0;
     element.querySelector("[data-sampled]").hidden = !found.sampled;
-    await plot();
+    plot();
   });
   x.onchange = () => (chosen = x.value);
   element.addEventListener("change", plot);

@@ -7,6 +7,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.browser.checks import first_link
+from tests.browser.gates import gates
+from tests.stack import new_stack, stack
+
+__all__ = ["gates", "new_stack", "stack"]
 
 expect.set_options(timeout=40_000)
 
@@ -31,7 +35,7 @@ def new_page(browser):
 
     def open_page(stack, **options):
         options = {"base_url": stack.url, "viewport": {"width": 1440, "height": 900}} | options
-        page = browser.new_context(**options).new_page()
+        page = browser.new_context(reduced_motion="reduce", **options).new_page()
         page.set_default_timeout(40_000)
         page.faults, page.excused = [], []
 

@@ -10,8 +10,8 @@ export function mount(form) {
   field.hidden = true;
   const editor = window.ace.edit(holder, {
     value: field.value,
+    useWorker: false, // before the mode, which would start one
     mode: "ace/mode/yaml",
-    useWorker: false,
     tabSize: 2,
     minLines: 18,
     maxLines: 34,

@@ -37,7 +37,7 @@ export function mount(element, signal) {
   }
 
   function showChoices(chosen) {
-    const keys = [...points.params, ...points.results, ...COSTS];
+    const keys = [...new Set([...points.params, ...points.results, ...COSTS, ...Object.keys(points.columns)])];
     form.elements.plot.value = chosen.plot;
     for (const role of ROLES) {
       const select = form.elements[role];
@@ -72,19 +72,19 @@ export function mount(element, signal) {
     });
   }
 
-  let last;
+  let drawn;
   const renew = renewer(async () => {
     const query = new URLSearchParams(location.search);
     const asked = new URLSearchParams(ROLES.map((role) => ["key", query.get(role) ?? ""]));
+    const version = `${document.getElementById("map").dataset.succeeded} ${query}`;
     // A filter that the table has refused leaves the plot as it is.
-    if (document.querySelector("[data-refused]")) return;
+    if (document.querySelector("[data-refused]") || version === drawn) return;
     asked.set("where", query.get("where") ?? "");
     const response = await fetch(`${element.dataset.path}points/?${asked}`, { signal });
-    const text = await response.text();
-    if (!response.ok || text + location.search === last) return;
-    last = text + location.search;
-    points = JSON.parse(text);
-    await plot();
+    if (!response.ok) return;
+    points = await response.json();
+    drawn = version;
+    plot();
   });
 
   form.onchange = ({ target }) => {
@@ -93,8 +93,8 @@ export function mount(element, signal) {
     if (target.name === "plot") for (const role of ROLES) query.delete(role);
     if (target.name !== "log") query.set(target.name, target.value);
     setQuery([...query, ...new FormData(form).getAll("log").map((role) => ["log", role])]);
-    renew();
-    refresh(); // the table's links carry the plot's choices along
+    renew.now();
+    refresh.now(); // the table's links carry the plot's choices along
   };
   document.addEventListener("refreshed", renew, { signal });
   document.addEventListener("themed", plot, { signal });

@@ -1,0 +1,66 @@
+from django.template.loader import render_to_string
+
+from runs.models import Run
+
+WORKFLOW = "params: {a: 1, b: two}\r\ntasks: [{id: t, run: 'echo {{ a }} {{ b }}'}]\r\n"
+FORM = {
+    "workflow": WORKFLOW,
+    "key": "k",
+    "default.a": "1",
+    "param.a": "1",
+    "default.b": "two",
+    "param.b": "two",
+}
+
+
+def test_only_changed_fields_override_and_an_empty_one_counts(web):
+    web.post("/new/", FORM | {"workflow": WORKFLOW.replace("a: 1", "a: 5"), "param.b": "", "param.gone": "x"})
+    run = Run.objects.get()
+    assert (run.overrides, run.params) == ({"b": ""}, {"a": "5", "b": ""})
+    assert "\r" not in run.text
+
+
+def test_a_double_click_makes_one_run(web):
+    assert (
+        web.post("/new/", FORM).url
+        == web.post("/new/", FORM).url
+        != web.post("/new/", FORM | {"key": "l"}).url
+    )
+
+
+def test_a_refused_form_comes_back_as_it_was_typed(web):
+    response = web.post("/new/", FORM | {"workflow": "tasks: [oops", "param.b": "kept", "group": "my study"})
+    assert response.status_code == 400
+    assert all(text in response.text for text in ("tasks: [oops", 'value="kept"', "my study", "data-line"))
+    assert not Run.objects.exists()
+
+
+def test_a_request_that_no_host_could_meet_is_told_while_typing(web, fleet):
+    fleet.add(cpus=4)
+    shown = web.post(
+        "/new/check/", {"workflow": "tasks:\n- id: t\n  run: x\n  resources: {cpus: 64}"}
+    ).context
+    assert [problem.line for problem in shown["problems"]] == [2]
+
+
+def test_a_source_that_is_not_there_is_named(web):
+    for source, words in (
+        ({"source": "upload"}, "Choose a folder"),
+        ({"source": "run", "source_run": "7"}, "no run 7"),
+    ):
+        assert words in web.post("/new/", FORM | source).text
+    assert not Run.objects.exists()
+
+
+def test_a_rerun_keeps_the_overrides_and_the_reserved_host(web, admin, fleet):
+    fleet.add()
+    first = admin.submit(WORKFLOW, params={"a": "1e-3"}, reserve="box")
+    shown = web.get("/new/", {"from": first}).context
+    fields = {f"param.{name}": text for name, text, _, _ in shown["params"]}
+    web.post("/new/", FORM | shown["form"] | fields | {"param.b": "three"})
+    run = Run.objects.get(rerun_of=first)
+    assert (run.params, run.reserve.name) == ({"a": "1e-3", "b": "three"}, "box")
+
+
+def test_the_page_for_a_crash_needs_no_request():
+    assert "Something went wrong" in render_to_string("500.html")
