@@ -43,7 +43,7 @@ class Bench:
         return Path(self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="simweb-bench-")))
 
     def compare(self, ways, repeats=None):
-        """Takes turns among the ways, each of which gives its seconds. Ratios are the first's to each other's."""
+        """The ways take turns, and each gives its seconds. Ratios are the first's to each other's."""
         samples = {name: [] for name in ways}
         for _ in range(repeats or self.repeats):
             for name, way in ways.items():

@@ -240,9 +240,7 @@ def idle(bench):
     each = ", ".join(
         f"{name} {process.memory_info().rss / MIB:.0f}" for name, process in parts(stack).items()
     )
-    print(
-        f"  {share:.1%} of a core; {proportional:.0f} MiB (PSS); RSS, which counts shared pages again, {resident:.0f} MiB: {each}"
-    )
+    print(f"  {share:.1%} of a core; {proportional:.0f} MiB PSS; {resident:.0f} MiB RSS ({each})")
 
 
 WORKLOADS = [big_sweep, many_runs, many_hosts, big_log, idle]

@@ -39,8 +39,13 @@ class Jobd:
         url = f"http://127.0.0.1:{port}"
         settings = {
             **dict.fromkeys(("CONFIG_DIR", "STATE_DIR", "LOGS_DIR"), self.folder),
-            **{"ALLOW_NO_AUTH": 1, "PORT": port, "URL": url, "DB_URL": f"sqlite:///{self.folder}/jobd.db"},
-            **{"WORKER_HOST": "local", "WORKER_MAX_CONCURRENT_JOBS": 2, "WORKER_MOUNT_ROOTS": self.folder},
+            "ALLOW_NO_AUTH": 1,
+            "PORT": port,
+            "URL": url,
+            "DB_URL": f"sqlite:///{self.folder}/jobd.db",
+            "WORKER_HOST": "local",
+            "WORKER_MAX_CONCURRENT_JOBS": 2,
+            "WORKER_MOUNT_ROOTS": self.folder,
         }
         env = (
             os.environ | {"HOME": str(self.folder)} | {f"JOBD_{name}": str(v) for name, v in settings.items()}

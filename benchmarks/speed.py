@@ -33,8 +33,9 @@ def tree(bench, files):
         (folder / str(number % 100)).mkdir(exist_ok=True)
         (folder / f"{number % 100}/{number}.py").write_text(f"value = {number}\n" * 50)
     (folder / "workflow.yaml").write_text("tasks: [{id: a, run: 'true'}]")
-    commit = "git init -q && git add . && git -c user.name=bench -c user.email=bench@localhost -c gc.auto=0 commit -qm all"
-    subprocess.run(commit, shell=True, cwd=folder, check=True)
+    git = ["git", "-c", "user.name=bench", "-c", "user.email=bench@localhost", "-c", "gc.auto=0"]
+    for words in ("init -q", "add .", "commit -qm all"):
+        subprocess.run([*git, *words.split()], cwd=folder, check=True)
     return folder
 
 
@@ -185,4 +186,20 @@ def status(bench):
     bench.compare(ways, 3 * bench.repeats)
 
 
-WORKLOADS = [short, snapshot, sleeps, calls, chain, uneven, start, printing, unchanged, status]
+def newcomer(bench):
+    """from submission to start, while another person's 10-minute units fill the fleet"""
+    stack = bench.stack
+    ada, bob = stack.token_for("ada"), stack.token_for("bob")
+    filler = stack.submit({"tasks": sweep(10, shell="trap '' TERM; sleep 600", grace="2s")}, token=ada)
+
+    def delay():
+        stack.until(lambda: stack.run(filler)["tasks"][0]["counts"].get("running") == 2)
+        time.sleep(0.3)  # for the trap to be set
+        before = time.time()
+        job = stack.wait(stack.submit({"tasks": [{"id": "a", "run": "date +%s.%N"}]}, token=bob))
+        return float(stack.unit_log(job, "a")) - before
+
+    bench.compare({"with a grace of 2 s": delay})
+
+
+WORKLOADS = [short, snapshot, sleeps, calls, chain, uneven, start, newcomer, printing, unchanged, status]

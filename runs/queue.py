@@ -1,18 +1,18 @@
 """Reads the queue and the fleet from the database, as placement wants to see them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 
 from runs.core import learning
 from runs.core.fleet import Claimant, Demand, Held, HostView, Quota
 from runs.core.spec import TaskSpec
-from runs.core.states import ACTIVE, QUEUED, RUNNING
+from runs.core.states import ACTIVE, FINAL, QUEUED, RUNNING, WAITING
 from runs.core.workflow import unit_resources
 from runs.models import Host, Identity, Lease, Run, Task, Unit, rows
 from runs.models.host import read_capabilities
@@ -60,11 +60,18 @@ class LeaseRow(NamedTuple):
     keep: int | None
 
 
-def _ready() -> QuerySet:
-    return Task.objects.filter(state__in=(QUEUED, RUNNING), ready_at__isnull=False).order_by()
+def _with_leased(tasks: QuerySet) -> QuerySet:
+    """Those, and the tasks that hold a share of some host."""
+    leased = Lease.objects.filter(state=Lease.OPEN).values("task")
+    wanted = Task.objects.filter(id__in=tasks.order_by().values("id").union(leased))
+    # The state is negated so that the query goes by id, and not through the whole queue.
+    return wanted.exclude(state__in=(WAITING, *FINAL)).order_by().values_list(*TaskRow._fields)
 
 
-_all_tasks = rows.Prepared(lambda: _ready().values_list(*TaskRow._fields))
+_one_runs_tasks = rows.Prepared(lambda run: _with_leased(Task.objects.filter(run=run)), int)
+_all_tasks = rows.Prepared(
+    lambda: Task.objects.filter(state__in=(QUEUED, RUNNING)).order_by().values_list(*TaskRow._fields)
+)
 _leases = rows.Prepared(lambda: Lease.objects.filter(state=Lease.OPEN).values_list(*LeaseRow._fields))
 _hosts = rows.Prepared(
     lambda: (
@@ -113,20 +120,22 @@ class Situation:
 
     def __init__(
         self,
-        runs: Iterable[int] | None = None,
+        runs: Collection[int] | None = None,
         *,
         served: Mapping[str, float] | None = None,
         specs: Mapping[str, TaskSpec] | None = None,
     ) -> None:
         self.leases = open_leases()
+        found: Iterable[Any]
         if runs is None:
-            found: Iterable[Any] = _all_tasks()
+            found = _all_tasks()
+        elif len(runs) == 1:
+            found = _one_runs_tasks(*runs)
         else:
-            wanted = Q(run__in=list(runs)) | Q(id__in=Lease.objects.filter(state=Lease.OPEN).values("task"))
-            found = _ready().filter(wanted).values_list(*TaskRow._fields)
+            found = _with_leased(Task.objects.filter(run__in=runs))
         self.specs: dict[str, TaskSpec] = {}
         self._known_specs, self._served = specs or {}, served or {}
-        tasks = [TaskRow(*row) for row in found]
+        tasks = list(map(TaskRow._make, found))
         self._identities = {key: (name, *caps) for key, name, *caps in _identities()} if tasks else {}
         self._claimants: dict[int, Claimant] = {}
         self.demands = {task.id: self._demand(task) for task in tasks}

@@ -140,13 +140,13 @@ def _record(
                 _Reading(change, lease, report).apply(events.get(lease_id, []))
             elif lease.state == Lease.OPEN:
                 leases.lose(change, lease, f"the worker on {host} no longer has it")
+            else:
+                leases.close(Attempts(change, lease))  # it was lost, and won't be back
 
 
 def _should_be_held(lease: Known, report: said.Report) -> bool:
     # A report that was delayed past a later one knows nothing of the leases that the later one confirmed.
-    return (
-        lease.state == Lease.OPEN and lease.confirmed_at is not None and lease.confirmed_at < report.sent_at
-    )
+    return lease.confirmed_at is not None and lease.confirmed_at < report.sent_at
 
 
 def _update_host(change: Change, stale: Host, report: said.Report) -> None:

@@ -1,4 +1,4 @@
-"""Hosts of the test's own, each in a network namespace, on a network that reaches nothing else. Needs root."""
+"""Hosts of the test's own, each in a network namespace, on a network that leads nowhere. Needs root."""
 
 import ctypes
 import os

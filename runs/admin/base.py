@@ -73,6 +73,11 @@ class Panel(admin.ModelAdmin):
 class Editable(Panel):
     """Its changes are recorded, and take effect on the queue at once."""
 
+    def save_form(self, request: HttpRequest, form: Any, change: bool) -> Any:
+        # Takes its turn before it locks any row, as all other writers do. It keeps it until the commit.
+        with changing():
+            return super().save_form(request, form, change)
+
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         super().save_related(request, form, formsets, change)
         changes = []

@@ -5,10 +5,13 @@ short units the ORM's bulk methods cost more than the units do.
 """
 
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from functools import cache
 from typing import Any, TypeVar
 
 from django.db import connection, connections, models
+
+from runs.models.fields import ExactJSON, storable, to_json
 
 M = TypeVar("M", bound=models.Model)
 
@@ -78,14 +81,27 @@ def get(model: type[M], key: int | str) -> M | None:
     return next(iter(_by_key(model, isinstance(key, int))(key)), None)
 
 
+def values_of(row: models.Model, fields: Sequence[models.Field]) -> list[Any]:
+    """As the database takes them."""
+    values = []
+    for field in fields:
+        value = getattr(row, field.attname)
+        if isinstance(field, ExactJSON):
+            value = to_json(value)
+        elif isinstance(value, str):
+            value = storable(value)
+        elif isinstance(value, datetime):
+            value = connection.ops.adapt_datetimefield_value(value)
+        values.append(value)
+    return values
+
+
 def create(row: M) -> M:
     """Insert a row whose key is known, or is given by the database."""
     fields = [f for f in row._meta.concrete_fields if not (f.primary_key and row.pk is None)]
     sql, _ = _insert(type(row), tuple(field.name for field in fields))
-    database = connections["default"]
-    with database.cursor() as cursor:
-        values = [field.get_db_prep_save(getattr(row, field.attname), database) for field in fields]
-        cursor.execute(f"{sql} RETURNING {row._meta.pk.column}", values)
+    with connection.cursor() as cursor:
+        cursor.execute(f"{sql} RETURNING {row._meta.pk.column}", values_of(row, fields))
         row.pk = cursor.fetchall()[0][0]
     row._state.adding, row._state.db = False, "default"
     return row

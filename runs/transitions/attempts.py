@@ -25,7 +25,7 @@ from runs.core.states import (
 from runs.core.summaries import Summary
 from runs.failures import cause
 from runs.models import Attempt, Lease, Unit, rows
-from runs.models.fields import to_json
+from runs.models.fields import storable, to_json
 from runs.transitions import progress
 from runs.transitions.change import Change
 from workers.protocol.files import Entry
@@ -139,7 +139,7 @@ class Attempts:
             ending.outcome, ending.message = CANCELLED, "another attempt of this unit counts instead"
         self._attempts.append(
             (
-                *(ending.outcome, ending.message, ending.exit_code),
+                *(ending.outcome, storable(ending.message), ending.exit_code),
                 *(
                     self._stamp(ending.started_at or seat.started_at),
                     self._stamp(ending.ended_at or self.change.now),

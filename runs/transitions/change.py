@@ -11,6 +11,7 @@ from runs import notices
 from runs.core.states import IllegalMove, check_move
 from runs.errors import NotFound
 from runs.models import Event, History, Run, Task, Unit, rows
+from runs.models.fields import storable
 
 M = TypeVar("M", bound=models.Model)
 
@@ -96,7 +97,7 @@ class Change:
         self, kind: str, message: str, *, run: int | None = None, task: str = "", host: str = ""
     ) -> None:
         at = connection.ops.adapt_datetimefield_value(self.now)
-        self._events.append((at, kind, self.actor, run, task, host, message))
+        self._events.append((at, kind, self.actor, run, task, storable(host), storable(message)))
 
     def write(self) -> None:
         for row, before in self._tracked:
@@ -112,7 +113,7 @@ class Change:
 
     def _write(self, row: models.Model, changed: list[Any], before: dict[str, Any]) -> None:
         where = {row._meta.pk.name: row.pk} | ({"state": before["state"]} if "state" in before else {})
-        values = [field.get_db_prep_save(getattr(row, field.attname), connection) for field in changed]
+        values = rows.values_of(row, changed)
         names = tuple(field.name for field in changed)
         if rows.update(type(row), names, tuple(where), [(*values, *where.values())]) != 1:
             raise IllegalMove(f"{row._meta.model_name} {row.pk} changed under this transaction")

@@ -95,7 +95,8 @@ def test_another_persons_task_takes_a_slot_from_a_sweep_that_fills_the_fleet(lab
 
 def test_a_merged_result_is_the_same_with_and_without_preemption(lab, tmp_path):
     gate = tmp_path / "gate"
-    unit = f"echo $SIMWEB_ATTEMPT >> trace; until [ -e {gate} ]; do sleep 0.05; done; wc -l < trace > $SIMWEB_OUT/x"
+    unit = f"echo $SIMWEB_ATTEMPT >> trace; until [ -e {gate} ]; do sleep 0.05; done"
+    unit += "; wc -l < trace > $SIMWEB_OUT/x"
     workflow = one(shell=f"{unit}; echo $SIMWEB_UNIT_SEED >> $SIMWEB_OUT/x", sweep={"count": 12})
     workflow["tasks"].append({"id": "merge", "inputs": {"a": "a"}, "shell": "cat $SIMWEB_INPUT_a/*/x"})
     disturbed = lab.submit(workflow, token=lab.ada)

@@ -104,7 +104,8 @@ def test_a_socket_needs_a_sign_in_and_a_session_counts_only_from_this_site(stack
         browser.get(link)
         browser.post(link, data={"csrfmiddlewaretoken": browser.cookies["csrftoken"]})
         cookie = {"Cookie": "; ".join(f"{name}={value}" for name, value in browser.cookies.items())}
-    open_socket(stack, "live/", headers=cookie, origin=stack.url).close()
+    with open_socket(stack, "live/", headers=cookie, origin=stack.url) as own:
+        assert own.ping().wait(30)
     host = {"Authorization": f"Bearer {stack.token_for('unused-host', host=True)}"}
     for headers, origin in [
         (cookie, "http://127.0.0.1:1"),
@@ -112,8 +113,11 @@ def test_a_socket_needs_a_sign_in_and_a_session_counts_only_from_this_site(stack
         ({"X": "y"}, stack.url),
         (host, None),
     ]:
-        with pytest.raises(InvalidStatus, match="403"):
-            open_socket(stack, "live/", headers=headers, origin=origin)
+        with (
+            pytest.raises(InvalidStatus, match="403"),
+            open_socket(stack, "live/", headers=headers, origin=origin),
+        ):
+            pass
 
 
 def test_a_socket_for_an_unknown_unit_says_so(stack):

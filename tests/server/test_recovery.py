@@ -142,6 +142,14 @@ def test_a_lease_that_its_worker_has_forgotten_is_lost(admin, fleet):
     assert admin.outcomes(run, "a") == [None]
     host.report(held=[])
     assert admin.outcomes(run, "a") == ["lost"]
+    host.report(held=[])
+    assert Lease.objects.get().state == Lease.CLOSED
+
+
+def test_a_message_that_no_database_could_hold_stalls_nothing(admin, fleet):
+    host, run = fleet.add(), admin.submit(ONE)
+    host.finish(host.lease(), "failed", message="a\0b")
+    assert admin.run(run)["message"] == r"Task a failed: a\0b"
 
 
 def test_a_host_is_told_to_forget_the_lease_of_a_deleted_run(admin, fleet, lost):
