@@ -5,12 +5,13 @@ from django.contrib import admin, messages
 from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import PermissionDenied
-from django.db.models import Model
+from django.db.models import Model, Q, QuerySet
 from django.forms import Form
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.utils.cache import add_never_cache_headers
+from django.utils.text import capfirst
 
 from runs import ranking
 from runs.core.problems import Invalid
@@ -33,7 +34,10 @@ def admins_only(request: HttpRequest) -> HttpResponse:
 
 
 class Panel(admin.ModelAdmin):
-    show_full_result_count = False
+    show_facets = admin.ShowFacets.NEVER
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        return super().changelist_view(request, {"title": capfirst(self.opts.verbose_name_plural)})
 
     def apply(
         self, request: HttpRequest, chosen: Iterable[Any], action: Callable[[Any], object], done: str
@@ -68,6 +72,18 @@ class Panel(admin.ModelAdmin):
         response = TemplateResponse(request, "admin/runs/secrets.html", context | {"opts": self.opts})
         add_never_cache_headers(response)
         return response
+
+
+def filter_by(title: str, **choices: Q) -> type[admin.SimpleListFilter]:
+    class Filter(admin.SimpleListFilter):
+        def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+            return [(name, name.capitalize()) for name in choices]
+
+        def queryset(self, request: HttpRequest, queryset: QuerySet) -> QuerySet:
+            return queryset.filter(choices.get(self.value() or "", Q()))
+
+    Filter.title = Filter.parameter_name = title
+    return Filter
 
 
 class Editable(Panel):

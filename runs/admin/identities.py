@@ -4,12 +4,12 @@ from django import forms
 from django.conf import settings
 from django.contrib import admin
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
 from runs import accounts, ranking
-from runs.admin.base import Editable, Panel, actor
+from runs.admin.base import Editable, Panel, actor, filter_by
 from runs.core import priorities
 from runs.models import Host, Identity, Token
 
@@ -27,7 +27,10 @@ class IdentityForm(forms.ModelForm):
 class IdentityAdmin(Editable):
     form = IdentityForm
     list_display = ["name", "role", "in_effect", "max_cpus", "max_gpus", "is_active", "last_login"]
-    list_filter = ["is_admin", "is_active", ("person", admin.EmptyFieldListFilter)]
+    list_filter = [
+        filter_by("role", admins=Q(is_admin=True), people=Q(person=None), agents=~Q(person=None)),
+        "is_active",
+    ]
     list_select_related = ["person"]
     search_fields = ["name", "email"]
     actions = ["invite"]
@@ -87,8 +90,8 @@ class TokenForm(forms.ModelForm):
 class TokenAdmin(Panel):
     form = TokenForm
     fields = ["identity", "host", "label", "read_only", "expires_at"]
-    list_display = ["prefix", "holder", "label", "status", "read_only", "last_used_at", "expires_at"]
-    list_filter = [("revoked_at", admin.EmptyFieldListFilter), "read_only"]
+    list_display = ["prefix", "holder", "label", "status", "may", "last_used_at", "expires_at"]
+    list_filter = [filter_by("status", unrevoked=Q(revoked_at=None), revoked=~Q(revoked_at=None))]
     list_select_related = ["identity", "host"]
     list_display_links = None
     search_fields = ["prefix", "label", "identity__name", "host__name"]
@@ -96,6 +99,9 @@ class TokenAdmin(Panel):
 
     def holder(self, token: Token) -> str:
         return str(token.identity or f"host {token.host}")
+
+    def may(self, token: Token) -> str:
+        return "run units" if token.host_id else "read" if token.read_only else "read and submit"
 
     def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         if db_field.name == "host":
