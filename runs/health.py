@@ -15,16 +15,21 @@ from runs.scheduler import TERM
 from runs.store import blobs
 
 
-@login_not_required
-def healthz(request: HttpRequest) -> JsonResponse:
-    parts = dict.fromkeys(("database", "scheduler", "redis", "disk"), False)
+def parts() -> dict[str, bool]:
+    well = dict.fromkeys(("database", "scheduler", "redis", "disk"), False)
     with suppress(Error):
         seen = Fleet.objects.exclude(scheduler="").values_list("scheduler_seen_at", flat=True).first()
-        parts |= {"database": True, "scheduler": bool(seen and timezone.now() - seen < TERM)}
+        well |= {"database": True, "scheduler": bool(seen and timezone.now() - seen < TERM)}
     with suppress(redis.RedisError):
-        parts["redis"] = bool(notices.client().ping())
+        well["redis"] = bool(notices.client().ping())
     with suppress(DiskFull):
         blobs.require_room()
-        parts["disk"] = True
+        well["disk"] = True
+    return well
+
+
+@login_not_required
+def healthz(request: HttpRequest) -> JsonResponse:
+    well = parts()
     # Only the database decides the status: without the others, this process still serves what is stored.
-    return JsonResponse({"ok": all(parts.values()), **parts}, status=200 if parts["database"] else 503)
+    return JsonResponse({"ok": all(well.values()), **well}, status=200 if well["database"] else 503)

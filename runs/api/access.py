@@ -36,6 +36,9 @@ class Bearer(BaseAuthentication):
 class Session(SessionAuthentication):
     """A browser's, which must pass the CSRF check to change anything."""
 
+    def enforce_csrf(self, request: Request) -> None:
+        super().enforce_csrf(request._request)  # type: ignore[arg-type]  # DRF's own would parse an upload
+
 
 class BearerScheme(OpenApiAuthenticationExtension):
     target_class, name = Bearer, "token"

@@ -126,25 +126,25 @@ class View(APIView):
         name = key.removeprefix("-")
         if (cursor := self.number("cursor", high=2**31 - 1 if name == "index" else 2**62)) is not None:
             found = found.filter(**{f"{name}__{'lt' if key.startswith('-') else 'gt'}": cursor})
-        listed = list(found.order_by(key)[: self._limit + 1])
-        return self._paged(listed, present, lambda: getattr(listed[self._limit - 1], name))
+        listed = list(found.order_by(key)[: self.limit + 1])
+        return self._paged(listed, present, lambda: getattr(listed[self.limit - 1], name))
 
     def slice(self, found: Iterable[Any], present: Callable[[list[Any]], Sequence[Any]] = list) -> Response:
         start = self.number("cursor") or 0
         return self._paged(
-            list(islice(found, start, start + self._limit + 1)), present, lambda: start + self._limit
+            list(islice(found, start, start + self.limit + 1)), present, lambda: start + self.limit
         )
 
     @property
-    def _limit(self) -> int:
+    def limit(self) -> int:
         return min(self.number("limit", low=1) or DEFAULT_LIMIT, MAX_LIMIT)
 
     def _paged(
         self, listed: list[Any], present: Callable[[list[Any]], Sequence[Any]], cursor: Callable[[], int]
     ) -> Response:
-        more = len(listed) > self._limit
+        more = len(listed) > self.limit
         url = replace_query_param(self.request.build_absolute_uri(), "cursor", cursor()) if more else None
-        return Response({"results": present(listed[: self._limit]) if listed else [], "next": url})
+        return Response({"results": present(listed[: self.limit]) if listed else [], "next": url})
 
 
 def _problem(model: type[BaseModel], found: Any) -> Problem:

@@ -1,0 +1,1 @@
+"""Running a server for years: notifications, usage, cleanup, backups and metrics."""

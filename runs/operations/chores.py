@@ -2,4 +2,6 @@
 
 from collections.abc import Callable
 
-CHORES: list[Callable[[], object]] = []
+from runs.operations import courier
+
+CHORES: list[Callable[[], object]] = [courier.queue_due]

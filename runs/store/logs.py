@@ -9,11 +9,20 @@ from django.conf import settings
 
 from runs.models import Attempt
 from runs.store.blobs import CHUNK
-from runs.store.storage import sync_folder
+from runs.store.storage import files_in, sync_folder
 
 
 def run_folder(run_id: int) -> Path:
     return settings.LOGS / str(run_id)
+
+
+def folders() -> dict[int, Path]:
+    """By run."""
+    return {int(path.name): path for path in settings.LOGS.glob("*") if path.name.isdecimal()}
+
+
+def folder_size(run_id: int) -> int:
+    return sum(status.st_size for _, status in files_in(run_folder(run_id)))
 
 
 class Log:

@@ -1,10 +1,14 @@
+import fcntl
 import os
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from django.core.files import File
 from django.core.files.storage import FileSystemStorage
+
+DRAFT = ".part-"
 
 
 def sync_folder(folder: Path) -> None:
@@ -26,7 +30,7 @@ class DurableStorage(FileSystemStorage):
         if not path.parent.is_dir():
             path.parent.mkdir(parents=True, exist_ok=True)
             sync_folder(path.parent.parent)
-        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".part-")
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=DRAFT)
         try:
             with open(descriptor, "wb") as file:
                 file.writelines(content.chunks(1 << 20))
@@ -42,9 +46,36 @@ class DurableStorage(FileSystemStorage):
 
     def claim(self, name: str) -> int | None:
         """The file's size, or None if it is absent. Its time is renewed, so that cleanup spares it."""
-        path = os.path.join(self.location, name)
         try:
-            os.utime(path)
-            return os.stat(path).st_size
+            descriptor = os.open(os.path.join(self.location, name), os.O_RDONLY)
         except FileNotFoundError:
             return None
+        try:
+            # Against `remove_if_older`, which would otherwise delete a file just after it was claimed.
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+            os.utime(descriptor)
+            status = os.fstat(descriptor)
+            return status.st_size if status.st_nlink else None
+        finally:
+            os.close(descriptor)
+
+    def remove_if_older(self, path: str, moment: float) -> bool:
+        with suppress(FileNotFoundError), open(path, "r+b", buffering=0) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if os.fstat(file.fileno()).st_mtime < moment:
+                os.unlink(path)
+                return True
+        return False
+
+    def files(self) -> Iterator[tuple[os.DirEntry[str], os.stat_result]]:
+        """Every stored file, and every draft."""
+        for folder in Path(self.location).glob("??/"):
+            yield from files_in(folder)
+
+
+def files_in(folder: Path) -> Iterator[tuple[os.DirEntry[str], os.stat_result]]:
+    """Less any that vanish meanwhile."""
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(FileNotFoundError):
+                yield entry, entry.stat()

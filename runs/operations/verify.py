@@ -1,0 +1,75 @@
+"""Checks that the database and the files agree. It changes nothing, and the server may be running."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from django.db import connection
+from django.db.models import Count
+
+from runs.core.states import STATES
+from runs.errors import NotFound
+from runs.models import Attempt, Run, Task, Unit
+from runs.operations import references
+from runs.store import blobs
+from runs.store.logs import Log
+
+
+def problems(*, quick: bool = False) -> Iterator[str]:
+    """`quick` checks that each file is there, without reading it."""
+    needed: dict[str, references.Reference] = {}
+    with references.holding_files():
+        with references.one_moment():
+            yield from _database()
+            yield from _counts()
+            short = list(_short_logs())
+            for found in references.all_references():
+                if found.sha256 not in needed or found.required > needed[found.sha256].required:
+                    needed[found.sha256] = found
+        # A run that was deleted meanwhile took its logs along.
+        yield from (problem for run, problem in short if Run.objects.filter(id=run).exists())
+        for found in needed.values():
+            if fault := _fault(found, quick):
+                whose = f"run {found.run}" if found.run else "an upload"
+                yield f"blobs/{blobs.name_of(found.sha256)} is {fault}: {found.what} of {whose}"
+
+
+def _fault(found: references.Reference, quick: bool) -> str:
+    try:
+        with blobs.open_blob(found.sha256) as file:
+            whole = quick or hashlib.file_digest(file, "sha256").hexdigest() == found.sha256  # type: ignore[arg-type]
+    except NotFound:
+        return "missing" if found.required else ""
+    except OSError as error:
+        return f"unreadable ({error.strerror})"
+    return "" if whole else "damaged"
+
+
+def _database() -> Iterator[str]:
+    if connection.vendor == "sqlite":
+        with connection.cursor() as cursor:
+            cursor.execute("PRAGMA integrity_check")
+            yield from (f"the database is damaged: {said}" for (said,) in cursor.fetchall() if said != "ok")
+            cursor.execute("PRAGMA foreign_key_check")
+            yield from (f"row {row[1]} of {row[0]} names no row of {row[2]}" for row in cursor.fetchall())
+
+
+def _counts() -> Iterator[str]:
+    units: dict[int, Counter[str]] = defaultdict(Counter)
+    for task, state, count in Unit.objects.order_by().values_list("task", "state").annotate(Count("id")):
+        units[task][state] = count
+    for task, run, name, *counts in Task.objects.values_list("id", "run", "name", *STATES).iterator():
+        if counts != [units[task][state] for state in STATES]:
+            yield f"task {name} of run {run} has other units than it counts"
+
+
+def _short_logs() -> Iterator[tuple[int, str]]:
+    attempts = Attempt.objects.filter(log_size__gt=0).order_by()
+    for run, task, lease, index, size in attempts.values_list(
+        "lease__run", "lease__task__name", "lease", "index", "log_size"
+    ).iterator():
+        if (found := Log(run, lease, index).size) < size:
+            yield (
+                run,
+                f"a log of unit {index} of task {task} of run {run} has {found:,} of its {size:,} bytes",
+            )
