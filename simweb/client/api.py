@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import quote
 
 from simweb.client import credentials
-from simweb.client.errors import RunFailed, TimedOut
+from simweb.client.errors import Refused, RunFailed, TimedOut
 from simweb.client.progress import Bar
 from simweb.client.records import FINAL, Document, Run, RunOrId, Unit, run_id, task_path, units_ended
 from simweb.client.transport import Transport, read_json, whole
@@ -20,6 +20,7 @@ from workers.protocol.quantities import format_time
 if TYPE_CHECKING:
     from simweb.client.calls.executor import Executor
     from simweb.client.submission import Sources, Workflow
+    from workers.protocol.files import Entry
 
 T = TypeVar("T")
 Params = Mapping[str, object] | None
@@ -191,13 +192,50 @@ class Client:
         from simweb.client import tables
 
         comparison = self.compare(runs, **options)
-        return tables.frame(
-            list(dict.fromkeys(["run", *comparison["columns"]])), comparison["rows"], index="run"
-        )
+        return tables.frame(comparison["columns"], comparison["rows"], index="run")
 
-    def diff(self, a: RunOrId, b: RunOrId) -> Document:
-        """How the code changed from one run to the other: `patch` and `files`."""
-        return self.transport.get("diff/", runs=[run_id(a), run_id(b)])
+    def compare_units(self, runs: Iterable[RunOrId] = (), **options: object) -> Document:
+        """Two runs' units paired by point, with each value and output. See `GET compare/units/`."""
+        return self.transport.get("compare/units/", runs=[run_id(run) for run in runs] or None, **options)
+
+    def diff(self, a: RunOrId, b: RunOrId, *, source: str | None = None, binary: bool = True) -> Document:
+        """What changed from one run to the other: `patch`, `files`, `workflow` and `environment`."""
+        return self.transport.get("diff/", runs=[run_id(a), run_id(b)], source=source, binary=binary)
+
+    def checkout(self, run: RunOrId, to: str | os.PathLike[str], *, source: str | None = None) -> list[Entry]:
+        """Write the run's sources into a new or empty folder. Several get a subfolder each."""
+        from simweb.client.comparing import checkout
+
+        return checkout(self.transport, self.status(run), Path(to).expanduser(), source)
+
+    def reproduce(
+        self,
+        run: RunOrId,
+        *,
+        timeout: float | None = None,
+        submitted: Callable[[Any], object] | None = None,
+        **options: object,
+    ) -> Document:
+        """Run it again with no cache, and give `compare_units` with `reproduced` and `verdict`.
+
+        Options: rtol, atol, ignore and differences. `submitted` is called with the new run.
+        """
+        # This comes first so that bad options are refused before any work is spent.
+        if (state := self.compare([run], **options)["states"][0]) not in FINAL:
+            raise Refused(f"Run {run_id(run)} is still {state}, so there is nothing to reproduce yet.")
+        again = self.rerun(run, cache=False)
+        if submitted:
+            submitted(again)
+        succeeded = self.wait(again, timeout)["state"] == "succeeded"
+        report = self.compare_units([run, again], **options)
+        verdict = self.compare([run, again], **options)["verdict"]
+        return report | {"reproduced": succeeded and report["agree"], "verdict": verdict}
+
+    def export(self, run: RunOrId, to: str | os.PathLike[str], *, license: str | None = None) -> Document:
+        """Write the run to a zip, as a Workflow Run RO-Crate."""
+        from simweb.client.crate import export
+
+        return export(self, self.status(run), Path(to).expanduser(), license)
 
     def cancel(self, run: RunOrId) -> Run:
         return self.transport.send("POST", f"runs/{run_id(run)}/cancel/")

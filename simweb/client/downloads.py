@@ -1,11 +1,13 @@
 """Archives from the server, unpacked so that no name or link in them leads out of the folder."""
 
+import json
 import shutil
 import tarfile
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from simweb.client.errors import Refused
 from simweb.client.transport import Response, Transport, blocks
@@ -13,10 +15,10 @@ from workers.protocol.files import is_inside
 
 
 @contextmanager
-def fetch_archive(
-    server: Transport, path: str, near: Path | None = None, **query: object
-) -> Iterator[tarfile.TarFile]:
-    """Downloaded whole before it is read, so that a broken transfer can start again."""
+def download(
+    server: Transport, path: str, near: Path | None = None, body: object = None, **query: object
+) -> Iterator[IO[bytes]]:
+    """Fetched whole before it is read, so that a broken transfer can start again. A `body` is posted."""
     with tempfile.TemporaryFile(dir=near) as file:
 
         def save(response: Response) -> None:
@@ -24,10 +26,18 @@ def fetch_archive(
             file.truncate()
             file.writelines(blocks(response))
 
-        server.request("GET", path, save, query=query)
+        sent = None if body is None else json.dumps(body).encode()
+        server.request("POST" if sent else "GET", path, save, query=query, body=sent)
         file.seek(0)
-        with tarfile.open(fileobj=file) as archive:
-            yield archive
+        yield file
+
+
+@contextmanager
+def fetch_archive(
+    server: Transport, path: str, near: Path | None = None, body: object = None, **query: object
+) -> Iterator[tarfile.TarFile]:
+    with download(server, path, near, body, **query) as file, tarfile.open(fileobj=file) as archive:
+        yield archive
 
 
 def unpack(archive: tarfile.TarFile, folder: Path) -> list[Path]:

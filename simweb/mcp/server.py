@@ -30,7 +30,7 @@ Prefer one sweep to many runs, give related runs a group, and estimate before an
 
 READING = (
     *("validate", "estimate", "wait", "status", "why", "list", "logs", "units"),
-    *("compare", "diff", "workflow", "workflow_schema", "hosts", "events"),
+    *("compare", "compare_units", "diff", "workflow", "workflow_schema", "hosts", "events"),
 )
 ADDING = ("submit", "retry", "rerun")
 OVERWRITING = ("cancel", "annotate", "outputs")

@@ -26,6 +26,7 @@ Source = Annotated[
 ]
 Limit = Annotated[int, Field(ge=1, le=200)]
 Index = Annotated[int, Field(ge=0)]
+Tolerance = Annotated[float, Field(ge=0)]
 
 LARGEST_FILE = 12_000
 
@@ -135,31 +136,32 @@ class Tools:
         return {"path": path, "text": content.decode(errors="replace")}
 
     def compare(
-        self, runs: list[int] | None = None, group: str | None = None, only_differences: bool = True
+        self,
+        runs: list[int] | None = None,
+        group: str | None = None,
+        only_differences: bool = True,
+        rtol: Tolerance = 0,
+        atol: Tolerance = 0,
+        search: Annotated[str | None, Field(description="Only the keys that hold this text.")] = None,
     ) -> Document:
-        """Runs side by side: their code, parameters and results. Give ids, or a group."""
-        comparison = self.client.compare(runs or (), group=group)
-        rows, kinds = comparison["rows"], comparison["kinds"]
+        """Runs side by side, with a verdict on what changed and what that did. Give ids, or a group."""
+        options = {"group": group, "rtol": rtol, "atol": atol, "search": search}
+        comparison = self.client.compare(runs or (), differences=only_differences, **options)
+        if len(comparison["rows"]) == 1:
+            comparison = self.client.compare(runs or (), **options)
+        return picked(comparison, "verdict", "agree", "baseline", "rows")
 
-        def differs(column: str) -> bool:
-            return (
-                len(
-                    {repr((row.get(column), kind.get(column))) for row, kind in zip(rows, kinds, strict=True)}
-                )
-                > 1
-            )
-
-        everything = not only_differences or len(rows) < 2
-        columns = [name for name in comparison["columns"] if everything or name == "run" or differs(name)]
-        return {
-            **picked(comparison, "verdict"),
-            "rows": [{name: row.get(name) for name in columns} for row in rows],
-            "equal_columns": len(comparison["columns"]) - len(columns),
-        }
+    def compare_units(
+        self, a: int, b: int, task: str | None = None, rtol: Tolerance = 0, atol: Tolerance = 0
+    ) -> Document:
+        """The sweep points, summary values and output files that differ between two runs."""
+        return self.client.compare_units([a, b], task=task, rtol=rtol, atol=atol, differences=True)
 
     def diff(self, a: int, b: int) -> Document:
-        """How the code changed from run a to run b, as a patch."""
-        return self.client.diff(a, b)
+        """How the code changed from run a to run b, as a patch; and the workflow and environment."""
+        diff = self.client.diff(a, b, binary=False)
+        files = [picked(file, "path", "status", "lines_added", "lines_removed") for file in diff["files"]]
+        return {"files": files, "patch": diff["patch"]} | picked(diff, "workflow", "environment")
 
     def cancel(self, run: int) -> Document:
         """Stop a run and all its processes."""

@@ -30,6 +30,7 @@ TOOLS = {
     f"GET {UNITS}*/outputs/*": "outputs",
     "GET runs/*/tasks/*/outputs/": "outputs",
     "GET compare/": "compare",
+    "GET compare/units/": "compare_units",
     "GET diff/": "diff",
     "GET hosts/": "hosts",
     "GET me/": "hosts",

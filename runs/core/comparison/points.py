@@ -47,6 +47,10 @@ class Pair:
     options: Options
 
     @property
+    def sides(self) -> tuple[Result | None, Result | None]:
+        return self.baseline, self.other
+
+    @property
     def either(self) -> Result:
         found = self.other or self.baseline
         assert found
@@ -54,9 +58,7 @@ class Pair:
 
     @cached_property
     def values(self) -> list[Value]:
-        before, after = (
-            dict(leaves(result and result.summary, f"{self.task}.")) for result in (self.baseline, self.other)
-        )
+        before, after = (dict(leaves(result and result.summary, f"{self.task}.")) for result in self.sides)
         found = []
         for key in before | after:
             if not self.options.ignores(key):

@@ -1,0 +1,78 @@
+"""`compare/`, `compare/units/` and `diff/`."""
+
+from django.http import HttpResponseBase
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from runs.api.base import BYTES, View, route, user_content
+from runs.comparison import query, shapes, units
+from runs.comparison.code import CodeDiff
+from runs.comparison.study import Study
+from runs.core.comparison import display, environments
+from runs.core.comparison.table import Options
+from runs.core.problems import Invalid
+from runs.core.wording import quoted, suggestion
+from runs.pages.responses import csv_download
+
+FORMATS = ("json", "csv", "markdown")
+_SHARED: dict[str, type] = {"runs": str, "differences": bool, "rtol": str, "atol": float, "ignore": str}
+
+
+class Compare(View):
+    @route(
+        "compare_runs",
+        "Runs side by side, with a verdict",
+        {200: shapes.Comparison, (200, "text/csv"): BYTES, (200, "text/markdown"): BYTES},
+        query=_SHARED
+        | {"group": str, "baseline": int, "search": str, "sort": str, "check": bool, "format": str},
+    )
+    def get(self, request: Request) -> HttpResponseBase:
+        asked = request.query_params
+        if (form := asked.get("format") or "json") not in FORMATS:
+            raise Invalid(f"{quoted(form)} is not a format{suggestion(form, FORMATS)}")
+        study = Study(query.chosen_runs(asked), query.options(asked), thorough=query.flag(asked, "check"))
+        if form == "csv":
+            table = study.table.document()
+            return csv_download(
+                "comparison.csv", [table["columns"], *(row.values() for row in table["rows"])]
+            )
+        if form == "markdown":
+            text = display.markdown(study.document()).encode()
+            return user_content(iter([text]), "text/markdown; charset=utf-8", size=len(text))
+        return Response(study.document())
+
+
+class CompareUnits(View):
+    @route(
+        "compare_units",
+        "Two runs' units, paired by point, with each summary value and output",
+        {200: shapes.UnitComparison},
+        query=_SHARED | {"task": str, "outputs": bool},
+    )
+    def get(self, request: Request) -> HttpResponseBase:
+        asked = request.query_params
+        runs = query.two_runs(asked)
+        study = Study(runs, query.options(asked))
+        other = runs[1] if study.baseline.id == runs[0].id else runs[0]
+        return Response(
+            units.document(study, other, asked.get("task", ""), query.flag(asked, "outputs", True))
+        )
+
+
+class Diff(View):
+    @route(
+        "diff_runs",
+        "How the code, workflow and environment changed from one run to another",
+        {200: shapes.Diff},
+        query={"runs": str, "source": str, "binary": bool},
+    )
+    def get(self, request: Request) -> HttpResponseBase:
+        asked = request.query_params
+        runs = query.two_runs(asked)
+        code = CodeDiff(*runs, asked.get("source", "")).document(query.flag(asked, "binary", True))
+        before, after = Study(runs, Options()).table.records
+        facts = [
+            {"key": change.key, "values": [change.baseline, change.other], "tasks": change.tasks}
+            for change in environments.changes(before.facts, after.facts)
+        ]
+        return Response(code | {"environment": facts})

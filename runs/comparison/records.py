@@ -1,0 +1,98 @@
+"""Runs as the records that are compared. However many they are, it takes three queries."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from django.db.models import Count, F, Max, Q, Sum
+
+from runs.core.comparison import environments
+from runs.core.comparison.environments import Facts
+from runs.core.comparison.table import Record
+from runs.models import Attempt, Platform, Run, Task
+from runs.values import results_of
+
+# One for each task, host and platform of a run.
+Usage = dict[str, Any]
+
+
+def tasks_of(runs: Sequence[Run]) -> dict[int, list[Task]]:
+    found: dict[int, list[Task]] = {run.id: [] for run in runs}
+    for task in Task.objects.filter(run__in=list(found)):
+        found[task.run_id].append(task)
+    return found
+
+
+def load(runs: Sequence[Run], tasks: dict[int, list[Task]]) -> list[Record]:
+    usage = _usage(runs)
+    ids = {part["platform"] for parts in usage.values() for part in parts} - {None}
+    platforms = {row.id: environments.flatten(row.facts) for row in Platform.objects.filter(id__in=ids)}
+    return [_record(run, tasks[run.id], usage[run.id], platforms) for run in runs]
+
+
+def _usage(runs: Sequence[Run]) -> dict[int, list[Usage]]:
+    attempts = Attempt.objects.begun().filter(lease__run__in=[run.id for run in runs]).order_by()
+    parts = attempts.values(
+        run=F("lease__run"), task=F("lease__task"), host=F("lease__host__name"), platform=F("lease__platform")
+    ).annotate(
+        attempts=Count("id"),
+        counting=Count("id", filter=Q(number=F("unit__attempt"))),
+        cached=Count("cached_from"),
+        cpu=Sum("cpu_seconds"),
+        memory=Max("peak_memory"),
+    )
+    found: dict[int, list[Usage]] = defaultdict(list)
+    for part in parts:
+        found[part["run"]].append(dict(part))
+    return found
+
+
+def _record(run: Run, tasks: list[Task], usage: list[Usage], platforms: dict[str, Facts]) -> Record:
+    ran_on = defaultdict(list)
+    for part in usage:
+        if part["counting"]:  # an attempt that was replaced gave no result
+            ran_on[part["task"]].append({"host": part["host"]} | platforms.get(part["platform"], {}))
+    facts = {task.name: environments.merge(ran_on[task.id]) for task in tasks if task.id in ran_on}
+    merged = environments.merge(one for many in ran_on.values() for one in many)
+    sections = {
+        "provenance": _provenance(run),
+        "parameters": {f"params.{name}": text for name, text in run.params.items()},
+        "environment": {f"environment:{key}": text for key, text in merged.items()},
+        "cost": {f"cost:{key}": figure for key, figure in _cost(run, usage).items() if figure is not None},
+        "summaries": {key: value for task in tasks for key, value in results_of(task)},
+    }
+    code = tuple(source["snapshot"] for source in run.sources)
+    swept = frozenset(task.name for task in tasks if task.swept)
+    return Record(run.id, run.state, sections, code, (run.text, run.directory), facts, swept)
+
+
+def _provenance(run: Run) -> dict[str, Any]:
+    found = {
+        "run": run.id,
+        "name": run.name,
+        "group": run.group or None,
+        "owner": run.owner.name,
+        "agent": run.agent and run.agent.name,
+        "state": run.state,
+        "workflow": hashlib.sha256(run.text.encode(errors="replace")).hexdigest(),
+    }
+    for source in run.sources:
+        own = source | {"changed_files": len(source.get("changed_files") or ())}
+        for key in ("commit", "branch", "changed_files", "diff_sha256", "snapshot"):
+            found[f"{source['name']}.{key}"] = own.get(key)
+    return found
+
+
+def _cost(run: Run, usage: list[Usage]) -> dict[str, float | None]:
+    def known(name: str) -> list[float]:
+        return [part[name] for part in usage if part[name] is not None]
+
+    took = run.ended_at - run.started_at if run.started_at and run.ended_at else None
+    return {
+        "wall_seconds": None if took is None else max(took.total_seconds(), 0),
+        "cpu_seconds": round(sum(known("cpu")), 6) if known("cpu") else None,
+        "peak_memory": max(known("memory"), default=None),
+        "attempts": sum(known("attempts")),
+        "cached_units": sum(known("cached")),
+    }

@@ -1,0 +1,92 @@
+"""The comparison's replies, for the OpenAPI schema."""
+
+from typing import Any
+
+from runs.api.shapes import Shape
+
+Number = int | float | str  # text for one that isn't finite
+
+
+class Delta(Shape):
+    absolute: Number
+    relative: Number | None
+
+
+class SweepCounts(Shape):
+    run: int
+    task: str
+    counts: dict[str, int]
+
+
+class Comparison(Shape):
+    columns: list[str]
+    rows: list[dict[str, Any]]
+    kinds: list[dict[str, str]]
+    statuses: list[dict[str, str]]
+    deltas: list[dict[str, Delta]]
+    labels: list[str]
+    states: list[str]
+    baseline: int
+    sections: dict[str, list[str]]
+    verdict: str
+    agree: bool | None
+    sweeps: list[SweepCounts] | None
+
+
+class ComparedValue(Shape):
+    key: str
+    status: str
+    values: list[Any]
+    kinds: list[str]
+    delta: Delta | None
+
+
+class ComparedOutput(Shape):
+    path: str
+    status: str
+    detail: str
+    sha256: list[str | None]
+
+
+class ComparedUnit(Shape):
+    task: str
+    point: dict[str, str]
+    replicate: int
+    indexes: list[int | None]
+    states: list[str | None]
+    status: str
+    values: list[ComparedValue]
+    outputs: list[ComparedOutput]
+
+
+class UnitComparison(Shape):
+    runs: list[int]
+    agree: bool
+    counts: dict[str, dict[str, int]]
+    units: list[ComparedUnit]
+
+
+class ChangedFile(Shape):
+    path: str
+    status: str
+    old_path: str | None
+    old_mode: str | None
+    mode: str | None
+    binary: bool | None
+    lines_added: int | None
+    lines_removed: int | None
+
+
+class ChangedFact(Shape):
+    key: str
+    values: list[str | None]
+    tasks: list[str]
+
+
+class Diff(Shape):
+    runs: list[int]
+    files: list[ChangedFile]
+    patch: str
+    complete: bool
+    workflow: str
+    environment: list[ChangedFact]

@@ -1,0 +1,278 @@
+"""`simweb compare`, `diff`, `checkout`, `reproduce` and `export`."""
+
+import argparse
+import sys
+from collections.abc import Iterator, Sequence
+
+from runs.core.comparison import display
+from runs.core.comparison.values import ADDED, DIFFERENT, IDENTICAL, REMOVED
+from runs.core.wording import counted
+from simweb.cli.connection import add_run, connect, run_number, seconds
+from simweb.cli.printing import cell, note, print_json, print_table
+from simweb.client.api import Client
+from simweb.client.errors import Invalid, Refused
+from simweb.client.records import FINAL, Document
+from simweb.client.transport import whole
+
+_COLOURS = {"diff ": "1", "+++ ": "1", "--- ": "1", "@@": "36", "+": "32", "-": "31"}
+
+
+def _add_tolerances(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rtol", metavar="X", help="allow this fraction of the baseline, as 1e-6 or 0.1%%")
+    parser.add_argument("--atol", metavar="X", help="allow this much more")
+    parser.add_argument(
+        "--ignore",
+        action="append",
+        metavar="KEY",
+        help="leave out a key (solve.seconds), an output (solve/timing.txt) or a pattern; repeatable",
+    )
+    parser.add_argument("--differences", action="store_true", help="show only what differs")
+
+
+def _tolerances(args: argparse.Namespace) -> Document:
+    return {"rtol": args.rtol, "atol": args.atol, "ignore": args.ignore, "differences": args.differences}
+
+
+def configure_compare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="*", type=run_number, metavar="RUN")
+    parser.add_argument("--group", metavar="G", help="the runs of this group, after any that are named")
+    parser.add_argument("--baseline", type=run_number, metavar="RUN", help="by default the first")
+    _add_tolerances(parser)
+    parser.add_argument("--search", metavar="TEXT", help="show only the keys that hold this text")
+    parser.add_argument("--sort", metavar="KEY", help="order the runs by a key; --sort=-KEY descends")
+    parser.add_argument(
+        "--check", action="store_true", help="exit 1 unless all succeeded and summaries agree"
+    )
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--csv", dest="form", action="store_const", const="csv", help="a row for each run")
+    form.add_argument(
+        "--markdown", dest="form", action="store_const", const="markdown", help="a table to paste"
+    )
+    form.add_argument(
+        "--units",
+        dest="form",
+        action="store_const",
+        const="units",
+        help="two runs' values and outputs by point",
+    )
+
+
+def run_compare(args: argparse.Namespace) -> int:
+    if not (args.runs or args.group):
+        raise Invalid("Name the runs to compare, as in: simweb compare 1 2, or simweb compare --group G")
+    if args.json and args.form in ("csv", "markdown"):
+        raise Invalid(f"Choose one of --json and --{args.form}.")
+    if args.check and not args.group and len(args.runs) < 2:
+        raise Invalid("--check needs a second run to hold against the first.")
+    client = connect()
+    options = _tolerances(args) | {"group": args.group, "baseline": args.baseline}
+    view = {"search": args.search, "sort": args.sort, "check": args.check}
+    comparison = client.compare(args.runs, **options, **view)
+    passed = not args.check or _passes(comparison, args)
+    if args.form == "units":
+        units = client.compare_units(args.runs, **options)
+        print_json(units) if args.json else _print_units(comparison["verdict"], units)
+    elif args.form:
+        query = options | view | {"runs": args.runs or None, "format": args.form}
+        sys.stdout.buffer.write(client.transport.request("GET", "compare/", whole, query=query))
+    elif args.json:
+        print_json(comparison)
+    else:
+        _print_comparison(comparison)
+        if args.check:
+            _print_check(client, comparison, _tolerances(args), passed)
+    return int(not passed)
+
+
+def _passes(comparison: Document, args: argparse.Namespace) -> bool:
+    """A gate must not pass for want of anything to compare."""
+    for row, state in zip(comparison["rows"], comparison["states"], strict=True):
+        if state not in FINAL:
+            raise Refused(
+                f"Run {row['run']} is still {state}. Check it once it has ended: simweb wait {row['run']}"
+            )
+    if len(comparison["rows"]) < 2 and len(args.runs) < 2:
+        raise Invalid(f'--check needs two runs, and the group "{args.group}" gives only one.')
+    return comparison["agree"] and set(comparison["states"]) == {"succeeded"}
+
+
+def _print_comparison(comparison: Document) -> None:
+    print(cell(comparison["verdict"]))
+    lines: list[Sequence[str]] = []
+    for section, rows in display.grid(comparison):
+        blank = [""] * len(comparison["rows"])
+        lines += [[section.capitalize(), *blank], *([f"  {key}", *texts] for key, *texts in rows)]
+    if lines:
+        print()
+        print_table(["", *display.heading(comparison)], lines)
+
+
+def _print_check(client: Client, comparison: Document, tolerances: Document, passed: bool) -> None:
+    """The table has only a sweep's statistics, so the first sweep that differs is shown by point."""
+    for sweep in comparison["sweeps"]:
+        if any(sweep["counts"][status] for status in (DIFFERENT, ADDED, REMOVED)):
+            options = tolerances | {"differences": True, "task": sweep["task"], "outputs": False}
+            lines = list(_unit_lines(client.compare_units([comparison["baseline"], sweep["run"]], **options)))
+            print()
+            print_table(_unit_heading([comparison["baseline"], sweep["run"]]), lines[:20])
+            if len(lines) > 20:
+                print(f"And {len(lines) - 20:,} more; --units --differences lists them all.")
+            break
+    print("\nThe check passed." if passed else "\nThe check failed.")
+
+
+def _unit_heading(runs: Sequence[int]) -> list[str]:
+    return ["STATUS", "RESULT", "POINT", *(f"RUN {run}" for run in runs), "CHANGE"]
+
+
+def _unit_lines(comparison: Document) -> Iterator[list[str]]:
+    only = dict(zip((REMOVED, ADDED), comparison["runs"], strict=True))
+
+    def word(status: str) -> str:
+        return f"only in run {only[status]}" if status in only else status.replace("_", " ")
+
+    for unit in comparison["units"]:
+        point, states = display.point_text(unit["point"], unit["replicate"]), unit["states"]
+        if states[0] != states[1]:
+            yield [
+                word(unit["status"]),
+                unit["task"],
+                point,
+                *(state or display.ABSENT for state in states),
+                "",
+            ]
+        if None in states:
+            continue
+        for value in unit["values"]:
+            both = list(map(display.restored, value["values"], value["kinds"]))
+            texts = display.cells("summaries", value["key"], both)
+            yield [word(value["status"]), value["key"], point, *texts, display.change(*both)]
+        for file in unit["outputs"]:
+            hashes = [display.fact("", sha256) for sha256 in file["sha256"]]
+            yield [word(file["status"]), f"{unit['task']}/{file['path']}", point, *hashes, file["detail"]]
+
+
+def _print_units(verdict: str, comparison: Document) -> None:
+    if lines := list(_unit_lines(comparison)):
+        print_table(_unit_heading(comparison["runs"]), lines)
+        print()
+    print(cell(verdict))
+    for name, title in (("values", "Summary values"), ("outputs", "Outputs")):
+        counts = [
+            f"{n:,} {status.replace('_', ' ')}" for status, n in comparison["counts"][name].items() if n
+        ]
+        print(f"{title}: {', '.join(counts) or 'none'}.")
+
+
+def configure_diff(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs=2, type=run_number, metavar="RUN")
+    parser.add_argument("--source", metavar="NAME", help="only this source, with paths from its own root")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--stat", action="store_true", help="list the files, with their changed lines")
+    form.add_argument("--environment", action="store_true", help="hosts, programs, packages and data instead")
+    form.add_argument(
+        "--workflow", action="store_true", help="a workflow that is not among the files instead"
+    )
+
+
+def run_diff(args: argparse.Namespace) -> int:
+    (a, b), watched = args.runs, sys.stdout.isatty()
+    diff = connect().diff(a, b, source=args.source, binary=args.json or not (watched or args.stat))
+    if args.json:
+        print_json(diff)
+    elif args.environment:
+        facts = (
+            [c["key"], *(v or display.ABSENT for v in c["values"]), ", ".join(c["tasks"])]
+            for c in diff["environment"]
+        )
+        print_table(["KEY", f"RUN {a}", f"RUN {b}", "TASKS"], facts, "The environments are the same.")
+    elif args.stat:
+        files = ([f["path"], f["status"], f["lines_added"], f["lines_removed"]] for f in diff["files"])
+        print_table(["FILE", "STATUS", "ADDED", "REMOVED"], files, "The files are the same.")
+    else:
+        _print_patch(diff["workflow" if args.workflow else "patch"], watched)
+        for remark in () if args.workflow else _remarks(diff):
+            note(remark)
+    return 0
+
+
+def _print_patch(patch: str, watched: bool) -> None:
+    if not watched:
+        sys.stdout.buffer.write(patch.encode(errors="surrogateescape"))
+        return
+    for line in patch.split("\n")[:-1]:
+        colour = next((code for start, code in _COLOURS.items() if line.startswith(start)), "0")
+        print(f"\x1b[{colour}m{cell(line.expandtabs())}\x1b[0m")
+
+
+def _remarks(diff: Document) -> Iterator[str]:
+    if not diff["files"]:
+        yield "The files are the same."
+    if unread := [file["path"] for file in diff["files"] if file["binary"] is None]:
+        yield f"The patch names {counted(len(unread), 'large file')} without content; use simweb checkout."
+    for name in ("workflow", "environment"):
+        if diff[name]:
+            yield f"The {name} differs; --{name} shows how."
+
+
+def configure_checkout(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("folder", metavar="DIR", help="a new or empty folder")
+    parser.add_argument(
+        "--source", metavar="NAME", help="only this one; by default several get a folder each"
+    )
+
+
+def run_checkout(args: argparse.Namespace) -> int:
+    files = connect().checkout(args.run, args.folder, source=args.source)
+    if args.json:
+        print_json({"run": args.run, "folder": args.folder, "files": files})
+    else:
+        print(f"Wrote {counted(len(files), 'file')} of run {args.run} to {cell(args.folder)}.")
+    return 0
+
+
+def configure_reproduce(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    _add_tolerances(parser)
+    parser.add_argument("--timeout", type=seconds, metavar="S", help="stop waiting, with exit code 4")
+
+
+def run_reproduce(args: argparse.Namespace) -> int:
+    def announce(run: Document) -> None:
+        note(f"Run {run['id']} repeats run {args.run}, with no cache: {run['url']}")
+
+    report = connect().reproduce(args.run, timeout=args.timeout, submitted=announce, **_tolerances(args))
+    if args.json:
+        print_json(report)
+    else:
+        _print_units(report["verdict"], report)
+        print(_conclusion(report))
+    return int(not report["reproduced"])
+
+
+def _conclusion(report: Document) -> str:
+    original, again = report["runs"]
+    if not report["reproduced"]:
+        why = "is different from" if not report["agree"] else "failed, as did"
+        return f"Not reproduced: run {again} {why} run {original}."
+    units = report["counts"]["units"]
+    how = "identical to" if units[IDENTICAL] == sum(units.values()) else "within tolerance of"
+    return f"Reproduced: run {again} is {how} run {original}."
+
+
+def configure_export(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("file", metavar="FILE", help="the zip to write, a Workflow Run RO-Crate")
+    parser.add_argument("--license", metavar="URL", help="the crate's licence, by its address or name")
+
+
+def run_export(args: argparse.Namespace) -> int:
+    written = connect().export(args.run, args.file, license=args.license)
+    if args.json:
+        print_json(written)
+        return 0
+    print(f"Wrote run {args.run} to {cell(args.file)}, with {counted(written['files'], 'file')}.")
+    if written["kept_on_hosts"]:
+        note(f"It lacks the outputs that stayed on hosts: those of {', '.join(written['kept_on_hosts'])}.")
+    return 0

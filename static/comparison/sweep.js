@@ -1,0 +1,48 @@
+// One result of a sweep in both runs, and beside it their difference, against a swept parameter.
+
+import { draw, label, seriesColour } from "../js/plotting.js";
+
+function choose(select, columns) {
+  const chosen = columns.find(([name]) => name === select.value) ?? columns[0];
+  select.replaceChildren(...columns.map(([name]) => new Option(name, name, false, name === chosen[0])));
+  return chosen;
+}
+
+export function mount(element, signal) {
+  const [ySelect, xSelect] = element.querySelectorAll("select");
+  const [both, apart] = element.querySelectorAll(".plot");
+
+  function plot() {
+    const { params, results, points } = JSON.parse(element.dataset.points);
+    const runs = element.dataset.runs.split(",");
+    const [across, xs] = choose(xSelect, params);
+    const [key, before, after] = choose(ySelect, results);
+    const x = xs.map((value) => (typeof value === "string" ? label(value) : value));
+    const trace = (y, name, color, symbol, size) => ({
+      x,
+      y,
+      name,
+      mode: "markers",
+      text: points.map(label),
+      hovertemplate: "%{text}<br>%{y}",
+      marker: { color, symbol, size, line: { width: symbol.endsWith("open") ? 2 : 0 } },
+    });
+    const layout = (title) => ({
+      xaxis: { title: { text: label(across) } },
+      yaxis: { title: { text: label(title) } },
+      legend: { orientation: "h", y: 1, yanchor: "bottom" },
+      uirevision: [across, key].join(),
+    });
+    const change = after.map((value, i) => (value === null || before[i] === null ? null : value - before[i]));
+    const traces = [
+      trace(before, `run ${runs[0]}`, seriesColour(0), "circle-open", 11),
+      trace(after, `run ${runs[1]}`, seriesColour(1), "circle", 7),
+    ];
+    draw(both, traces, layout(key));
+    draw(apart, [trace(change, "change", seriesColour(2), "diamond", 8)], layout(`run ${runs[1]} − run ${runs[0]}`));
+  }
+
+  element.addEventListener("change", plot);
+  for (const type of ["themed", "refreshed"]) document.addEventListener(type, plot, { signal });
+  plot();
+}
