@@ -56,5 +56,6 @@ def test_a_workflow_prepares_locally_sweeps_as_a_slurm_array_and_merges_locally(
     assert run["tasks"][-1]["summary"] == oscillator.local["tasks"][-1]["summary"]
     (submission,) = cluster.submissions()
     assert "--array=0-5" in submission and "--time=10" in submission
+    until(lambda: server.units(run, "simulate")[0]["attempts"][0]["job"]["state"] == "COMPLETED")
     environment = server.get(f"runs/{run['id']}/tasks/simulate/units/0/")["attempts"][0]["environment"]
     assert environment["python"]["version"] and environment["executable"]["sha256"] and environment["cpu"]

@@ -1,6 +1,8 @@
 """Each unit records exactly one result, whatever dies or lags."""
 
+import os
 import shutil
+import signal
 import subprocess
 
 from tests.stack import is_alive, until
@@ -77,6 +79,15 @@ def test_a_lease_that_the_server_disowns_is_killed_and_removed(new_site):
     pid = int(site.wait_for_log(lease, "up").split()[0])
     site.unknown = [lease.id]
     until(lambda: not is_alive(pid) and site.is_tidy())
+
+
+def test_a_killed_job_is_lost_with_its_checkpoint_saved_and_nothing_left_running(new_site):
+    site = new_site(file_delay="0s").start()
+    lease = site.lease('echo 1 >"$SIMWEB_CHECKPOINT/c"; echo $$ up; exec sleep 600')
+    pid = int(site.wait_for_log(lease, "up").split()[0])
+    os.kill(int(site.job(lease, "running").id), signal.SIGKILL)
+    assert site.files(site.result(lease, "lost").checkpoint) == {"c": b"1\n"}
+    until(lambda: not is_alive(pid))
 
 
 def test_a_purged_work_folder_loses_its_units_and_is_made_again(new_site):

@@ -150,11 +150,27 @@ def test_stopping_ends_every_process_and_reads_cancelled_whatever_the_exit_code(
         setsid sleep 600 & echo $!
         trap 'echo saved; exit 0' TERM; echo up; wait
     """
-    lease = site.lease({"shell": script, "grace": 20})
+    lease = site.lease({"shell": script, "grace": 2})
     pids = site.wait_for_log(lease, "up").split()[:2]
     site.send(Stop(lease=lease.id, outcome="cancelled"))
     assert "saved" in site.text(site.result(lease, "cancelled"))
     until(lambda: not any(is_alive(int(pid)) for pid in pids))
+
+
+def test_the_log_survives_reopening_and_a_child_that_holds_it_holds_up_nothing(site):
+    result = site.run_one("echo one; echo two >/dev/stderr; setsid sleep 600 & echo $!; exec >&- 2>&-")
+    one, two, pid = site.text(result).split()
+    assert (one, two) == ("one", "two")
+    until(lambda: not is_alive(int(pid)))
+    assert site.run_one("exec >&- 2>&-; sleep 0.7; exit 4", outcome="failed").exit_code == 4
+
+
+def test_a_child_gets_its_grace_although_the_script_above_it_dies_at_once(site):
+    child = "trap 'sleep 1; echo saved; exit' TERM; echo up; sleep 600 & wait"
+    lease = site.lease(f'bash -c "{child}"; true')
+    site.wait_for_log(lease, "up")
+    site.send(Stop(lease=lease.id, outcome="preempted"))
+    assert site.text(site.result(lease, "preempted")) == "up\nsaved\n"
 
 
 @pytest.mark.parametrize("limit", ["time", "idle_time"])

@@ -72,9 +72,9 @@ class _Reader(io.RawIOBase):
 
 def files_in(blocks: Iterator[bytes]) -> Iterator[IO[bytes]]:
     """The content of each file, whatever its name. Each must be read before the next is asked for."""
-    with tarfile.open(fileobj=_Reader(blocks), mode="r|", bufsize=1 << 16) as archive:  # type: ignore[call-overload]
+    with tarfile.open(fileobj=_Reader(blocks), mode="r|", bufsize=1 << 16) as archive:
         for member in archive:
-            if member.isfile():
-                yield archive.extractfile(member)
+            if member.isfile() and (content := archive.extractfile(member)):
+                yield content
     for _ in blocks:
         pass

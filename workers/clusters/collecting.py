@@ -41,14 +41,16 @@ class Collector:
         self._channel, self._cache = channel, cache
 
     def collect(self, harvests: Sequence[Harvest]) -> Sequence[Harvest]:
-        lines = [call("list_files", each.lease.id, each.folders) for each in harvests]
-        lines += [call("mark_failed", each.lease.id) for each in harvests if each.stays]
-        answer = self._channel.ask("\n".join(lines))
+        answer = self._channel.ask("\n".join(call("list_files", h.lease.id, h.folders) for h in harvests))
         listings = {lease: read_listing(base64.b64decode(data)) for _, lease, data in answer}
         for each in harvests:
             _sort(each, listings.get(each.lease.id))
         self._keep([each for each in harvests if each.lease.work.keep == "host"])
         self._fetch(harvests)
+        for each in harvests:
+            each.stays |= bool(each.outputs.failure) and (each.whole or each.last_try)
+        if failed := [call("mark_failed", each.lease.id) for each in harvests if each.stays]:
+            self._channel.ask("\n".join(failed))
         return harvests
 
     def save(self, lease: Lease, saved: list[Entry] | None) -> list[Entry] | None:

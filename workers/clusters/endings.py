@@ -43,11 +43,14 @@ def ending_of(unit: Unit, cluster: ClusterFile, now: float) -> Ending | None:
     if unit.exit:
         return _own_ending(unit, unit.exit) or _cut_short(unit, cluster) or _unexplained(unit, cluster, now)
     job = unit.job
+    if not job and now - unit.claimed_at > cluster.file_delay:
+        return Ending(unit.stop or "lost", "Its allocation ended without leaving a result.")
     if not job or not (job.is_over or _was_requeued(unit, job, cluster)):
         return None
     if unit.claim and (ending := _cut_short(unit, cluster)):
         return Ending(unit.stop) if unit.stop else ending
-    if now - (job.over_at or now) < cluster.file_delay:
+    # With no claim yet, the next poll withdraws its ticket, which settles whether it ever started.
+    if now - (job.over_at or now) < max(cluster.file_delay, 0 if unit.claim else RECENT_SECONDS):
         return None
     return Ending(unit.stop or "lost", f"{describe(job)} ended without leaving a result.")
 
@@ -76,7 +79,8 @@ def _never_started(unit: Unit) -> Ending | None:
     if unit.stop or unit.giving_back or not job or not job.is_over:
         return Ending(None)
     if job.refused:
-        return Ending("failed", why_stillborn(job))
+        container_is_gone = job.plan.kind == "inner" and "container" in job.complaint.lower()
+        return Ending(None) if container_is_gone else Ending("failed", why_stillborn(job))
     if not job.id:
         return Ending(None)
     if job.said is None:

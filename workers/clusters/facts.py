@@ -11,13 +11,12 @@ from typing import Any
 
 from workers.clusters.site import Channel, call, decoded
 from workers.clusters.unit_files import UnitFiles
-from workers.local.facts import HASHED_DATA_BYTES, PROBE_SECONDS, PYTHON_PROBE
+from workers.local.facts import HASHED_DATA_BYTES, PROBE_SECONDS, PYTHON_NAME, PYTHON_PROBE
 from workers.protocol.orders import Lease
 from workers.variables import CannotRun, after_setup
 
 # A long sweep notices a change of modules or data within this time.
 FRESH_SECONDS = 300
-_PYTHON = re.compile(r"(?<![\w./-])((?:[\w.~/-]*/)?(?:python|pypy)[\d.]*)(?![\w./-])")
 _PROBE = r"""
 path=$(type -P -- "$1") python=$2
 if [[ $path ]]; then
@@ -77,9 +76,9 @@ class Describer:
 def _python_of(files: UnitFiles) -> str:
     """The Python that the task uses, as far as its command shows."""
     if (shell := files.lease.work.shell) is not None:
-        found = _PYTHON.search(shell)
+        found = PYTHON_NAME.search(shell)
     else:
-        found = next(filter(None, map(_PYTHON.fullmatch, files.command)), None)
+        found = next(filter(None, map(PYTHON_NAME.fullmatch, files.command)), None)
     return found[1] if found else ""
 
 

@@ -93,7 +93,7 @@ class HybridMode:
         for need in {self._need(unit) for unit in units}:
             plan = Plan(name="", kind="inner", container=container.plan.name, time=need)
             alike = [unit for unit in units if self._need(unit) == need]
-            self._submitter.give_jobs(alike, plan, time=need, options=["-t", f"inner={container.id}"])
+            self._submitter.give_jobs(alike, plan, options=["-t", f"inner={container.id}"])
 
     def _rescue(self, containers: list[Job]) -> None:
         """Units whose jobs won't start go back to the server, which sends them again."""

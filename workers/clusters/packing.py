@@ -65,12 +65,13 @@ class Packer:
     def _make_room_for(self, pool: str, pools: dict[str, list[Unit]]) -> None:
         """An allocation that is idle, or one of several of another pool, ends after its running units."""
         live = self._board.live("pack")
-        self._submitter.held_back |= any(job.retired or job.retiring for job in live)
         if self._serving(pool) or any(job.retired or job.retiring for job in live):
             return
         for job in reversed(live):
             if not pools.get(job.plan.pool) or len(self._serving(job.plan.pool)) > 1:
                 job.retiring = True
+                if job.is_queued:
+                    job.drop(self._submitter.now)
                 return
 
     def _allocate(self, pool: str, lease: Lease) -> None:
@@ -79,8 +80,8 @@ class Packer:
         if grant.memory and (most := submitter.cluster.limits.memory):
             lanes = max(min(lanes, most // grant.memory), 1)
         seconds = math.ceil(self._pack.time / 60) * 60
-        size = {"cpus": math.ceil(lanes * grant.cpus - 1e-6), "memory": lanes * grant.memory, "time": seconds}
-        request = dataclasses.replace(submitter.request(lease), **size)
+        cpus, memory = math.ceil(lanes * grant.cpus - 1e-6), lanes * grant.memory
+        request = dataclasses.replace(submitter.request(lease), cpus=cpus, memory=memory, time=seconds)
         plan = Plan(name=new_name(), kind="pack", pool=pool, lanes=lanes, time=seconds)
         submitter.submit(plan, request, call("pack", pool, lanes, seconds, round(self._pack.idle)))
 

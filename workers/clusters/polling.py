@@ -41,7 +41,8 @@ class Poller:
 
     def hurry(self) -> None:
         """The scheduler has news, or soon will. It is asked more often for a while."""
-        self._listing_pause = min(self._cluster.poll, 1 if self._scheduler.element else 0.05)
+        poll, plain = self._cluster.poll, self._cluster.scheduler == "none"
+        self._listing_pause = min(poll, 0.05 if plain else max(poll / 5, 1))
 
     def poll(self, paths: Sequence[str], discards: Sequence[str]) -> bool:
         """Whether anything has changed. The scheduler is asked first, so files are never the older news."""
@@ -147,6 +148,8 @@ class Poller:
                 job.over_at = self._now if job.refused else None
         if not ids and is_queue_full(reply):
             self._submitter.array_size = max(len(jobs) // 2, 1)
+        elif len(ids) == self._submitter.array_size and self._scheduler.element:
+            self._submitter.array_size = min(2 * len(ids), self._cluster.limits.array)
         self.hurry()
 
     def _read_unit(self, kind: str, unit: Unit, values: list[str]) -> None:
@@ -160,12 +163,10 @@ class Poller:
         elif kind == "started" and unit.started is None:
             unit.started, unit.cpu_model = float(values[0]) + self._skew, " ".join(values[1:])
         elif kind == "exit" and not unit.exit and values[-1] == "end":
-            code, cause, ended, user, system, log_size, listed, _ = values
-            times = re.findall(r"(\d+)m([\d.]+)s", f"{user} {system}".replace(",", "."))
-            cpu = sum(int(minutes) * 60 + float(seconds) for minutes, seconds in times) if times else None
-            ending = (float(ended) + self._skew, cpu, int(log_size), listed == "1", self._now)
+            code, cause, ended, log_size, listed, *times, _ = values
+            ending = (float(ended) + self._skew, _cpu_seconds(times), int(log_size), listed == "1", self._now)
             unit.exit = Exit(int(code), cause.strip("-"), *ending)
-            if unit.exit.code or unit.exit.cause or self._submitter.held_back:
+            if unit.exit.code or unit.exit.cause or (unit.job and not unit.job.is_shared):
                 self.hurry()
         elif kind == "stream" and self._streams:
             self._streams.take(unit, values[0], int(values[1]), base64.b64decode(values[2]))
@@ -200,6 +201,13 @@ class Poller:
             self.hurry()
         elif job.seen or self._now - job.created_at > lag:
             job.over_at = job.over_at or self._now
+
+
+def _cpu_seconds(times: list[str]) -> float | None:
+    """From bash's user and system times, before the unit and after it."""
+    found = re.findall(r"(\d+)m([\d.]+)s", " ".join(times).replace(",", "."))
+    seconds = [int(minutes) * 60 + float(rest) for minutes, rest in found]
+    return max(sum(seconds[2:]) - sum(seconds[:2]), 0) if len(seconds) == 4 else None
 
 
 def read_reply(values: list[str]) -> Reply:

@@ -18,14 +18,21 @@ class Reports:
         self._spool = spool
 
     def job(self, unit: Unit, job: Job) -> None:
-        if job.seen:
-            words = ("gone", "") if job.is_gone else (job.seen.state, job.seen.reason)
+        if job.is_gone and job.id:
+            words = ("gone", "")
+        elif (
+            unit.started
+            and not job.is_over
+            and (not job.seen or job.is_queued)
+            and job.seen_at <= unit.claimed_at
+        ):
+            words = ("started", "")  # since the scheduler was last asked
+        elif job.seen:
+            words = (job.seen.state, job.seen.reason)
+        elif job.id:
+            words = ("submitted", "")
         else:
-            words = (
-                ("submitted", "")
-                if job.id
-                else ("refused" if job.refused else "not accepted yet", job.complaint)
-            )
+            words = ("refused" if job.refused else "not accepted yet", job.complaint)
         if job.answered and (job.id, *words) != unit.told:
             unit.told = (job.id, *words)
             self._spool.add(reports.Job(lease=unit.lease.id, id=job.id, state=words[0], reason=words[1]))

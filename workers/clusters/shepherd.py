@@ -13,7 +13,7 @@ from workers.clusters.packing import pool_of
 from workers.clusters.reporting import STAYS, Reports
 from workers.clusters.site import Channel, Site
 from workers.clusters.staging import Staged, Stager
-from workers.clusters.state import Board, Unit
+from workers.clusters.state import Board, Job, Unit
 from workers.clusters.streams import Streams
 from workers.clusters.transfers import Lane
 from workers.clusters.transports.session import OutOfReach, ScriptFailed
@@ -47,6 +47,8 @@ class Shepherd:
         self.stirred = False  # there is something to poll for at once
         self._arrived_at = self._prune_at = 0.0
         self._forgotten: set[str] = set()
+        # With a result, but held until their jobs end, so that the scheduler's last word is reported.
+        self._lingering: dict[Unit, Job] = {}
 
     def admit(self, lease: Lease) -> Unit:
         seconds, self._arrived_at = math.ceil(lease.grant.time or 0), time.monotonic()
@@ -97,10 +99,8 @@ class Shepherd:
             self._uploads.start(work, self._staged, partial(self._retry, new, "new"))
         elif now >= self._prune_at:
             self._prune_at = now + min(max(self._cluster.cache_time, 1), 3600)
-            work = partial(self._stager.prune, self._services.settings.keep_failed)  # type: ignore[arg-type]
-            self._uploads.start(
-                work, lambda _: None, partial(log.info, "The cluster's folder isn't tidied: %s")
-            )
+            prune = partial(self._stager.prune, self._services.settings.keep_failed)
+            self._uploads.start(prune, lambda _: None, partial(log.info, "The cluster isn't tidied: %s"))
         return self._prune_at
 
     def review(self, now: float) -> None:
@@ -120,6 +120,13 @@ class Shepherd:
                 self.end(unit, ending)
         if ripe and not self._downloads.pending:
             self._collect(ripe[:BATCH], now)
+        elif not self._downloads.pending:
+            self._save_a_checkpoint(now)
+        for unit, job in list(self._lingering.items()):
+            self._reports.job(unit, job)
+            if job.is_over or job.cancelled:
+                del self._lingering[unit]
+                self._spool.add(Closed(lease=unit.lease.id))
 
     def end(self, unit: Unit, ending: Ending, files: Harvest | None = None) -> None:
         folder = f"{self._site.login.root}/units/{unit.lease.id}" if files else ""
@@ -128,13 +135,17 @@ class Shepherd:
 
     def _close(self, unit: Unit) -> None:
         del self.board.units[unit.lease.id]
-        self._spool.add(Closed(lease=unit.lease.id))
         if unit.may_be_there:
             self.leftovers.add(unit.lease.id)
-        if (job := unit.job) and not job.is_shared:
-            ends_by_itself = (unit.exit and not job.is_queued) or (unit.exit and not unit.exit.cause)
-            job.drop(time.monotonic() + (LINGER_SECONDS if ends_by_itself else 0))
-            self.stirred |= not ends_by_itself
+        job = unit.job
+        if job and not job.is_shared and unit.exit and not (job.is_queued and unit.exit.cause):
+            job.drop(time.monotonic() + LINGER_SECONDS)
+            self._lingering[unit] = job
+            return
+        self._spool.add(Closed(lease=unit.lease.id))
+        if job and not job.is_shared:
+            job.drop(time.monotonic())
+            self.stirred = True
 
     def _note(self, unit: Unit, **note: object) -> None:
         try:
@@ -175,14 +186,17 @@ class Shepherd:
             unit.save_at = now + self._services.settings.checkpoint_interval
         if unit.stop and unit.claim and unit.job and not unit.job.is_shared:
             unit.job.drop(now + unit.lease.work.grace + STOP_SECONDS)
-        if now >= unit.save_at and not unit.exit and not self._downloads.pending:
-            unit.save_at = now + self._services.settings.checkpoint_interval
-            outbox = self._spool.outboxes.get(unit.lease.id)
-            if outbox and not any(item.files for item in outbox.pending):
-                work = partial(self._collector.save, unit.lease, unit.saved)
-                self._downloads.start(
-                    work, partial(self._saved, unit), partial(log.info, "No checkpoint: %s")
-                )
+
+    def _save_a_checkpoint(self, now: float) -> None:
+        running = [unit for unit in self.board.units.values() if unit.phase == "staged" and not unit.exit]
+        unit = min(running, key=lambda unit: unit.save_at, default=None)
+        if not unit or now < unit.save_at:
+            return
+        unit.save_at = now + self._services.settings.checkpoint_interval
+        outbox = self._spool.outboxes.get(unit.lease.id)
+        if outbox and not any(item.files for item in outbox.pending):
+            work = partial(self._collector.save, unit.lease, unit.saved)
+            self._downloads.start(work, partial(self._saved, unit), partial(log.info, "No checkpoint: %s"))
 
     def _saved(self, unit: Unit, entries: list[Entry] | None) -> None:
         if entries:

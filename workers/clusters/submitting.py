@@ -26,19 +26,17 @@ class Submitter:
         self.scheduler = SCHEDULERS[self.cluster.scheduler]
         self.array_size = self.cluster.limits.array if self.scheduler.element else 1
         self.offers: dict[str, str] = {}  # what writes each plan down, until the cluster has it
-        self.held_back = False  # whether something waits for a job to end
         self.now = 0.0
         self._room = self._submits = 0
 
     def begin(self, now: float) -> None:
         live = self.board.live()
-        self.now, self.held_back = now, False
+        self.now = now
         self._room = (self.cluster.limits.jobs or DEFAULT_JOBS) - len(live)
         # While the scheduler may or may not have taken one job, it is offered no more.
         self._submits = 0 if any(not job.id for job in live) else SUBMITS_A_POLL
 
     def room(self) -> int:
-        self.held_back |= self._room <= 0
         return max(self._room, 0) if self._submits else 0
 
     def request(self, lease: Lease) -> Request:
@@ -46,20 +44,22 @@ class Submitter:
         cpus, gpus = math.ceil(grant.cpus), len(grant.gpus)
         return Request("", "", cpus, grant.memory, gpus, grant.time, grant.nodes, options=options)
 
-    def give_jobs(self, units: Iterable[Unit], template: Plan | None = None, **changes: object) -> None:
-        """A job each, as arrays of those that ask for the same. `options` are added to the request's."""
-        groups = defaultdict(list)
+    def give_jobs(
+        self, units: Iterable[Unit], template: Plan | None = None, options: Sequence[str] = ()
+    ) -> None:
+        """A job each, as arrays of those that ask for the same. The template's time beats their own."""
+        groups, template = defaultdict(list), template or Plan(name="", kind="plain")
         for unit in units:
             groups[unit.lease.run, unit.lease.task, unit.lease.grant.model_dump_json()].append(unit)
         for group in groups.values():
-            request = self.request(group[0].lease)
-            options = [*request.options, *changes.get("options", [])]  # type: ignore[misc]
-            request = dataclasses.replace(request, **changes | {"options": options})  # type: ignore[arg-type]
+            own = self.request(group[0].lease)
+            request = dataclasses.replace(
+                own, time=template.time or own.time, options=[*own.options, *options]
+            )
             while group and (count := min(self.room(), self.array_size)):
                 batch, group = group[:count], group[count:]
                 fields = {"name": new_name(), "leases": [unit.lease.id for unit in batch]}
-                plan = (template or Plan(name="", kind="plain")).model_copy(update=fields)
-                self._submit_units(plan, request, batch)
+                self._submit_units(template.model_copy(update=fields), request, batch)
 
     def give_processes(self, units: Iterable[Unit]) -> None:
         """With no scheduler to queue them, units start in order as the machine has room."""
@@ -76,7 +76,6 @@ class Submitter:
                 or sum(plan.memory for plan in plans) + grant.memory > (limits.memory or login.memory)
                 or len(grant.gpus) > len(free)
             ):
-                self.held_back = True
                 return
             if not self.room():
                 return

@@ -59,15 +59,16 @@ class UnitFiles:
         return " &&\n    ".join(steps) or ":"
 
     def script(self, trees: Mapping[str, str]) -> bytes:
+        """Its times are milliseconds."""
         grant, work = self.lease.grant, self.lease.work
         templates = call(
             "cp", "-RT", "--remove-destination", f"{self.folder}/templates", f"{self.folder}/work"
         )
         text = f"""\
 unit_cpus={math.ceil(grant.cpus)}
-unit_time={math.ceil(grant.time or 0)}
-unit_idle={math.ceil(grant.idle_time or 0)}
-unit_grace={math.ceil(work.grace)}
+unit_time={math.ceil((grant.time or 0) * 1000)}
+unit_idle={math.ceil((grant.idle_time or 0) * 1000)}
+unit_grace={math.ceil(work.grace * 1000)}
 unit_start={shlex.quote(self.start)}
 unit_outputs=({shlex.join(work.outputs)})
 lay_out() {{
@@ -90,8 +91,10 @@ run() {{
         sources = {name: f"{folder}/sources/{name}" for name in lease.sources}
         sources |= dict.fromkeys(list(sources)[:1], f"{folder}/work")
         inputs = {name: f"{folder}/inputs/{name}" for name in (*lease.inputs, *self.order.inputs)}
-        files = (f"{folder}/{name}" for name in ("out", "checkpoint", "progress.jsonl", "provenance.json"))
-        return Layout(*files, sources=sources, inputs=inputs)  # type: ignore[misc]
+        out, checkpoint = f"{folder}/out", f"{folder}/checkpoint"
+        return Layout(
+            out, checkpoint, f"{folder}/progress.jsonl", f"{folder}/provenance.json", sources, inputs
+        )
 
     def _command(self) -> list[str]:
         work = self.lease.work

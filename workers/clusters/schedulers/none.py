@@ -8,6 +8,9 @@ from workers.clusters.schedulers.adapter import NoAnswer, Reply, Request, Seen
 
 # The name rules out a process id that has been used again.
 _NAME_OF = r"""name_of() { [[ $(tr '\0' ' ' <"/proc/$1/cmdline") =~ simweb-[0-9a-f]{8}' ' ]]; } 2>/dev/null"""
+# A process has no name for a moment while it starts, so one without is only left out.
+_STATE = """if name_of "$pid"; then echo "$pid running $BASH_REMATCH"
+elif ! read -r stat 2>/dev/null <"/proc/$pid/stat" || [[ $stat == *') Z '* ]]; then echo "$pid ended"; fi"""
 
 
 class NoScheduler:
@@ -23,10 +26,7 @@ class NoScheduler:
 
     def query(self, ids: Sequence[str], missing: Sequence[str], names: Sequence[str]) -> str:
         unknown = " ".join(f"$(cat jobs/{name}/pid 2>/dev/null)" for name in names)
-        return (
-            f"{_NAME_OF}\nfor pid in {shlex.join(ids)} {unknown}; do\n"
-            'if name_of "$pid"; then echo "$pid running $BASH_REMATCH"; else echo "$pid ended"; fi\ndone'
-        )
+        return f"{_NAME_OF}\nfor pid in {shlex.join(ids)} {unknown}; do\n{_STATE}\ndone"
 
     def parse(self, reply: Reply) -> list[Seen]:
         if reply.code:

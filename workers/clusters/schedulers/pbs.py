@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from workers.clusters.schedulers.adapter import NoAnswer, Reply, Request, Seen
 from workers.clusters.schedulers.qsub import QsubFamily
@@ -42,7 +43,7 @@ class Pbs(QsubFamily):
         self._check(reply)
         # Some versions leave backslashes and control characters in values unescaped.
         text = re.sub(r'\\(["\\/bfnrtu])|\\', lambda found: found[0] if found[1] else r"\\", reply.out)
-        jobs = {}
+        jobs: dict[str, dict[str, Any]] = {}
         for start in re.finditer(r"^\{", text, re.MULTILINE):
             try:
                 jobs |= json.JSONDecoder(strict=False).raw_decode(text, start.start())[0].get("Jobs", {})

@@ -1,4 +1,4 @@
-# Lists, copies and moves files, on the login node and in jobs. Like the other scripts here, it needs
+# What the login node and jobs both do with a unit's files. Like the other scripts here, it needs
 # only bash 4.2, coreutils and tar, and avoids starting processes, which is most of a short unit's cost.
 # shellcheck shell=bash
 
@@ -68,6 +68,15 @@ survey() {
         ((number == ${#files[@]})) || return
     fi
     printf 'end\0\0\0'
+}
+
+# kill_strays TEXT: finds, by this text in their environment, a unit's processes that left its group.
+kill_strays() {
+    local path
+    # shellcheck disable=SC2013
+    for path in $(grep -lszF -- "$1" /proc/[0-9]*/environ 2>/dev/null </dev/null); do
+        kill -KILL "${path//[^0-9]/}" 2>/dev/null
+    done
 }
 
 shopt -s nullglob globstar

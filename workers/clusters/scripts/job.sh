@@ -7,7 +7,7 @@
 #
 # A unit runs only after its ticket has been renamed into its folder, which only one job can do.
 # So it starts once, even if its job is submitted twice or requeued.
-# shellcheck shell=bash disable=SC2154,SC2013,SC2015
+# shellcheck shell=bash disable=SC2154,SC2015
 
 root=$1 job=$1/jobs/$2 job_name=$2 mode=$3 library=${BASH_SOURCE[0]%/*}
 shift 3
@@ -25,6 +25,8 @@ trap 'signalled=1' "${warnings[@]}"
 read_clock() {
     now=${EPOCHREALTIME:-$(date +%s.%N)}
     now=${now/,/.}
+    local fraction=${now#*.}
+    millis=${now%.*}${fraction:0:3}
 }
 
 find_cpu_model() {
@@ -77,10 +79,15 @@ launch() {
     exec -- "$@"
 }
 
-# Prints the process group's id, and closes its output when the unit has ended.
+# Sets `child`, which leads a process group, and opens descriptor 5, which ends when the log is whole.
+# The log goes through a pipe because `echo >/dev/stderr` would truncate a file.
 start_unit() {
-    local child status
-    trap : "${warnings[@]}"
+    coproc logger {
+        trap '' "${warnings[@]}"
+        exec cat 3>&1 >>"$unit/log"
+    }
+    local to=${logger[1]} from=${logger[0]}
+    exec 4>&"$to" 5<&"$from" {to}>&- {from}<&-
     set -m
     {
         lay_out || give_up unprepared 1
@@ -88,91 +95,85 @@ start_unit() {
         cd "$unit/$unit_start" || give_up unprepared 1
         export SIMWEB_JOB=$job_name
         run
-    } </dev/null >>"$unit/log" 2>&1 &
+    } </dev/null >&4 2>&4 4>&- 5<&- &
     child=$!
     set +m
-    echo "$child"
-    while
-        wait "$child"
-        status=$?
-        kill -0 "$child"
-    do :; done
-    # A signal can interrupt the wait just as the unit ends.
-    ((status <= 128)) || {
-        wait "$child"
-        child=$?
-        ((child == 127)) || status=$child
-    }
-    {
-        echo "$status"
-        times
-    } >"$unit/status"
-} 2>/dev/null
+    exec 4>&-
+}
 
 # Sets `cause` if the unit has to be stopped.
 find_cause() {
     local sizes
-    read_clock
     if [[ ! -e $unit/unit.sh ]]; then
         cause=stop unit_grace=0
     elif [[ -e $unit/stop ]]; then
         cause=stop
     elif [[ $signalled ]]; then
         cause=signal
-    elif ((unit_time && SECONDS - unit_began > unit_time)); then
+    elif ((unit_time && millis - unit_began > unit_time)); then
         cause='time'
-    elif ((closing && ${now%.*} >= closing)); then
+    elif ((closing && millis / 1000 >= closing)); then
         cause=allocation
     elif ((unit_idle)); then
         sizes=$(stat -c %s -- "$unit/log" "$unit/progress.jsonl" 2>&1)
-        [[ $sizes == "$last_sizes" ]] || last_sizes=$sizes heard=$SECONDS
-        ((SECONDS - heard <= unit_idle)) || cause=idle
+        [[ $sizes == "$last_sizes" ]] || last_sizes=$sizes heard=$millis
+        ((millis - heard <= unit_idle)) || cause=idle
     fi
 }
 
-# kill_strays TEXT: finds by their environment the processes that left their group.
-kill_strays() {
-    local path
-    for path in $(grep -lszF -- "$1" /proc/[0-9]*/environ 2>/dev/null </dev/null); do
-        kill -KILL "${path//[^0-9]/}" 2>/dev/null
+# Returns when its command has ended, or, if it is being stopped, when all of it has or its grace is over.
+watch_unit() {
+    local unit_began=$millis heard=$millis last_sizes='' deadline pause=0
+    while :; do
+        if [[ $logging ]]; then
+            read -r -t 0.5 -u 5
+            (($? > 128)) || logging=''
+        else
+            sleep "0.$((pause < 4 ? pause++ : 4))1"
+        fi
+        read_clock
+        if [[ $cause ]]; then
+            kill -0 -- "-$child" && ((millis < deadline)) || return
+        elif [[ $signalled ]] || kill -0 "$child"; then
+            find_cause
+            deadline=$((millis + unit_grace))
+            [[ ! $cause ]] || kill -TERM -- "-$child"
+        else
+            return
+        fi
     done
 }
 
-watch_unit() {
-    local group status deadline unit_began=$SECONDS heard=$SECONDS last_sizes=''
-    read -r group
-    while
-        read -r -t 0.5
-        status=$?
-        ((status > 128))
-    do
-        if [[ ! $cause ]]; then
-            find_cause
-            deadline=$((SECONDS + unit_grace))
-            [[ ! $cause ]] || kill -TERM -- "-$group" 2>/dev/null
-        elif ((SECONDS > deadline)); then
-            kill -KILL -- "-$group" 2>/dev/null
-        fi
-    done
-    kill -KILL -- "-$group" 2>/dev/null
-    [[ $mode == pack && ! $cause ]] || kill_strays "SIMWEB_NODEFILE=$unit/"
+# Sets `code`. Nothing that the unit started survives this.
+end_unit() {
+    kill -KILL -- "-$child"
+    [[ $mode == pack && ! $cause$logging ]] || kill_strays "SIMWEB_NODEFILE=$unit/"
+    [[ ! $logging ]] || read -r -t 5 -u 5
+    exec 5<&-
+    wait "$child"
+    code=$?
     [[ $cause || ! $signalled ]] || cause=signal
 }
 
 # The exit file comes last, and says what else there is, since NFS may show it first.
 run_unit() {
-    local cause='' code=137 user=0 system=0 log_size=0 listed=0 ended folders=out found=()
+    local cause='' logging=1 child code before after log_size=0 listed=0 folders=out found=()
     # shellcheck source=/dev/null
     . "$unit/unit.sh"
     : >>"$unit/progress.jsonl"
-    watch_unit < <(start_unit)
+    times >"$unit/times"
+    {
+        start_unit
+        watch_unit
+        end_unit
+    } 2>/dev/null
     if [[ ! -e $unit/unit.sh ]]; then
         rm -rf -- "$unit"
         return 1
     fi
-    read_clock
-    ended=$now
-    [[ ! -s $unit/status ]] || { read -r code && read -r && read -r user system; } <"$unit/status"
+    # Of the shell itself and then of its children, before the unit and after it.
+    times >>"$unit/times"
+    { read -r && read -r before && read -r && read -r after; } <"$unit/times"
     [[ $cause || ! -s $unit/cause ]] || read -r cause <"$unit/cause"
     [[ ! -s $unit/log ]] || log_size=$(stat -c %s -- "$unit/log")
     [[ $code == 0 && ! $cause ]] || folders='out checkpoint'
@@ -181,7 +182,7 @@ run_unit() {
         listed=1
         (cd "$unit" && survey "$unit_start" "$folders" "${unit_outputs[@]}" >files)
     fi
-    echo "$code ${cause:--} $ended $user $system $log_size $listed end" >"$unit/exit"
+    echo "$code ${cause:--} $now $log_size $listed $before $after end" >"$unit/exit"
     return "$code"
 }
 
@@ -190,7 +191,7 @@ fits() {
     local seconds=${1%.*}
     seconds=${seconds##*.}
     read_clock
-    ((${now%.*} + (seconds ? seconds : lifetime / 10) <= closing))
+    ((millis / 1000 + (seconds ? seconds : lifetime / 10) <= closing))
 }
 
 is_retired() { [[ $signalled || -e $job/retired || ! -d $job ]]; }
@@ -204,14 +205,12 @@ lane() {
         for ((number = 0; number < ${#tickets[@]}; number++)); do
             [[ -e ${tickets[number]} ]] && fits "${tickets[number]}" || continue
             is_retired && return
-            if claim "${tickets[number]}"; then
-                ((busy)) || : >"$job/lane.$1"
-                busy=1 took=1
-                run_unit
-            else
-                # Lanes that stayed in step would all try for each ticket.
-                ((number += RANDOM % lanes))
-            fi
+            # A rename costs a process, so a busy lane leaves alone a ticket that another is reaching for.
+            write_once "units/${tickets[number]##*.}/wanted" '' 2>/dev/null || ((!busy)) || continue
+            claim "${tickets[number]}" || continue
+            ((busy)) || : >"$job/lane.$1"
+            busy=1 took=1
+            run_unit
         done
         [[ $took ]] && continue
         ((!busy)) || { echo "$SECONDS" >"$job/lane.$1" && pause=1; }
@@ -228,6 +227,13 @@ all_idle() {
     done
 }
 
+# A lane that was killed leaves its unit with no result, which only the allocation's end can tell.
+any_dead() {
+    local pid
+    for pid; do kill -0 "$pid" 2>/dev/null || return 0; done
+    return 1
+}
+
 pack() {
     pool=$1 lanes=$2 lifetime=$3 idle=$4
     # Units get time to save a checkpoint before the scheduler ends the job.
@@ -239,7 +245,7 @@ pack() {
         lane "$number" &
         pids+=($!)
     done
-    until is_retired || all_idle || ! kill -0 "${pids[@]}" 2>/dev/null; do sleep 0.5; done
+    until is_retired || all_idle || any_dead "${pids[@]}"; do sleep 0.5; done
     : >"$job/retired"
     [[ ! $signalled ]] || kill "${pids[@]}" 2>/dev/null
     until wait; do :; done

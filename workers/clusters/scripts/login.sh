@@ -189,7 +189,8 @@ list_files() (
     else
         # shellcheck source=/dev/null
         . ./unit.sh
-        [[ $2 == *out* ]] || unit_outputs=()
+        # Its job is over. With no scheduler, nothing else would end what a killed job left running.
+        if [[ $2 == out* ]]; then kill_strays "SIMWEB_NODEFILE=$PWD/"; else unit_outputs=(); fi
         survey "$unit_start" "$2" "${unit_outputs[@]}" 2>/dev/null | encoded
     fi
     echo
