@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from runs import notices
-from runs.core.states import FAILED, FINAL, LOST, PREEMPTED, QUEUED, RUNNING, IllegalMove
+from runs.core.states import FAILED, FINAL, LOST, PREEMPTED, QUEUED, RUNNING, SUCCEEDED, IllegalMove
 from runs.models import Attempt, Lease, Task, Unit, rows
 from runs.store.logs import Log
 from runs.transitions import reopening
@@ -76,20 +76,18 @@ def lose(change: Change, lease: Lease, reason: str) -> None:
 
 def revive(attempts: Attempts, heard_of: Collection[int]) -> None:
     """A lost lease's host is back. Each attempt counts again unless a replacement has ended, or has
-    started while this one hasn't; whichever doesn't count is stopped.
+    started while this one hadn't. Whichever doesn't count is stopped.
     """
     lease, change, task = attempts.lease, attempts.change, attempts.task
     presumed = Attempt.objects.filter(lease=lease, presumed=True)
     back, dropped = [], set(lease.drop)
     for seat in (Seat(*row) for row in presumed.values_list(*SEAT_FIELDS)):
-        unreplaceable = seat.state == FAILED and seat.counting == seat.number
-        overtaken = seat.state == RUNNING and not seat.started_at and seat.index not in heard_of
-        if unreplaceable and not change.run(task.run_id).cancel_requested:
-            attempts.move(seat, QUEUED, None)
-            reopening.resume(change, task)
-        if seat.state not in (QUEUED, RUNNING) or overtaken or seat.index in dropped:
+        if seat.index in dropped or not _counts_again(attempts, seat, heard_of):
             dropped.add(seat.index)
             continue
+        if seat.state == FAILED:
+            attempts.move(seat, QUEUED, None)
+            reopening.resume(change, task, seat.index)
         if seat.holder:
             _drop(seat.holder, seat.index)
         seat.counting = seat.number if seat.started_at else seat.counting
@@ -103,6 +101,17 @@ def revive(attempts: Attempts, heard_of: Collection[int]) -> None:
         message = f"{lease.host.name} is back, and its work on {task.name} counts again"
         change.note("attempt.resumed", message, run=task.run_id, task=task.name, host=lease.host.name)
     change.wake = True
+
+
+def _counts_again(attempts: Attempts, seat: Seat, heard_of: Collection[int]) -> bool:
+    task = attempts.task
+    if seat.state == FAILED:  # by this very loss, if it must not start twice
+        # Where the failure was tolerated, later tasks have gone ahead without this unit.
+        wanted = task.state != SUCCEEDED and not attempts.change.run(task.run_id).cancel_requested
+        return wanted and seat.counting == seat.number
+    if seat.state == RUNNING:
+        return not task.halted and (bool(seat.started_at) or seat.index in heard_of)
+    return seat.state == QUEUED and not task.halted
 
 
 def _drop(lease_id: str, index: int) -> None:

@@ -1,7 +1,9 @@
 """Moves out of a final state: a retry, or the return of a host that was given up for lost."""
 
+from django.db.models import Q
+
 from runs import values
-from runs.core.states import CANCELLED, FAILED, FINAL, QUEUED, RUNNING, SKIPPED, WAITING
+from runs.core.states import ACTIVE, CANCELLED, FAILED, FINAL, QUEUED, RUNNING, SKIPPED, WAITING
 from runs.errors import Conflict
 from runs.models import Run, Task
 from runs.transitions.change import Change
@@ -31,7 +33,7 @@ def retry(change: Change, run: Run) -> None:
             "retrying its failed units would leave those stale. Use `rerun`."
         )
     for task in chosen:
-        _reset(change, task)
+        _reset(change, task, (FAILED, CANCELLED, SKIPPED))
     _reopen_run(change, run)
     change.note("run.retried", f"Run {run.id} was retried: {', '.join(t.name for t in chosen)}", run=run.id)
 
@@ -50,7 +52,7 @@ def _built_upon(tasks: list[Task]) -> set[str]:
     return names
 
 
-def resume(change: Change, task: Task) -> None:
+def resume(change: Change, task: Task, index: int) -> None:
     """A unit that had failed by being lost is back, so undo what followed from that failure."""
     run = change.run(task.run_id)
     if task.state in FINAL:
@@ -60,15 +62,18 @@ def resume(change: Change, task: Task) -> None:
     reopened = {task.name}
     for later in change.tasks_of(run):
         if later.state == SKIPPED and reopened.intersection(later.depends_on):
-            _reset(change, later)
+            _reset(change, later, (SKIPPED,))
+            reopened.add(later.name)
+        elif later.state in ACTIVE and later.each in reopened and not later.halted:
+            change.move_units(later, SKIPPED, WAITING, Q(index=index))
             reopened.add(later.name)
     if not run.is_active:
         _reopen_run(change, run)
     change.review.add(run.id)
 
 
-def _reset(change: Change, task: Task) -> None:
-    for state in (FAILED, CANCELLED, SKIPPED):
+def _reset(change: Change, task: Task, states: tuple[str, ...]) -> None:
+    for state in states:
         change.move_units(task, state, WAITING, None, **_AFRESH)
     change.move(task, WAITING)
     task.halted, task.message = False, ""

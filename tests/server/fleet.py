@@ -118,11 +118,11 @@ class FakeHost:
         for unit in lease.units:
             if indexes is None or unit.index in indexes:
                 given = {name: value(unit) if callable(value) else value for name, value in result.items()}
-                events.append(self._finished(lease, unit, outcome, blobs, chunks, **given))
+                events.append(self.finished(lease, unit, outcome, blobs, chunks, **given))
         closing = [{"kind": "closed", "lease": lease.id}] if close else []
         return self.report(*events, *closing, blobs=blobs, chunks=chunks)
 
-    def _finished(self, lease, unit, outcome, blobs, chunks, *, summary=None, outputs=(), log=b"", **fields):
+    def finished(self, lease, unit, outcome, blobs, chunks, *, summary=None, outputs=(), log=b"", **fields):
         files = dict(outputs) | ({} if summary is None else {"summary.json": json.dumps(summary)})
         if "checkpoint" in fields:
             fields["checkpoint"] = entries(fields["checkpoint"], blobs)

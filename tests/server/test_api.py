@@ -173,6 +173,22 @@ def test_a_batch_costs_the_same_statements_however_many_units_it_has(admin, flee
     assert queries(host.report) <= 8
 
 
+def test_the_way_from_a_submission_to_its_result_takes_few_statements_and_one_message(admin, fleet):
+    host = fleet.add()
+    admin.submit(ONE)
+    host.work()
+    assert queries(lambda: admin.submit(ONE)) <= 28
+    assert queries(fleet.schedule) <= 16
+    assert queries(lambda: host.finish(host.lease())) <= 32
+    assert host.orders() == []
+
+
+def test_a_thousand_short_units_take_a_handful_of_leases(admin, fleet):
+    host = fleet.add(cpus=2)
+    admin.submit("tasks: [{id: a, run: a, sweep: {count: 1000}}]")
+    assert len(host.work()) <= 4
+
+
 def test_summaries_are_kept_exactly_and_served_as_strict_json(admin, fleet):
     host, run = fleet.add(), admin.submit(ONE)
     summary = {

@@ -115,6 +115,32 @@ def test_work_that_must_not_start_twice_fails_when_lost_and_recovers_if_its_host
     assert (admin.run(run)["state"], admin.outcomes(run, "a")) == ("succeeded", ["succeeded"])
 
 
+def test_a_returning_attempt_is_stopped_if_a_merge_has_gone_ahead_without_it(admin, fleet, lost):
+    sweep = "{id: a, run: a, sweep: {count: 2}, restartable: false, tolerate: 1}"
+    run, old, lease = lost(f"tasks: [{sweep}, {{id: b, run: b, inputs: {{all: a}}}}]")
+    fleet.add("new").work()
+    old.finish(lease)
+    assert (admin.run(run)["state"], admin.outcomes(run, "a")) == ("succeeded", ["lost"])
+
+
+def test_the_twin_of_a_unit_that_returns_is_no_longer_skipped(admin, fleet, lost):
+    sweep = "{id: a, run: a, sweep: {count: 2}, restartable: false}"
+    run, old, lease = lost(f"tasks: [{sweep}, {{id: b, run: b, sweep: {{each: a}}}}]")
+    assert admin.task(run, "b")["counts"] == {"waiting": 1, "skipped": 1}
+    old.finish(lease)
+    old.work()
+    assert admin.task(run, "b")["counts"] == {"succeeded": 2}
+
+
+def test_a_returning_attempt_does_not_escape_a_cancel_of_its_replacement(admin, fleet, lost):
+    run, old, lease = lost()
+    new = fleet.add("new")
+    new.start(new.lease())
+    admin.call("POST", f"runs/{run}/cancel/")
+    old.report()
+    assert [(order.kind, order.lease) for order in old.orders()] == [("stop", lease.id)]
+
+
 def test_a_run_cancelled_while_its_host_was_away_stays_cancelled(admin, fleet, lost):
     run, old, lease = lost()
     admin.call("POST", f"runs/{run}/cancel/")

@@ -1,0 +1,138 @@
+"""Whatever hosts and people do, in whatever order, every run ends and no result changes."""
+
+import random
+
+import pytest
+
+from runs import dispatch
+from runs.models import Lease, Run, Task, Unit
+
+WORKFLOWS = [
+    """
+    - {id: a, run: a, sweep: {count: 6}, tolerate: 1, retries: 1}
+    - {id: b, run: b, sweep: {each: a}, inputs: {x: a}, tolerate: 1}
+    - {id: c, run: c, sweep: {each: b}, on_failure: stop}
+    - {id: d, run: d, inputs: {x: c}}
+    """,
+    """
+    - {id: a, run: a, restartable: false, sweep: {count: 3}, on_failure: stop}
+    - {id: b, run: b, sweep: {each: a}, restartable: false, tolerate: 50%}
+    - {id: c, run: c, after: [b]}
+    """,
+    """
+    - {id: a, run: a, restartable: false}
+    - {id: b, run: b, sweep: {from: a/points.csv}, resources: {memory: 12GB}, tolerate: 1}
+    - {id: c, run: c, inputs: {x: b}, resume_on_timeout: 1, preemptible: true}
+    """,
+    """
+    - {id: a, run: a, sweep: {count: 4}, restartable: false, tolerate: 2}
+    - {id: b, run: b, inputs: {x: a}}
+    """,
+]
+OUTCOMES = ["succeeded"] * 12 + ["failed", "timed_out", "out_of_memory", "lost", "preempted"]
+
+
+class Worker:
+    """Does the next thing that a real worker would. While it is cut off, its events pile up."""
+
+    def __init__(self, host, dice):
+        self.host, self.dice, self.cut = host, dice, False
+        self.todo, self.running, self.seen, self.spool, self.blobs = {}, {}, set(), [], {}
+
+    def step(self, outcomes):
+        if not self.cut:
+            for order in self.host.orders():
+                getattr(self, f"on_{order.kind}")(order)
+        if self.todo:
+            self.advance(self.dice.choice(list(self.todo)), self.dice.choice(outcomes))
+        if not self.cut:
+            self.host.held = {key: lease for key, lease in self.host.held.items() if self.knows(key)}
+            assert not self.host.report(*self.spool, blobs=self.blobs).missing
+            self.spool.clear()
+
+    def knows(self, key):
+        return key in self.todo or any(event["lease"] == key for event in self.spool)
+
+    def say(self, kind, key, **fields):
+        self.spool.append({"kind": kind, "lease": key, **fields})
+
+    def on_lease(self, lease):
+        if lease.id not in self.seen:
+            self.seen.add(lease.id)
+            self.todo[lease.id] = list(lease.units)
+
+    def on_recall(self, order):
+        if order.lease in self.todo:
+            self.release(
+                order.lease, self.todo[order.lease][order.keep + (order.lease not in self.running) :]
+            )
+
+    def on_stop(self, order):
+        key = order.lease
+        if key not in self.todo:
+            self.seen.add(key)
+            return self.say("closed", key)
+        self.release(key, [u for u in self.todo[key] if order.indexes is None or u.index in order.indexes])
+        if key in self.running and (order.indexes is None or self.running[key].index in order.indexes):
+            self.advance(key, order.outcome)
+        return None
+
+    def release(self, key, units):
+        self.todo[key] = [unit for unit in self.todo[key] if unit not in units]
+        self.say("released", key, indexes=[unit.index for unit in units])
+
+    def advance(self, key, outcome):
+        if unit := self.running.pop(key, None):
+            result = {"summary": {"by": key}, "outputs": {"points.csv": "k\n1\n2\n3\n"}}
+            self.spool.append(
+                self.host.finished(self.host.held[key], unit, outcome, self.blobs, [], **result)
+            )
+        elif self.todo[key]:
+            self.running[key] = self.todo[key].pop(0)
+            self.say("started", key, index=self.running[key].index, at=self.host.now())
+        else:
+            del self.todo[key]
+            self.say("closed", key)
+
+
+def assert_consistent(results):
+    for unit, summary in Unit.objects.filter(state="succeeded").values_list("id", "summary"):
+        assert results.setdefault(unit, summary) == summary
+    tasks = {(task.run_id, task.name): task for task in Task.objects.all()}
+    for task in tasks.values():
+        assert task.ended_at is None or not (task.waiting or task.queued or task.running), vars(task)
+        if task.running or task.leased:
+            inputs = [tasks[task.run_id, name] for name in task.depends_on if name != task.each]
+            assert all(given.state == "succeeded" for given in inputs), vars(task)
+
+
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 40))])
+def test_every_run_ends_and_no_result_changes(admin, api_for, fleet, monkeypatch, seed):
+    monkeypatch.setattr(dispatch, "RESEND_SECONDS", -1)
+    dice, results, runs = random.Random(seed), {}, []
+    workers = [Worker(fleet.add(name, cpus=2), dice) for name in ("one", "two")]
+    people = [admin, api_for("ada")]
+    for _ in range(250):
+        worker, roll = dice.choice(workers), dice.random()
+        if roll < 0.03 or not runs:
+            runs.append(dice.choice(people).submit("tasks:" + dice.choice(WORKFLOWS)))
+        elif roll < 0.04:
+            admin.call("POST", f"runs/{dice.choice(runs)}/cancel/")
+        elif roll < 0.1:
+            assert admin.post(f"/api/v1/runs/{dice.choice(runs)}/retry/").status_code in (200, 409)
+        elif roll < 0.14:
+            worker.cut = True
+            fleet.silence(worker.host, 100)
+        elif roll < 0.24:
+            worker.cut = False
+        else:
+            worker.step(OUTCOMES)
+        assert_consistent(results)
+    for worker in workers * 300:
+        worker.cut = False
+        worker.step(["succeeded"])
+        if not Run.objects.filter(ended_at=None).exists() and not Lease.objects.filter(state="open").exists():
+            break
+    assert not Run.objects.filter(ended_at=None).exists()
+    assert_consistent(results)
+    assert results
