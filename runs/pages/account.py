@@ -18,6 +18,7 @@ from runs.core.problems import Invalid
 from runs.errors import Forbidden, NotFound
 from runs.models import Identity, Token
 from runs.models.fields import valid_name
+from runs.operations import webhooks
 from runs.pages.addresses import server_url
 from runs.pages.responses import page, paged, viewer, whole
 
@@ -60,8 +61,6 @@ class NotificationForm(forms.Form):
         return self.cleaned_data["notify_by_email"]
 
     def clean_webhook_url(self) -> str:
-        from runs.operations import webhooks
-
         if address := self.cleaned_data["webhook_url"]:
             try:
                 webhooks.check_address(address)
@@ -87,18 +86,10 @@ def account(request: HttpRequest) -> HttpResponse:
         "password_form": _password_form(person),
         "notification_form": NotificationForm(initial=vars(person)),
         "sends_email": bool(settings.EMAIL_HOST),
-        "webhook_secret": _webhook_secret(person),
+        "webhook_secret": person.webhook_url and webhooks.secret_of(person),
         "server": server_url(request),
     }
     return page(request, "account/account.html", context | shown)
-
-
-def _webhook_secret(person: Identity) -> str:
-    if not person.webhook_url:
-        return ""
-    from runs.operations import webhooks
-
-    return webhooks.secret_of(person)
 
 
 def _password_form(person: Identity, data: Any = None) -> SetPasswordForm:

@@ -20,6 +20,7 @@ EVENT_KINDS = {
     "": "All",
     "run": "Runs",
     "task": "Tasks",
+    "attempt": "Attempts",
     "host": "Hosts",
     "token": "Tokens",
     "identity": "People",

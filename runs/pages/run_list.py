@@ -139,7 +139,7 @@ def _listing(request: HttpRequest, found: QuerySet[Run], *, suggest: bool = Fals
     }
 
 
-def _groups() -> QuerySet[Run, dict[str, Any]]:
+def _groups() -> QuerySet[Run, Any]:
     return Run.objects.exclude(group="").values("group").annotate(latest=Max("id")).order_by("-latest")
 
 

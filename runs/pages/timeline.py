@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -111,7 +112,7 @@ def _batches(run: Run, now: datetime) -> list[Bar]:
         FAILED: ~Q(outcome__in=(SUCCEEDED, CANCELLED)),
         CANCELLED: Q(outcome=CANCELLED),
     }
-    batches = (
+    batches: Iterable[Mapping[str, Any]] = (
         Attempt.objects.filter(lease__in=latest, started_at__isnull=False)
         .values("lease", "lease__host__name", "lease__task__name")
         .annotate(units=Count("id"), start=Min("started_at"), end=Max("ended_at"))

@@ -20,6 +20,7 @@ from runs.pages.addresses import Place, find_unit
 from runs.pages.responses import page, paged, whole
 from runs.store import blobs
 from runs.store.logs import Log
+from workers.protocol import placeholders
 
 SHOWN_RESULTS = 100
 CURVES, CURVE_POINTS = 24, 2000
@@ -153,7 +154,7 @@ def files(request: HttpRequest, **address: Any) -> HttpResponse:
 
 def provenance(request: HttpRequest, **address: Any) -> HttpResponse:
     place = find_unit(request, **address)
-    work, attempt = place.task.spec.work, place.attempt
+    attempt = place.attempt
     facts = dict(attempt.lease.platform.facts) if attempt and attempt.lease.platform else {}
     packages = (facts.get("python") or {}).get("packages") or {}
     listed = {key: value for key, value in summaries.leaves(facts) if not key.startswith("python.packages")}
@@ -161,8 +162,18 @@ def provenance(request: HttpRequest, **address: Any) -> HttpResponse:
         request,
         place,
         "provenance",
-        work=shlex.join(work.run) if work.run else work.shell or work.call or work.type,
+        work=_work(place),
         facts={key: ", ".join(map(str, v)) if isinstance(v, list) else v for key, v in listed.items() if v},
         packages=packages,
         inputs=(place.task.input_trees or {}) | ((attempt and attempt.inputs) or {}),
     )
+
+
+def _work(place: Place) -> str | None:
+    """With the unit's parameters filled in. Paths are known only to its host."""
+    work, unit = place.task.spec.work, place.unit
+    if not work.run:
+        return work.shell or work.call or work.type
+    known = place.run.params | unit.point | {"index": str(unit.index), "replicate": str(unit.replicate)}
+    unknown = {name: f"{{{{ {name} }}}}" for word in work.run for name in placeholders.names(word)}
+    return shlex.join(placeholders.fill(word, unknown | known) for word in work.run)

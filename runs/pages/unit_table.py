@@ -95,7 +95,8 @@ def keys_of(task: Task) -> Keys:
         if len(results) > MOST_KEYS:
             break
     results |= {f"summary.{key}": 0 for key in task.stats or {}}
-    return Keys(params, list(results), [key for key, value in results.items() if summaries.is_number(value)])
+    named = [key for key in results if key.isprintable()]  # an address can't carry the others
+    return Keys(params, named, [key for key in named if summaries.is_number(results[key])])
 
 
 def conditions(text: str, keys: Keys) -> list[Condition]:

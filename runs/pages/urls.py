@@ -1,12 +1,12 @@
 from django.urls import URLPattern, path
 
 from runs.pages import account, actions, fleet, new_run, run, run_list, sign_in, sweep, unit
-from runs.pages.responses import explained
+from runs.pages.responses import View, explained
 
 _RUN = "runs/<int:run>/"
 _TASK = _RUN + "tasks/<str:task>/"
 _UNIT = _TASK + "units/<int:index>/"
-_VIEWS = {
+_VIEWS: dict[str, View] = {
     "": run_list.runs,
     "runs/export/": run_list.export,
     "runs/act/": actions.on_runs,

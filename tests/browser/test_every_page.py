@@ -13,11 +13,13 @@ PROGRAM = f"""
 import json, os, sys
 markup, out = {json.dumps(MARKUP)}, os.environ["SIMWEB_OUT"]
 print("\\x1b[33mwarning\\x1b[0m", markup)
-json.dump({{markup: float(sys.argv[1]), "text": markup, "nan": float("nan")}}, open(out + "/summary.json", "w"))
+summary = {{markup: float(sys.argv[1]), "text": markup, "nan": float("nan")}}
+json.dump(summary, open(out + "/summary.json", "w"))
 open(f"{{out}}/{{markup}}.csv", "w").write(f"t,<b class=leak>\\n1,2\\n2,4\\n3,9\\n")
 script = "<script>document.documentElement.setAttribute('ran', 1)</script>"
 open(out + "/page.html", "w").write(script)
-open(out + "/figure.svg", "w").write(f'<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9">{{script}}</svg>')
+figure = f'<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9">{{script}}</svg>'
+open(out + "/figure.svg", "w").write(figure)
 open(os.environ["SIMWEB_PROGRESS"], "w").write(json.dumps({{markup: 1}}) + "\\n")
 sys.exit(markup if sys.argv[1] == "3" else 0)
 """

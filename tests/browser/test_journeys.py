@@ -114,7 +114,9 @@ def test_two_ticked_runs_lead_to_their_comparison(page, stack):
     workflow = """
     name: pair
     params: {gain: 1}
-    tasks: [{id: amplify, shell: 'echo "{\\"level\\": $((SIMWEB_PARAM_gain * 111))}" > $SIMWEB_OUT/summary.json'}]
+    tasks:
+      - id: amplify
+        shell: 'echo "{\\"level\\": $((SIMWEB_PARAM_gain * 111))}" > $SIMWEB_OUT/summary.json'
     """
     ids = [stack.wait(stack.submit(workflow, params={"gain": gain}))["id"] for gain in "27"]
     page.goto("/")

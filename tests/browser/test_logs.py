@@ -147,7 +147,9 @@ def test_a_dropped_socket_goes_on_where_it_was(page, gates, stack):
 def test_with_websockets_blocked_the_page_polls_and_says_so(page, gates):
     # As behind a proxy that won't upgrade: the handshake gets an ordinary answer.
     page.add_init_script("""
-        window.WebSocket = class extends WebSocket { constructor(url) { super(url.replace("/ws/", "/no/")); } };
+        window.WebSocket = class extends WebSocket {
+            constructor(url) { super(url.replace("/ws/", "/no/")); }
+        };
     """)
     page.excused.append("WebSocket connection")
     lines = open_log(page, gates.submit("seq 1 3; gate a; seq 4 6"))

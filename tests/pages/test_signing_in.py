@@ -3,7 +3,8 @@ import re
 import pytest
 
 from runs import accounts
-from runs.models import Identity, Token
+from runs.models import Identity, Token, WebhookAddress
+from runs.operations import webhooks
 
 
 def signed_in_as(client):
@@ -98,5 +99,7 @@ def test_notifications_are_saved_only_when_they_can_work(web):
     form["email"] = "admin@lab.test"
     assert "errorlist" in web.post("/account/", form | {"webhook_url": "not an address"}).text
     assert not Identity.objects.get(name="admin").notify_by_email
-    web.post("/account/", form)
-    assert Identity.objects.filter(name="admin", email="admin@lab.test", notify_by_email=True).exists()
+    WebhookAddress.objects.create(prefix="https://chat.lab.test/")
+    shown = web.post("/account/", form | {"webhook_url": "https://chat.lab.test/hook"}, follow=True).text
+    saved = Identity.objects.get(email="admin@lab.test", notify_by_email=True, webhook_url__endswith="/hook")
+    assert webhooks.secret_of(saved) in shown

@@ -71,6 +71,22 @@ def test_odd_names_and_values_break_no_page(web, unit_with):
     assert web.get(shown["source"]).getvalue() == b"latin"
 
 
+def test_a_units_command_is_shown_with_its_own_values(web, admin, fleet):
+    host = fleet.add()
+    run = admin.submit("tasks: [{id: s, run: 'go {{ w }} {{ out }}', sweep: {grid: {w: [a, b c]}}}]")
+    host.work()
+    assert web.get(f"/runs/{run}/tasks/s/units/1/provenance/").context["work"] == "go 'b c' '{{ out }}'"
+
+
+def test_odd_keys_break_no_sweep(web, admin, fleet):
+    host = fleet.add()
+    run = admin.submit("tasks: [{id: s, run: 'true', sweep: {grid: {items: [1, 2]}}}]")
+    host.work(summary={"\ud800": 1, "": 2, "a.b": {"index": 10**400}})
+    for path in ("", "tasks/s/", "tasks/s/?sort=-summary.a\\.b.index", "tasks/s/points/", "tasks/s/units/1/"):
+        assert web.get(f"/runs/{run}/{path}").status_code == 200
+    assert b"summary.\\ud800" in web.get(f"/runs/{run}/tasks/s/export/").getvalue()
+
+
 def test_outputs_are_browsed_folder_by_folder(web, unit_with):
     unit = unit_with(outputs={"a.txt": "1", "frames/0.dat": "22", "frames/deep/1.dat": "333"})
 
