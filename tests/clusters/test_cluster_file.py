@@ -2,7 +2,8 @@ import pytest
 
 from workers.clusters.check import check
 from workers.clusters.cluster_file import read_cluster_file, walltime_of
-from workers.settings import CannotStart
+from workers.clusters.offer import refuse_local_settings
+from workers.settings import CannotStart, Settings
 
 
 @pytest.fixture
@@ -86,6 +87,11 @@ def test_check_stops_at_the_first_step_that_fails_and_leaves_nothing(
     code = check(file_of(f"work_dir: {tmp_path}/w\n{extra}"))
     assert capsys.readouterr().out.splitlines()[-1].startswith(last_line)
     assert code == last_line.startswith("FAIL") and not list(tmp_path.glob("w/check-*"))
+
+
+def test_flags_that_mean_nothing_on_a_cluster_are_refused(tmp_path):
+    with pytest.raises(CannotStart, match="--run-as is for this machine"):
+        refuse_local_settings(Settings(tmp_path, run_as="nobody"))
 
 
 def test_check_names_a_work_folder_that_cannot_be_made(file_of, tmp_path, capsys):

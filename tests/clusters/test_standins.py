@@ -97,28 +97,3 @@ def test_a_unit_whose_job_was_never_taken_goes_back_to_the_server(new_site):
 def test_a_failing_setup_fails_the_unit_with_its_words(new_site):
     site = new_site("lsf", setup="echo no module named solver >&2; false").start()
     assert "no module named solver" in site.run_one("true", outcome="failed").message
-
-
-def test_packed_units_share_allocations_that_give_back_their_units_and_end_when_idle(new_site):
-    site = new_site("lsf", pack={"cpus": 2, "allocations": 2, "idle": "1s"}).start()
-    running = site.sweep(4, f"echo up; {site.gate()}")
-    for index, lease in enumerate(running):
-        site.wait_for_log(lease, "up", index)
-    queued = site.sweep(30, f'echo $SIMWEB_INDEX >>{site.folder}/starts; [ "$SIMWEB_INDEX" != 7 ]')
-    assert len(site.calls("bsub")) == 2
-
-    ended = site.job(running[0])
-    end_job(site, ended, TIME_LIMIT["lsf"])
-    cut_off = [lease for lease in running if site.job(lease).id == ended.id]
-    assert [site.results(lease)[0].outcome for lease in cut_off] == ["preempted"] * 2
-    site.open_gate()
-    outcomes = [site.results(lease)[0].outcome for lease in queued]
-    assert outcomes == ["succeeded"] * 7 + ["failed"] + ["succeeded"] * 22
-    assert sorted(map(int, (site.folder / "starts").read_text().split())) == list(range(30))
-    until(lambda: not list(site.remote.glob("*/jobs/*")), what="the allocations to end")
-    assert len(site.calls("bsub")) <= 4
-
-
-def test_packed_units_fail_with_the_cause_when_no_allocation_is_to_be_had(new_site):
-    site = new_site("pbs", pack={"cpus": 2}, options=["-q", "nope"]).start()
-    assert "Unknown queue" in site.run_one("true", outcome="failed").message

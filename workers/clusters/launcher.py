@@ -12,7 +12,7 @@ from pathlib import Path
 from workers.clusters import stock
 from workers.clusters.cluster_file import read_cluster_file
 from workers.clusters.hybrid import HybridMode
-from workers.clusters.offer import capabilities_of
+from workers.clusters.offer import capabilities_of, refuse_local_settings
 from workers.clusters.packing import Packer
 from workers.clusters.polling import Poller
 from workers.clusters.reach import Reach
@@ -37,6 +37,7 @@ SILENCES = 3
 
 class ClusterLauncher:
     def __init__(self, path: Path, services: Services) -> None:
+        refuse_local_settings(services.settings)
         self._cluster = cluster = read_cluster_file(path)
         self.name, self._services = cluster.name, services
         self._site = Site(cluster, services.environ, f"worker-{services.instance[:12]}")

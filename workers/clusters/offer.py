@@ -4,10 +4,17 @@ from workers.clusters.site import Site
 from workers.clusters.submitting import DEFAULT_JOBS
 from workers.protocol import RELEASE
 from workers.protocol.capabilities import Capabilities, Cluster, Gpu
-from workers.settings import Settings
+from workers.settings import CannotStart, Settings
 
 # With no limit in the file, the scheduler is left to refuse what is too large.
 UNKNOWN_CPUS = 1024
+
+
+def refuse_local_settings(settings: Settings) -> None:
+    for name in ("cpus", "memory", "gpus", "scratch", "run_as", "cgroup"):
+        if getattr(settings, name):
+            flag = "--" + {"gpus": "gpu"}.get(name, name).replace("_", "-")
+            raise CannotStart(f"{flag} is for this machine; a cluster's limits and folder go in its file")
 
 
 def capabilities_of(site: Site, settings: Settings, paths: dict[str, bool]) -> Capabilities:

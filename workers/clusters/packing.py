@@ -22,7 +22,7 @@ def pool_of(lease: Lease, pack: Pack | None) -> str:
     # With no time limit, a unit that is longer than an allocation would be cut off again and again.
     if grant.time > 0.8 * pack.time if grant.time else lease.units[0].attempt:
         return OWN
-    shape = repr((grant.cpus, grant.memory, lease.work.cluster_options))
+    shape = repr((float(grant.cpus), grant.memory, lease.work.cluster_options))
     return hashlib.sha256(shape.encode()).hexdigest()[:12]
 
 

@@ -15,7 +15,7 @@ from workers.clusters.site import Channel, Site
 from workers.clusters.staging import Staged, Stager
 from workers.clusters.state import Board, Job, Unit
 from workers.clusters.streams import Streams
-from workers.clusters.transfers import Lane
+from workers.clusters.transfers import Transfers
 from workers.clusters.transports.session import OutOfReach, ScriptFailed
 from workers.launcher import Services
 from workers.protocol.files import Entry
@@ -39,7 +39,7 @@ class Shepherd:
     def __init__(self, site: Site, services: Services, deliver: Callable[[Callable[[], None]], None]) -> None:
         self._site, self._services, self._spool, self._cluster = site, services, services.spool, site.cluster
         self.board, self.streams, self._reports = Board(), Streams(self._spool), Reports(self._spool)
-        self._uploads, self._downloads = Lane(Channel(site), deliver), Lane(Channel(site), deliver)
+        self._uploads, self._downloads = Transfers(Channel(site), deliver), Transfers(Channel(site), deliver)
         self._stager = Stager(self._uploads.channel, services.cache)
         self._collector = Collector(self._downloads.channel, services.cache)
         self.leftovers: set[str] = set()  # units' folders, to remove once the server has their results
@@ -226,7 +226,9 @@ class Shepherd:
         for unit, ending in ripe:
             unit.phase, unit.collecting_at = "collecting", unit.collecting_at or now
             last_try = now - unit.collecting_at >= self._cluster.file_delay
-            folders = "" if unit.exit and unit.exit.listed else "out checkpoint"
+            # The signal that ended a job may have cut its own list short.
+            listed = unit.exit and unit.exit.listed and not (last_try and ending.outcome != "succeeded")
+            folders = "" if listed else "out checkpoint"
             harvests.append(Harvest(unit.lease, folders, ending.outcome in STAYS, last_try, unit.saved))
         failed = partial(self._retry, [unit for unit, _ in ripe], "staged")
         self._downloads.start(

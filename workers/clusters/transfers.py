@@ -11,7 +11,7 @@ from workers.clusters.site import Channel
 IDLE_SECONDS = 60
 
 
-class Lane:
+class Transfers:
     """Callbacks go through `deliver` to the thread that owns the board."""
 
     def __init__(self, channel: Channel, deliver: Callable[[Callable[[], None]], None]) -> None:

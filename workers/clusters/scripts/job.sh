@@ -18,6 +18,8 @@ cd "$root" || exit
 began=$SIMWEB_JOB_BEGAN closing=0 signalled='' cpu_model=''
 unset SIMWEB_JOB_BEGAN
 export PATH=$PATH:$library
+# These run for each unit. They are looked up once, and spared from loading a locale.
+hash cat mv
 # Schedulers warn with any of these before they kill.
 warnings=(TERM INT HUP USR2 XCPU)
 trap 'signalled=1' "${warnings[@]}"
@@ -56,7 +58,7 @@ claim() {
     local mine=$unit/claim.$job_name.$BASHPID$RANDOM
     [[ -e $1 && -d $unit ]] || return
     # Over NFS a rename that worked can report failure, so only its effect counts.
-    mv -T -- "$1" "$mine" 2>/dev/null
+    LC_ALL=C mv -T -- "$1" "$mine" 2>/dev/null
     [[ -e $mine ]] && read_clock && write_once "$unit/started" "$now $cpu_model"
 }
 
@@ -84,7 +86,7 @@ launch() {
 start_unit() {
     coproc logger {
         trap '' "${warnings[@]}"
-        exec cat 3>&1 >>"$unit/log"
+        exec -c cat 3>&1 >>"$unit/log"
     }
     local to=${logger[1]} from=${logger[0]}
     exec 4>&"$to" 5<&"$from" {to}>&- {from}<&-
