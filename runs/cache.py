@@ -8,12 +8,15 @@ which a result exists, and the host answers `Reused` if its own is among them.
 import hashlib
 import json
 import posixpath
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 
 from django.db.models import QuerySet
 from pathspec import GitIgnoreSpec
 
+from runs.core.spec import TaskSpec
 from runs.core.states import SUCCEEDED
 from runs.models import Attempt, Run, Task
 from runs.models.task import read_spec
@@ -21,8 +24,11 @@ from runs.store import blobs, trees
 from runs.store.logs import Log
 from runs.transitions.attempts import Attempts, Ending, Seat
 from workers.protocol import placeholders
-from workers.protocol.files import tree_id
-from workers.protocol.orders import Grant, UnitOrder
+from workers.protocol.files import Entry, tree_id
+from workers.protocol.orders import Grant, UnitOrder, Work
+
+# How much source is searched for a use of the unit's index. With more, the index is taken to count.
+SEARCHED_FILES, SEARCHED_BYTES = 5000, 64 * 1024**2
 
 
 def keys(run: Run, task: Task, grant: Grant, units: list[UnitOrder]) -> list[str]:
@@ -35,21 +41,12 @@ def keys(run: Run, task: Task, grant: Grant, units: list[UnitOrder]) -> list[str
         [grant.cpus, len(grant.gpus), grant.nodes],  # thread counts change the order of sums
     ]
     prefix = _digest(shared)
-    return [
-        _digest(
-            [
-                *(
-                    prefix,
-                    run.params | unit.point,
-                    unit.replicate,
-                    unit.seed,
-                    unit.index if indexed else None,
-                ),
-                {name: tree_id(entries) for name, entries in unit.inputs.items()},
-            ]
-        )
-        for unit in units
-    ]
+
+    def key(unit: UnitOrder) -> str:
+        own = [run.params | unit.point, unit.replicate, unit.seed, unit.index if indexed else None]
+        return _digest([prefix, own, {name: tree_id(entries) for name, entries in unit.inputs.items()}])
+
+    return [key(unit) for unit in units]
 
 
 def _digest(value: object) -> str:
@@ -60,39 +57,98 @@ def _digest(value: object) -> str:
 def _code(spec_json: str, snapshot: str, directory: str, workflow_file: str) -> tuple[str, bool]:
     """The hash of the source files that count, and whether the unit's index does."""
     spec = read_spec(spec_json)
-    work = spec.work
-    command = "\n".join(
-        [*(work.run or ()), work.shell or "", work.call or "", *work.env.values(), str(work.settings)]
+    entries = _Sources(spec, list(trees.entries(snapshot)) if snapshot else [], directory).counting(
+        workflow_file
     )
-    if not snapshot:
-        return "", _uses_index(command)
+    return tree_id(entries), spec.sweep is not None and _uses_index(spec.work, entries, directory)
 
-    def rooted(path: str) -> str:
-        return posixpath.normpath(posixpath.join(directory, path))
 
-    chosen = GitIgnoreSpec.from_lines(f"/{rooted(glob)}" for glob in spec.cache_files or ())
-    templates = {rooted(path) for path in work.templates}
-    # What these two say is in the key already, and a sweep is extended by editing them.
-    described = {rooted(posixpath.basename(workflow_file))}
-    if spec.sweep and spec.sweep.table:
-        described.add(spec.sweep.table.path)
+def _command(work: Work) -> str:
+    """All the text in which a task can name a file."""
+    setup = [work.environment.setup, work.environment.python]
+    return "\n".join(
+        map(str, [*(work.run or ()), work.shell, work.call, *work.env.values(), work.settings, *setup])
+    )
 
-    def counts(path: str) -> bool:
-        module = path.removesuffix(".py").rpartition("/")[2]
-        called = path.endswith(".py") and f"{module}:" in (work.call or "")
-        if path in templates or called or posixpath.relpath(path, directory or ".") in command:
+
+def _rooted(directory: str, path: str) -> str:
+    return posixpath.normpath(posixpath.join(directory, path))
+
+
+@dataclass
+class _Sources:
+    """Which files of the first source determine a task's results. In doubt, a file does."""
+
+    spec: TaskSpec
+    entries: list[Entry]
+    directory: str
+
+    def counting(self, workflow_file: str) -> list[Entry]:
+        paths = self._chosen()
+        if paths is None:
+            # What these two say is in the key already, and a sweep is extended by editing them.
+            table = self.spec.sweep and self.spec.sweep.table
+            described = {_rooted(self.directory, posixpath.basename(workflow_file)), table and table.path}
+            paths = {entry["path"] for entry in self.entries} - described  # type: ignore[operator]
+        paths = self._through_links(paths | self._named())
+        return [entry for entry in self.entries if entry["path"] in paths]
+
+    def _chosen(self) -> set[str] | None:
+        """None for all. A glob that matches nothing may be misspelt, and must not hide an edit."""
+        if (globs := self.spec.cache_files) is None:
+            return None
+        paths = [entry["path"] for entry in self.entries]
+        chosen = set(paths if globs and globs[0].startswith("!") else ())
+        for glob in globs:
+            pattern = _rooted(self.directory, glob.removeprefix("!"))
+            found = set(map(str, GitIgnoreSpec.from_lines([f"/{pattern}"]).match_files(paths)))
+            if not (found or glob.startswith("!")):
+                return None
+            chosen = chosen - found if glob.startswith("!") else chosen | found
+        return chosen
+
+    def _named(self) -> set[str]:
+        work, start = self.spec.work, f"/{self.directory}"
+        command, templates = _command(work), {_rooted(self.directory, path) for path in work.templates}
+        module = (work.call or "").partition(":")[0].replace(".", "/")
+
+        def is_named(path: str) -> bool:
+            called = module and f"/{path}".endswith((f"/{module}.py", f"/{module}/__init__.py"))
+            return bool(called) or path in templates or posixpath.relpath(f"/{path}", start) in command
+
+        return {entry["path"] for entry in self.entries if is_named(entry["path"])}
+
+    def _through_links(self, paths: set[str]) -> set[str]:
+        links = {entry["path"]: entry["link"] for entry in self.entries if "link" in entry}
+        while len(paths) < len(self.entries) and (reached := paths & links.keys()):
+            targets = tuple(
+                _rooted(f"/{posixpath.dirname(path)}", links.pop(path)).rstrip("/") + "/" for path in reached
+            )
+            for path in (entry["path"] for entry in self.entries):
+                # What lies under a target, or is a link on the way to one.
+                if f"/{path}/".startswith(targets) or any(t.startswith(f"/{path}/") for t in targets):
+                    paths.add(path)
+        return paths
+
+
+def _uses_index(work: Work, entries: list[Entry], directory: str) -> bool:
+    """Extending a sweep renumbers its points, so the index counts only for work that shows it reads it."""
+    templates = {_rooted(directory, path) for path in work.templates}
+    files = [entry for entry in entries if "sha256" in entry]
+    if work.type or len(files) > SEARCHED_FILES or sum(entry["size"] for entry in files) > SEARCHED_BYTES:
+        return True
+    signature = re.compile(
+        rf"def {re.escape((work.call or '').rpartition(':')[2])}\((.*?)\)\s*(?:->.*?)?:", re.S
+    )
+    signatures = []
+    for entry in files:
+        text = blobs.read(entry["sha256"]).replace(b"\0", b"").decode("latin-1")  # a deck may be UTF-16
+        if "SIMWEB_INDEX" in text or (entry["path"] in templates and "index" in placeholders.names(text)):
             return True
-        return chosen.match_file(path) if spec.cache_files is not None else path not in described
-
-    entries = [entry for entry in trees.entries(snapshot) if counts(entry["path"])]
-    decks = (
-        blobs.read(e["sha256"]).decode("latin-1") for e in entries if e["path"] in templates and "sha256" in e
-    )
-    return tree_id(entries), any(map(_uses_index, (command, *decks)))
-
-
-def _uses_index(text: str) -> bool:
-    return "SIMWEB_INDEX" in text or "index" in placeholders.names(text)
+        signatures += signature.findall(text) if work.call and entry["path"].endswith(".py") else []
+    if work.call and (not signatures or re.search(r"\bindex\b", " ".join(signatures))):
+        return True
+    return "SIMWEB_INDEX" in (command := _command(work)) or "index" in placeholders.names(command)
 
 
 def _results(task: Task, host_id: int) -> QuerySet[Attempt]:

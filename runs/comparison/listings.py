@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
-from itertools import groupby
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from django.utils.html import escape
@@ -43,10 +43,10 @@ def of_hunks(path: str, hunks: Sequence[Hunk], most: int) -> Listing:
     lexer = found(stripnl=False) if found else None
     listing = Listing(path, counts=lines.counts(hunks))
     for hunk in hunks:
-        shown = hunk.lines[: max(most - len(listing.rows), 0)]
+        shown = list(islice(_with_twins(hunk.lines), max(most - len(listing.rows), 0)))
         listing.left_out += len(hunk.lines) - len(shown)
         if shown:
-            listing.rows += [Row("@", "", "", hunk.header), *_rows(shown, hunk.lines[len(shown) :], lexer)]
+            listing.rows += [Row("@", "", "", hunk.header), *(_row(*pair, lexer) for pair in shown)]
     return listing
 
 
@@ -63,38 +63,37 @@ def of_change(change: FileChange, readable: bool, most: int) -> Listing:
     return listing
 
 
-def _rows(shown: list[Line], rest: list[Line], lexer: Lexer | None) -> Iterator[Row]:
-    # An added line's twin may lie beyond the lines shown, but never the other way round.
-    twins = _twins([*shown, *rest])
-    for line in shown:
-        text = _text(line)
-        marked = _changed(text, _text(twins[line])) if line in twins else set()
-        numbers = ("" if line.mark == "+" else line.old + 1), ("" if line.mark == "-" else line.new + 1)
-        yield Row(line.mark, *numbers, _html(text, marked, lexer))
+def _with_twins(hunk: list[Line]) -> Iterator[tuple[Line, Line | None]]:
+    """Where as many lines replace as were removed, each is taken for an edit, and stands by its twin."""
+    for _, run in groupby(hunk, lambda line: line.mark == " "):
+        block = list(run)
+        removed, added = ([line for line in block if line.mark == mark] for mark in "-+")
+        if removed and len(removed) == len(added):
+            for old, new in zip(removed, added, strict=True):
+                yield from ((old, new), (new, old))
+        else:
+            yield from ((line, None) for line in block)
 
 
-def _twins(hunk: list[Line]) -> dict[Line, Line]:
-    """Where as many lines replace as were removed, each is taken for an edit of its opposite."""
-    found: dict[Line, Line] = {}
-    for is_context, run in groupby(hunk, lambda line: line.mark == " "):
-        changed = [] if is_context else list(run)
-        removed, added = ([line for line in changed if line.mark == mark] for mark in "-+")
-        if len(removed) == len(added):
-            found |= dict(zip(removed + added, added + removed, strict=True))
-    return found
+def _row(line: Line, twin: Line | None, lexer: Lexer | None) -> Row:
+    text, marked = _text(line), set()
+    if twin:
+        other = _text(twin)
+        if (ending := _ending(line)) != _ending(twin):
+            text, other = text + ending, other + _ending(twin)
+        marked = _changed(text, other)
+    numbers = ("" if line.mark == "+" else line.old + 1), ("" if line.mark == "-" else line.new + 1)
+    return Row(line.mark, *numbers, _html(text, marked, lexer))
+
+
+def _ending(line: Line) -> str:
+    return " [CRLF]" if line.text.endswith(b"\r\n") else "" if line.text.endswith(b"\n") else " [no newline]"
 
 
 def _text(line: Line) -> str:
-    text = line.text.decode(errors="replace")
-    if line.mark == " ":
-        text = text.rstrip("\r\n")
-    elif text.endswith("\n"):
-        text = text[:-1]
-    else:  # its ending may be all that changed
-        text += " ⊘"
-    # Unicode has a picture for each control character.
-    text = re.sub(r"[\0-\x08\x0a-\x1f]", lambda found: chr(0x2400 + ord(found[0])), text)
-    return text if len(text) <= LONGEST_LINE else text[:LONGEST_LINE] + "…"
+    text = line.text.decode(errors="replace").removesuffix("\n").removesuffix("\r")
+    cut = text if len(text) <= LONGEST_LINE else text[:LONGEST_LINE] + "…"
+    return re.sub(r"[\0-\x08\x0a-\x1f]", lambda found: f"^{chr(ord(found[0]) + 64)}", cut)
 
 
 def _changed(text: str, twin: str) -> set[int]:

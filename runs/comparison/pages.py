@@ -1,23 +1,25 @@
 """The comparison's pages. Whatever one shows is in its address."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 
+from runs import lookup
 from runs.comparison import cells, listings, outputs, query, unit_files
-from runs.comparison.code import PAGE_BUDGET
+from runs.comparison.code import PAGE_BUDGET, CodeDiff
 from runs.comparison.study import Study
 from runs.core.comparison import display, environments, points
+from runs.core.comparison.patch import FileChange
 from runs.core.comparison.points import Pair
 from runs.core.comparison.table import Options
 from runs.core.comparison.values import AGREEING, MISSING, is_finite
 from runs.core.problems import Invalid
 from runs.core.summaries import as_float
-from runs.core.sweeps import as_number
+from runs.core.sweeps import as_number, point_key
 from runs.errors import NotFound
 from runs.pages.previews import spelled
 from runs.pages.responses import page, paged, whole
@@ -27,6 +29,8 @@ CELLS_A_PAGE = 5000
 LARGEST_SHOWN = 8
 SWEEP_KEYS = 6
 PLOTTED_POINTS = 5000
+# What people came for stands first.
+SECTION_ORDER = ("parameters", "summaries", "provenance", "environment", "cost")
 
 
 class Scene:
@@ -52,6 +56,16 @@ class Scene:
             del kept[name]
         return kept.urlencode(safe=",")
 
+    def named(self, pair: Pair) -> dict[str, Any]:
+        """A point's page is addressed by a run's unit, so it stays the same when the baseline changes."""
+        run = self.other if pair.other else self.study.baseline
+        point = display.point_text(pair.either.point, pair.either.replicate)
+        return {
+            "pair": pair,
+            "point": point,
+            "address": f"task={pair.task}&unit={pair.either.index}&of={run.id}",
+        }
+
     def render(self, tab: str, **context: Any) -> HttpResponse:
         study, table = self.study, self.table
         heads = [{"run": study.runs[record.id], "label": table.label(record)} for record in table.records]
@@ -66,15 +80,18 @@ class Scene:
         }
         return page(self.request, f"comparison/{tab}.html", shared | context)
 
-    def code(self, most_files: int, most_lines: int) -> dict[str, Any]:
-        diff = self.study.code(self.other)
-        files = paged(self.request, diff.files, most_files) if most_files > 3 else diff.files[:most_files]
+    @cached_property
+    def diff(self) -> CodeDiff:
+        return self.study.code(self.other)
+
+    def changes(self, files: Iterable[FileChange], most_lines: int) -> dict[str, Any]:
+        diff = self.diff
         shown = [listings.of_change(*file, most_lines) for file in diff.within(PAGE_BUDGET, list(files))]
         if diff.workflow:
             shown.insert(0, listings.of_hunks(self.other.file, diff.workflow, most_lines))
             shown[0].notes.append("the workflow as submitted")
         facts = environments.changes(self.table.baseline.facts, self.record.facts)
-        return {"listings": shown, "files": files, "file_count": len(diff.files), "facts": facts}
+        return {"listings": shown, "file_count": len(diff.files), "facts": facts}
 
 
 @require_safe
@@ -83,7 +100,8 @@ def overview(request: HttpRequest) -> HttpResponse:
     study, table, both = scene.study, scene.table, [scene.table.baseline, scene.record]
     pairwise = study.verdict([scene.record] if table.others else [])
     moved = pairwise.moved()
-    keys = paged(request, table.columns[1:], min(max(CELLS_A_PAGE // len(table.records), 20), 500))
+    ordered = sorted(table.columns[1:], key=lambda key: SECTION_ORDER.index(table.section_of[key]))
+    keys = paged(request, ordered, min(max(CELLS_A_PAGE // len(table.records), 20), 500))
     return scene.render(
         "overview",
         verdict=study.verdict().sentences(),
@@ -93,14 +111,15 @@ def overview(request: HttpRequest) -> HttpResponse:
         moved_count=len(moved),
         page=keys,
         lines=[cells.line(table, key, table.records) for key in keys],
-        **scene.code(3, 16),
+        **scene.changes(scene.diff.files[:3], 16),
     )
 
 
 @require_safe
 def code(request: HttpRequest) -> HttpResponse:
     scene = Scene(request)
-    return scene.render("code", **scene.code(20, 600))
+    files = paged(request, scene.diff.files, 20)
+    return scene.render("code", page=files, **scene.changes(files, 600))
 
 
 @require_safe
@@ -127,7 +146,7 @@ def sweeps(request: HttpRequest) -> HttpResponse:
         key_count=len(keys),
         plot=plot,
         page=shown,
-        rows=[_named(pair) | {"cells": list(_point_cells(pair, keys[:SWEEP_KEYS]))} for pair in shown],
+        rows=[scene.named(pair) | {"cells": list(_point_cells(pair, keys[:SWEEP_KEYS]))} for pair in shown],
     )
 
 
@@ -140,13 +159,6 @@ def _sweep_keys(pairs: list[Pair], search: str) -> list[str]:
     return sorted(
         (key for key in moved if search.casefold() in key.casefold()), key=lambda key: not moved[key]
     )
-
-
-def _named(pair: Pair) -> dict[str, Any]:
-    """With what addresses its page: the index that it has in the baseline, or else in the other run."""
-    side, index = ("unit", pair.baseline.index) if pair.baseline else ("new_unit", pair.either.index)
-    point = display.point_text(pair.either.point, pair.either.replicate)
-    return {"pair": pair, "point": point, "address": f"task={pair.task}&{side}={index}"}
 
 
 def _point_cells(pair: Pair, keys: list[str]) -> Iterator[cells.Cell]:
@@ -195,25 +207,28 @@ def output_list(request: HttpRequest) -> HttpResponse:
         and not (study.options.differences and file.same_bytes)
     ]
     shown = paged(request, listed)  # only the files on this page are opened
-    rows = [_named(file.pair) | {"file": file, "name": spelled(file.path)} for file in shown]
+    rows = [scene.named(file.pair) | {"file": file, "name": spelled(file.path)} for file in shown]
     return scene.render("outputs", page=shown, rows=rows, same=same, total=len(files))
 
 
 @require_safe
 def unit(request: HttpRequest) -> HttpResponse:
     scene, asked = Scene(request), request.GET
-    study, side = scene.study, "new_unit" in asked
-    index = whole(asked.get("new_unit" if side else "unit", "0"))
-    pairs = study.pairs(scene.other, study.task_names(scene.other, asked.get("task", ""))[:1])
-    pair = next((pair for pair in pairs if (own := pair.sides[side]) and own.index == index), None)
+    study = scene.study
+    run = study.runs.get(whole(asked.get("of")) or 0, study.baseline)
+    own = lookup.unit(task := lookup.task(run, asked.get("task", "")), whole(asked.get("unit")) or 0)
+    identity = point_key(own.point), own.replicate
+    pair = next((p for p in study.pairs(scene.other, [task.name]) if p.either.identity == identity), None)
     if not pair:
-        raise NotFound(f"Run {(scene.other if side else study.baseline).id} has no such unit.")
+        raise NotFound(
+            f"Neither run {study.baseline.id} nor run {scene.other.id} has this point of {task.name}."
+        )
     found = unit_files.UnitFiles((study.baseline, scene.other), pair)
     shown = paged(request, found.outputs(asked.get("path", "")), 10)
     largest = heapq.nlargest(100, pair.values, key=lambda value: value.distance)
     return scene.render(
         "unit",
-        **_named(pair),
+        **scene.named(pair),
         values=[cells.Line("summaries", value.key, cells.pair(*value[1:])) for value in largest],
         unit=found,
         page=shown,

@@ -32,7 +32,7 @@ export function mount(element, signal) {
         line: { color: seriesColour(i), width: i ? 1.5 : 2.5 },
       }));
     const layout = (name) => ({
-      xaxis: { title: { text: label(time ?? "line") } },
+      xaxis: { title: { text: label(time ?? "line"), standoff: 8 } },
       yaxis: { title: { text: label(name) } },
       legend: { orientation: "h", y: 1, yanchor: "bottom" },
     });

@@ -28,7 +28,7 @@ export function mount(element, signal) {
       marker: { color, symbol, size, line: { width: symbol.endsWith("open") ? 2 : 0 } },
     });
     const layout = (title) => ({
-      xaxis: { title: { text: label(across) } },
+      xaxis: { title: { text: label(across), standoff: 8 } },
       yaxis: { title: { text: label(title) } },
       legend: { orientation: "h", y: 1, yanchor: "bottom" },
       uirevision: [across, key].join(),

@@ -92,7 +92,7 @@ def _read(lines: Iterable[str]) -> tuple[dict[tuple[str, int], int], Iterator[li
     if separator in first:
         rows = csv.reader(chain([first], lines), delimiter=separator)
     header = next(rows)
-    if not any(isinstance(_value(cell), str) for cell in header):
+    if header and not any(isinstance(_value(cell), str) for cell in header):
         rows, header = chain([header], rows), [f"column {n + 1}" for n in range(len(header))]
     seen: dict[str, int] = {}
     places = {}
