@@ -19,6 +19,7 @@ from runs.store.logs import Log
 from workers.protocol.files import Entry
 
 _LOG_QUERY: dict[str, Any] = {"attempt": int, "offset": int, "limit": int, "download": bool}
+_ANY_FILE = {"description": "The file as it was written, with the media type that its name suggests."}
 
 
 class UnitView(View):
@@ -124,7 +125,9 @@ class Outputs(UnitView):
 
 
 class Output(UnitView):
-    @route("get_output", "One output file", {(200, "*/*"): BYTES}, query={"attempt": int, "download": bool})
+    @route(
+        "get_output", "One output file", {(200, "*/*"): _ANY_FILE}, query={"attempt": int, "download": bool}
+    )
     def get(self, request: Request, run: int, task: str, index: int, path: str) -> HttpResponseBase:
         _, attempt = self.find(run, task, index)
         # A name that isn't UTF-8 reaches Django with its odd bytes still percent-encoded.

@@ -43,7 +43,7 @@ class Hashing:
     def __init__(self, file: IO[bytes], digest: "hashlib._Hash") -> None:
         self.file, self.digest = file, digest
 
-    def read(self, size: int) -> bytes:
+    def read(self, size: int = -1, /) -> bytes:
         self.digest.update(data := self.file.read(size))
         return data
 

@@ -68,7 +68,7 @@ def outputs() -> Iterator[tuple[int, list[Entry], bool]]:
     kept = {task for task, spec in on_hosts.iterator() if read_spec(spec).work.keep == "host"}
     attempts = Attempt.objects.filter(outputs__isnull=False).order_by()
     for run, task, entries in attempts.values_list("lease__run", "lease__task", "outputs").iterator(200):
-        yield run, entries, task in kept
+        yield run, entries or [], task in kept
 
 
 def all_references(
@@ -86,12 +86,12 @@ def _of_work() -> Iterator[Reference]:
     for run, entries, kept in outputs():
         yield from _files(entries, run, "output", required=not kept)
     saved = Unit.objects.filter(checkpoint__isnull=False).order_by()
-    for run, entries in saved.values_list("task__run", "checkpoint").iterator(200):
-        yield from _files(entries, run, "checkpoint", required=True)
+    for run, checkpoint in saved.values_list("task__run", "checkpoint").iterator(200):
+        yield from _files(checkpoint or (), run, "checkpoint", required=True)
     # The files of inputs are outputs too, so whether they must be here is settled above.
     fed = Task.objects.filter(input_trees__isnull=False).order_by()
     for run, inputs in fed.values_list("run", "input_trees").iterator():
-        for tree in inputs.values():
+        for tree in (inputs or {}).values():
             yield from _tree(tree, run, "input", required=False)
     for run, text in Lease.objects.exclude(state=Lease.CLOSED).values_list("run", "order").iterator(200):
         yield from _of_order(json.loads(text or "{}"), run)

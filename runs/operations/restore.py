@@ -59,7 +59,8 @@ def _require_empty() -> None:
 
 
 def _unpack(path: Path, staged: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    digest, head = hashlib.sha256(), {}
+    digest = hashlib.sha256()
+    head: dict[str, Any] = {}
     with tarfile.open(path, "r|*", bufsize=blobs.CHUNK // 16) as archive:
         while member := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # or it would remember every one
@@ -76,7 +77,7 @@ def _unpack(path: Path, staged: Path) -> tuple[dict[str, Any], dict[str, Any]]:
                     shutil.copyfileobj(content, file, blobs.CHUNK)
                 else:
                     digest.update(f"{member.name} {member.size}\n".encode())
-                    shutil.copyfileobj(Hashing(content, digest), file, blobs.CHUNK)  # type: ignore[misc, unused-ignore]
+                    shutil.copyfileobj(Hashing(content, digest), file, blobs.CHUNK)
             head = head or _readable(json.loads(target.read_bytes()))
     raise ValueError("it ends too soon")
 

@@ -37,7 +37,7 @@ def problems(*, quick: bool = False) -> Iterator[str]:
 def _fault(found: references.Reference, quick: bool) -> str:
     try:
         with blobs.open_blob(found.sha256) as file:
-            whole = quick or hashlib.file_digest(file, "sha256").hexdigest() == found.sha256  # type: ignore[arg-type]
+            whole = quick or hashlib.file_digest(file, "sha256").hexdigest() == found.sha256  # type: ignore[call-overload, arg-type, unused-ignore]
     except NotFound:
         return "missing" if found.required else ""
     except OSError as error:

@@ -21,20 +21,35 @@ from workers.protocol.files import Entry
 _BROKEN = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError)
 # What an archiver or a version control system adds, and no run needs. `.git` can hold credentials.
 _CLUTTER = {".git", "__MACOSX"}
+_HEADERS = (
+    tarfile.XHDTYPE,
+    tarfile.XGLTYPE,
+    tarfile.SOLARIS_XHDTYPE,
+    tarfile.GNUTYPE_LONGNAME,
+    tarfile.GNUTYPE_LONGLINK,
+)
+
+
+class _Member(tarfile.TarInfo):
+    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
+        # `tarfile` reads an extended header into memory whole, whatever size it claims.
+        if self.type in _HEADERS and self.size > blobs.CHUNK:
+            raise Invalid("the archive has a header of over 1 MiB")
+        return super()._proc_member(archive)  # type: ignore[misc]
 
 
 def store_members(stream: IO[bytes]) -> int:
     """Store each file of a tar stream. Returns how many there were."""
     count = 0
     try:
-        with tarfile.open(fileobj=stream, mode="r|*", bufsize=blobs.CHUNK // 16) as archive:
+        with tarfile.open(fileobj=stream, mode="r|", bufsize=blobs.CHUNK // 16, tarinfo=_Member) as archive:
             for member in archive:
                 if member.isfile() and (content := archive.extractfile(member)):
                     blobs.check_upload(member.size)
                     blobs.put(blobs.chunks_of(content))
                     count += 1
     except _BROKEN as error:
-        raise Invalid(f"the body is not a whole tar file ({error})") from None
+        raise Invalid(f"the body is not a whole, uncompressed tar file ({error})") from None
     return count
 
 
@@ -64,7 +79,7 @@ class _Collector:
         self.count = self.size = 0
 
     def read_tar(self, file: IO[bytes]) -> None:
-        with tarfile.open(fileobj=file) as archive:
+        with tarfile.open(fileobj=file, tarinfo=_Member) as archive:
             for member in archive:
                 if not (path := self._admit(member.name, member.size)) or member.isdir():
                     continue
@@ -83,6 +98,9 @@ class _Collector:
                 name = member.filename.replace("\\", "/") if member.create_system == 0 else member.filename
                 if not (path := self._admit(name, member.file_size)) or name.endswith("/"):
                     continue
+                # `zipfile` unpacks the other methods with no bound on memory.
+                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise Invalid(f"{path!r} is not compressed with deflate; use the usual zip, or a tar")
                 mode = member.external_attr >> 16
                 with archive.open(member) as content:
                     if stat.S_ISLNK(mode):
