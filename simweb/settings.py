@@ -90,8 +90,9 @@ MAX_SNAPSHOT_FILES = env.whole("MAX_SNAPSHOT_FILES", 200_000)
 MAX_REQUEST_RATE = env.number("MAX_REQUEST_RATE", 300)
 MIN_FREE_DISK = env.size("MIN_FREE_DISK", "100MB")
 DATA_UPLOAD_MAX_MEMORY_SIZE = env.size("MAX_REQUEST", "64MiB")
-DATA_UPLOAD_MAX_NUMBER_FILES = MAX_SNAPSHOT_FILES
-DATA_UPLOAD_MAX_NUMBER_FIELDS = MAX_SNAPSHOT_FILES
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000  # a bulk action's rows
+# No form takes files. Otherwise anyone could fill the disk through the sign-in form.
+FILE_UPLOAD_HANDLERS: list[str] = []
 
 INSTALLED_APPS = [
     "runs",
