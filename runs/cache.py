@@ -89,7 +89,7 @@ class _Sources:
             # What these two say is in the key already, and a sweep is extended by editing them.
             table = self.spec.sweep and self.spec.sweep.table
             described = {_rooted(self.directory, posixpath.basename(workflow_file)), table and table.path}
-            paths = {entry["path"] for entry in self.entries} - described  # type: ignore[operator]
+            paths = {entry["path"] for entry in self.entries} - described
         paths = self._through_links(paths | self._named())
         return [entry for entry in self.entries if entry["path"] in paths]
 

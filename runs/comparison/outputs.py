@@ -120,4 +120,4 @@ def of_pair(pair: Pair, before: list[Entry] | None, after: list[Entry] | None) -
 def _listings(run: Run, names: Sequence[str]) -> dict[tuple[str, int], list[Entry]]:
     attempts = Attempt.objects.counting().filter(unit__task__run=run.id, unit__task__name__in=names)
     rows = attempts.exclude(outputs=None).order_by().values_list("unit__task__name", "index", "outputs")
-    return {(task, index): entries for task, index, entries in rows}
+    return {(task, index): entries or [] for task, index, entries in rows}

@@ -177,7 +177,7 @@ def _plot(pairs: list[Pair], keys: list[str]) -> dict[str, Any] | None:
         sides = [[_plotted(both[side]) for both in found] for side in (0, 1)]
         if any(number is not None for side in sides for number in side):
             results.append([key.partition(".")[2], *sides])
-    params = []
+    params: list[list[Any]] = []
     for name in dict.fromkeys(name for pair in pairs for name in pair.either.point):
         texts = [pair.either.point.get(name, "") for pair in pairs]
         numbers = [_plotted(as_number(text)) for text in texts]

@@ -86,11 +86,11 @@ class Study:
         return Verdict(self.table, others, sweeps, code)
 
     def document(self) -> dict[str, Any]:
-        sweeps = self.sweeps and [{"run": s.run, "task": s.task, "counts": s.counts} for s in self.sweeps]
+        sweeps = [{"run": s.run, "task": s.task, "counts": s.counts} for s in self.sweeps or ()]
         return self.table.document() | {
             "verdict": " ".join(self.verdict().sentences()),
             "agree": self.agree,
-            "sweeps": sweeps,
+            "sweeps": None if self.sweeps is None else sweeps,
             "states": [record.state for record in self.table.records],
         }
 

@@ -67,12 +67,13 @@ def run_compare(args: argparse.Namespace) -> int:
     client = connect()
     options = _tolerances(args) | {"group": args.group, "baseline": args.baseline}
     view = {"search": args.search, "sort": args.sort, "check": args.check}
-    comparison = client.compare(args.runs, **options, **view)
+    exported = args.form in ("csv", "markdown")
+    comparison = {} if exported and not args.check else client.compare(args.runs, **options, **view)
     passed = not args.check or _passes(comparison, args)
     if args.form == "units":
         units = client.compare_units(args.runs, **options)
         print_json(units) if args.json else _print_units(comparison["verdict"], units)
-    elif args.form:
+    elif exported:
         query = options | view | {"runs": args.runs or None, "format": args.form}
         sys.stdout.buffer.write(client.transport.request("GET", "compare/", whole, query=query))
     elif args.json:

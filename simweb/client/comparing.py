@@ -46,7 +46,7 @@ def contents(server: Transport, entries: Sequence[Entry], near: Path) -> Iterato
             members = {member.name: member for member in archive}
             for sha256 in wanted:
                 content = archive.extractfile(members[sha256]) if sha256 in members else None
-                if not content or hashlib.file_digest(content, "sha256").hexdigest() != sha256:  # type: ignore[arg-type]
+                if not content or hashlib.file_digest(content, "sha256").hexdigest() != sha256:  # type: ignore[call-overload]
                     path = sharing[sha256][0]["path"]
                     raise Refused(f"The server's copy of {path!r} is damaged; see `simweb admin verify`.")
                 for entry in sharing[sha256]:

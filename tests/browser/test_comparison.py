@@ -62,7 +62,7 @@ def test_a_point_leads_to_its_images_columns_progress_and_log(page, runs):
     for run in runs[:2]:
         expect(page.get_by_alt_text(f"phase.svg of run {run}")).to_have_js_property("naturalWidth", 480)
     expect(page.get_by_role("row", name=re.compile("^t identical"))).to_be_visible()
-    expect(page.locator("#progress .js-line")).to_have_count(4)
+    expect(page.locator("#progress .scatterlayer .js-line")).to_have_count(4)
     expect(page.locator("#log mark", has_text="rk4")).to_be_visible()
 
 

@@ -196,7 +196,7 @@ def test_an_export_opens_as_a_workflow_run_crate_with_true_hashes(stack, study, 
         r["name"] for r in action["result"]
     }
     for file in crate.get_by_type("File"):
-        assert hashlib.sha256((folder / file["name"]).read_bytes()).hexdigest() == file["sha256"]
+        assert hashlib.sha256((folder / file.id).read_bytes()).hexdigest() == file["sha256"]
     assert "step = rk4" in (folder / "sources/source/solver.py").read_text()
     assert "rk4: amplitude" in (folder / "logs/simulate/0.log").read_text()
     [attempt] = json.loads((folder / "provenance.json").read_text())["units"]["merge"][0]["attempts"]
@@ -212,7 +212,8 @@ def test_a_failed_run_with_odd_files_exports_too(client, repo, tmp_path):
 
 
 def test_the_cache_misses_when_the_hosts_program_data_or_packages_change(stack, client, tmp_path):
-    script = f"#!{sys.executable}\nimport os\nopen(os.environ['SIMWEB_OUT'] + '/r', 'w').write(os.urandom(8).hex())\n"
+    script = f"#!{sys.executable}\nimport os\n"
+    script += "open(os.environ['SIMWEB_OUT'] + '/r', 'w').write(os.urandom(8).hex())\n"
     write(tmp_path, {"solve": script, "mesh": "1", "site/fast-1.0.dist-info/METADATA": ""})
     (tmp_path / "solve").chmod(0o755)
     task = {
@@ -232,8 +233,8 @@ def test_the_cache_misses_when_the_hosts_program_data_or_packages_change(stack, 
     assert submit() == results[0]
     for change in ({"solve": script + "#"}, {"mesh": "2"}, {"site/other-2.0.dist-info/METADATA": ""}):
         write(tmp_path, change)
-        assert (result := submit()) not in results, change
-        results.append(result)
+        results.append(submit())
+        assert results[-1] not in results[:-1], change
     changed = {change["key"] for change in client.diff(results[0][0], results[-1][0])["environment"]}
     assert changed == {"executable.solve", "data.mesh", "python.packages.other"}
 

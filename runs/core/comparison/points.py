@@ -58,7 +58,9 @@ class Pair:
 
     @cached_property
     def values(self) -> list[Value]:
-        before, after = (dict(leaves(result and result.summary, f"{self.task}.")) for result in self.sides)
+        before, after = (
+            dict(leaves(result.summary if result else None, f"{self.task}.")) for result in self.sides
+        )
         found = []
         for key in before | after:
             if not self.options.ignores(key):

@@ -61,7 +61,8 @@ class Verdict:
     def _code(self) -> Iterator[str]:
         if self.code:
             if paths := self.code.paths:
-                lines = ", +{:,} −{:,}".format(*self.code.lines) if any(self.code.lines or ()) else ""  # type: ignore[misc]
+                added, removed = self.code.lines or (0, 0)
+                lines = f", +{added:,} −{removed:,}" if added or removed else ""
                 yield f"{counted(len(paths), 'file')} ({_some(paths)}{lines})"
             if self.code.workflow:
                 yield "the workflow"
