@@ -1,0 +1,58 @@
+"""What can befall a backup while it is written. tests/e2e/test_operations.py has the whole round trip."""
+
+import errno
+import hashlib
+import subprocess
+from pathlib import Path
+
+import pytest
+from django.core.management import CommandError, call_command
+
+from runs import control
+from runs.operations import backup, tables
+from runs.store import blobs, logs
+from tests.stack import SIMWEB, isolated_env
+
+
+@pytest.fixture
+def runs(admin, fleet, settings, tmp_path):
+    settings.DATA = tmp_path
+    made = [admin.submit("tasks: [{id: a, run: 'true'}]") for _ in range(2)]
+    fleet.add().work(log=b"said\n", outputs={"out": "result"})
+    return made
+
+
+def test_a_run_that_is_deleted_meanwhile_is_left_out_whole(
+    admin, runs, tmp_path, monkeypatch, django_capture_on_commit_callbacks
+):
+    def files_in(folder, real=backup.files_in):
+        if folder == logs.run_folder(runs[0]):
+            with django_capture_on_commit_callbacks(execute=True):
+                control.delete(runs[0], admin.identity)
+        return real(folder)
+
+    monkeypatch.setattr(backup, "files_in", files_in)
+    call_command("backup", tmp_path / "backup.tar")
+    argv = [*SIMWEB, "admin", "--data", tmp_path / "new", "restore", tmp_path / "backup.tar"]
+    done = subprocess.run(argv, env=isolated_env(tmp_path), capture_output=True, text=True)
+    assert done.stdout == f"Restored 1 run into {tmp_path / 'new'}.\nNo faults found.\n", done.stderr
+
+
+def test_a_backup_that_fails_leaves_the_last_one_as_it_was(runs, tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (folder := tmp_path / "backups").mkdir()
+    (folder / "backup.tar").write_text("the last one")
+    monkeypatch.setattr(tables, "dump", full_disk)
+    with pytest.raises(CommandError, match=r"was not written.*No space left"):
+        call_command("backup", folder / "backup.tar")
+    assert [path.read_text() for path in folder.iterdir()] == ["the last one"]
+
+
+def test_a_damaged_file_is_told_and_the_rest_is_still_saved(runs, tmp_path):
+    name = blobs.name_of(hashlib.sha256(b"result").hexdigest())
+    Path(blobs.storage().path(name)).write_text("rotten")
+    with pytest.raises(CommandError, match=f"{name} is damaged"):
+        call_command("backup", tmp_path / "backup.tar")
+    assert b"said\n" in (tmp_path / "backup.tar").read_bytes()
