@@ -58,5 +58,6 @@ def test_no_request_gets_a_500_or_a_reply_outside_the_schema(new_stack, tmp_path
     real = {"run": 1, "task": "a", "index": 0, "path": "summary.json", "name": "box", "snapshot": snapshot}
     known = {f"path.{name}": value for name, value in (real | {"sha256": snapshot}).items()}
     fuzz(stack, tmp_path, known | {"query.runs": "1,2"}, *effort, "--exclude-operation-id-regex", UNSETTLING)
-    fuzz(stack, tmp_path, {}, *effort, "--exclude-operation-id", "wait")
+    if "coverage,fuzzing" in effort:  # with any path, too
+        fuzz(stack, tmp_path, {}, *effort, "--exclude-operation-id", "wait")
     assert "Traceback" not in stack.log()
