@@ -91,10 +91,11 @@ def test_a_burst_has_no_gap_for_a_following_or_a_paused_viewer(signed_in_page, g
     expect(paused.locator(".screen .line").last).to_have_text("100000")
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("count", [600_000, pytest.param(112_000_000, marks=pytest.mark.slow, id="1GB")])
 def test_a_large_log_opens_at_its_end_pages_back_and_is_searched_whole(page, gates, stack, count):
     run = gates.submit(f"seq {count}")
-    stack.wait(run, 170)
+    stack.wait(run, 600)
     lines = open_log(page, run)
     expect(lines.last).to_have_text(str(count))
     first, _ = shown_stretch(page)

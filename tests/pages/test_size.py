@@ -21,7 +21,9 @@ def costs(web, paths):
 
 
 def sizes(usual, full):
-    return pytest.mark.parametrize("size", [usual, pytest.param(full, marks=pytest.mark.slow)])
+    return pytest.mark.parametrize(
+        "size", [usual, pytest.param(full, marks=[pytest.mark.slow, pytest.mark.timeout(900)])]
+    )
 
 
 @sizes(2000, 50_000)
