@@ -10,10 +10,12 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
-from benchmarks import growth, speed
+from benchmarks import comparison, growth, speed
 from benchmarks.bench import ROOT, TOOLS, Bench
 
-WORKLOADS = {function.__name__: function for function in (*speed.WORKLOADS, *growth.WORKLOADS)}
+WORKLOADS = {
+    function.__name__: function for function in (*speed.WORKLOADS, *growth.WORKLOADS, *comparison.WORKLOADS)
+}
 
 
 def install(name, *requirement):

@@ -141,11 +141,11 @@ def _read_text(path: str | Path) -> str:
 
 
 def _read_file(path: str) -> dict[str, Any]:
-    from ruamel.yaml import YAML, YAMLError
+    import yaml
 
     try:
-        document = YAML(typ="base").load(_read_text(path)) or {}
-    except YAMLError as error:
+        document = yaml.load(_read_text(path), yaml.BaseLoader) or {}
+    except yaml.YAMLError as error:
         raise CannotStart(f"{path} is not valid YAML: {error}") from None
     if not isinstance(document, dict):
         raise CannotStart(f'{path} must hold lines such as "cpus: 8"')
