@@ -1,9 +1,10 @@
 """Values as the page's tables show them."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
 from runs.core.comparison import display, values
@@ -39,8 +40,10 @@ class Line(NamedTuple):
     cells: list[Cell]
 
     @property
-    def name(self) -> str:
-        return self.key.removeprefix(f"{self.section}:")
+    def name(self) -> SafeString:
+        """It may wrap after each of its parts."""
+        parts = re.split(r"(?<=[.:_])", self.key.removeprefix(f"{self.section}:"))
+        return format_html_join(SafeString("<wbr>"), "{}", zip(parts))
 
     @property
     def descending(self) -> str:

@@ -43,7 +43,7 @@ def test_settings_apply_as_they_are_typed_and_live_in_the_address(page, runs):
     page.get_by_role("link", name=f"Make baseline: run {runs[1]}").click()
     page.reload()
     expect(page.locator("#table thead .run")).to_contain_text([f"Run {runs[n]}" for n in (1, 2, 0)])
-    expect(page.get_by_role("region", name="Verdict")).to_contain_text(f"from run {runs[1]}")
+    expect(page.get_by_role("region", name="Verdict")).to_contain_text(f"Against run {runs[1]}")
     expect(keys).to_have_count(2)
     page.get_by_label("In detail").select_option(str(runs[0]))
     expect(page.locator('[data-mark="+"]')).to_contain_text("step = euler")

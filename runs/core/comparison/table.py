@@ -139,14 +139,19 @@ class Table:
         """What sets the run apart: the parameters that differ, or failing those its code."""
         own = record.sections["parameters"]
         if names := self._labelled:
-            return ", ".join(f"{key.removeprefix('params.')}={own[key][:24]}" for key in names if key in own)
-        if all(other.code == self.baseline.code for other in self.others):
+            parts = [f"{key.removeprefix('params.')}={own[key][:24]}" for key in names if key in own]
+            return ", ".join(parts if record.code == self.baseline.code else [*parts, "other code"])
+        if not self._code_varies:
             return ""
         provenance = record.sections["provenance"]
         name = next((key.removesuffix(".commit") for key in provenance if key.endswith(".commit")), "")
         if not (commit := provenance.get(f"{name}.commit")):
             return f"snapshot {record.code[0][:7]}" if record.code else ""
         return commit[:7] + (f" + {count} changed" if (count := provenance[f"{name}.changed_files"]) else "")
+
+    @cached_property
+    def _code_varies(self) -> bool:
+        return any(other.code != self.baseline.code for other in self.others)
 
     @cached_property
     def _labelled(self) -> list[str]:

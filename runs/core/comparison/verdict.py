@@ -46,17 +46,18 @@ class Verdict:
         return self.table.value(self.table.baseline, key), self.table.value(record, key)
 
     def _causes(self) -> str:
-        baseline, single = self.table.baseline, len(self.records) == 1
-        subject = f"Run {self.records[0].id}" if single else f"The other {len(self.records)} runs"
         parts = list(self._code())
         if names := self._params(self.records):
             parts.append(f"{counted(len(names), 'parameter')} ({_some(names)})")
         if names := self._facts(self.records, hardware=False):
             parts.append(f"the environment ({_some(names)})")
+        same = "the same code, parameters and environment"
+        if len(self.records) > 1:
+            return f"The {len(self.records) + 1} runs {f'differ in {listed(parts)}' if parts else f'have {same}'}."
+        run, baseline = self.records[0].id, self.table.baseline.id
         if parts:
-            return f"{subject} {'differs' if single else 'differ'} from run {baseline.id} in {listed(parts)}."
-        same = "code, parameters and environment"
-        return f"{subject} {'has' if single else 'have'} the same {same} as run {baseline.id}."
+            return f"Run {run} differs from run {baseline} in {listed(parts)}."
+        return f"Run {run} has {same} as run {baseline}."
 
     def _code(self) -> Iterator[str]:
         if self.code:
@@ -114,8 +115,9 @@ class Verdict:
             record, key = moved[0]
             count = len({key for _, key in moved})
             which = f"{key}{'' if single else f' in run {record.id}'}"
+            against = "" if single else f"Against run {table.baseline.id}, "
             yield (
-                f"{count:,} of {counted(len(shared), 'result')} moved{_beyond(table.options.tolerance)}"
+                f"{against}{count:,} of {counted(len(shared), 'result')} moved{_beyond(table.options.tolerance)}"
                 f"{':' if count == 1 and single else '; the largest is'} {which}, "
                 f"{display.movement(*self._values(record, key))}."
             )
