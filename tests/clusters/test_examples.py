@@ -35,7 +35,12 @@ def hosts_of(server, run):
 
 @pytest.mark.parametrize(
     ("scheduler", "ssh"),
-    [pytest.param("slurm", False, marks=pytest.mark.slow), ("slurm", True), ("oar", False), ("none", True)],
+    [
+        pytest.param("slurm", False, marks=pytest.mark.slow),
+        ("slurm", True),
+        pytest.param("oar", False, marks=pytest.mark.slow),
+        ("none", True),
+    ],
 )
 def test_the_ode_example_gives_the_local_workers_results(server, new_cluster, oscillator, scheduler, ssh):
     cluster = new_cluster(scheduler, ssh=ssh).start()

@@ -68,3 +68,16 @@ def test_an_allocation_starts_only_what_fits_and_gives_back_a_unit_before_its_ti
     assert "ran out of time" in result.message and site.files(result.checkpoint) == {"c": b"1\n"}
     site.result(too_long)
     assert site.job(too_long).id != site.job(endless).id
+
+
+def test_units_claimed_in_a_batch_wait_neither_behind_a_long_one_nor_for_a_dead_allocation(new_site):
+    site = new_site("lsf", pack={"cpus": 2}, file_delay="0s").start()
+    # Short units make the batches grow. Unit 30 then blocks its lane, and unit 50 kills the other.
+    special = f'case $SIMWEB_INDEX in 30) {site.gate()};; 50) kill -KILL "$PPID";; esac'
+    leases = site.sweep(60, f"echo $SIMWEB_INDEX >>{site.folder}/starts; {special}")
+    until(lambda: site.of(leases[30], "started"))
+    until((site.unit_folder(leases[50]) / "started").exists)
+    site.open_gate()
+    outcomes = [site.results(lease)[0].outcome for lease in leases]
+    assert outcomes == ["succeeded"] * 50 + ["lost"] + ["succeeded"] * 9
+    assert sorted(map(int, (site.folder / "starts").read_text().split())) == list(range(60))

@@ -34,6 +34,7 @@ def test_the_sides_are_apart_and_neither_banners_nor_odd_values_matter(server, n
     assert not os.listdir(server.folder / cluster.name)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_and_a_stopped_ssh_server_lose_no_unit_and_repeat_none(server, beds, new_cluster):
     """Each outage lasts longer than SIMWEB_HOST_TIMEOUT, and units end and start during both."""
     cluster = new_cluster("slurm", ssh=True, limits={"jobs": 6}).start()

@@ -49,7 +49,7 @@ def ending_of(unit: Unit, cluster: ClusterFile, now: float) -> Ending | None:
         return None
     if unit.claim and (ending := _cut_short(unit, cluster)):
         return Ending(unit.stop) if unit.stop else ending
-    # With no claim yet, the next poll withdraws its ticket, which settles whether it ever started.
+    # With no claim yet, the next poll withdraws it, which settles whether it ever started.
     if now - (job.over_at or now) < max(cluster.file_delay, 0 if unit.claim else RECENT_SECONDS):
         return None
     return Ending(unit.stop or "lost", f"{describe(job)} ended without leaving a result.")

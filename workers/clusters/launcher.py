@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 # Between looks at the files: just after news, after a long quiet, and with no work at all.
 BUSY_PAUSE, QUIET_PAUSE, IDLE_PAUSE = 0.1, 2.0, 10.0
+PAUSE_A_UNIT = 0.002
 FIRST_CONTACT_SECONDS = 10
 PATHS_SECONDS = 2
 SILENCES = 3
@@ -165,10 +166,12 @@ class ClusterLauncher:
         shepherd.review(time.monotonic())
         changed |= bool(self._submitter.offers)
         self._pause = BUSY_PAUSE if changed else min(self._pause * 1.25, QUIET_PAUSE)
-        # The login node is shared, so polling takes at most half of the time.
+        # The login node is shared, so polling takes at most half of the time, and less with many units.
         ended = time.monotonic()
         behind = any(map(shepherd.streams.is_behind, board.units.values()))
-        self._earliest = ended + (0 if behind else min(ended - now, QUIET_PAUSE))
+        staged = sum(unit.phase == "staged" for unit in board.units.values())
+        rest = max(ended - now, 0 if self._submitter.offers else staged * PAUSE_A_UNIT)
+        self._earliest = ended + (0 if behind else min(rest, QUIET_PAUSE))
         pause = self._pause if board.units or board.jobs or shepherd.leftovers else IDLE_PAUSE
         self._poll_at = ended if behind else max(ended + pause, self._earliest)
 

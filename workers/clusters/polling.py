@@ -60,7 +60,7 @@ class Poller:
         if cancelling:
             lines.append(call("cancel", self._scheduler.cancel([job.id for job in cancelling])))
         lines += [*self._query(), *self._job_looks(units)]
-        lines += [call("look", unit.ticket, *ranges(unit)) for unit in units]
+        lines += [call("look", unit.lease.id, *ranges(unit)) for unit in units]
         lines += [
             f"[[ ! -e {shlex.quote(path)} ]] || echo path {number}" for number, path in enumerate(paths)
         ]
@@ -84,7 +84,7 @@ class Poller:
         return [*self._submitter.offers.values(), *(call("submit", name) for name in unanswered)]
 
     def _withdrawals(self, units: list[Unit]) -> list[str]:
-        return [call("withdraw", unit.ticket) for unit in units if unit.is_leaving and not unit.claim]
+        return [call("withdraw", unit.lease.id) for unit in units if unit.is_leaving and not unit.claim]
 
     def _query(self) -> list[str]:
         jobs = [job for job in self._board.all_jobs() if not job.refused and (job.is_gone or not job.is_over)]
@@ -153,15 +153,15 @@ class Poller:
         self.hurry()
 
     def _read_unit(self, kind: str, unit: Unit, values: list[str]) -> None:
-        if kind == "claim" and not unit.claim:
+        if kind == "started" and unit.claim in ("", "unknown") and unit.claim != values[0]:
             unit.claim, unit.claimed_at = values[0], self._now
+            if values[1:]:
+                unit.started, unit.cpu_model = float(values[1]) + self._skew, " ".join(values[2:])
             for job in self._board.jobs.get(unit.claim, []):
                 if job.is_shared or job.plan.leases[job.element] == unit.lease.id:
                     unit.job = job
             if unit.job and not unit.job.ran:
                 self.hurry()
-        elif kind == "started" and unit.started is None:
-            unit.started, unit.cpu_model = float(values[0]) + self._skew, " ".join(values[1:])
         elif kind == "exit" and not unit.exit and values[-1] == "end":
             code, cause, ended, log_size, listed, *times, _ = values
             ending = (float(ended) + self._skew, _cpu_seconds(times), int(log_size), listed == "1", self._now)

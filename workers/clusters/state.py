@@ -100,7 +100,9 @@ class Unit:
     facts: dict[str, Any] | None = None
     job: Job | None = None
     route: str = ""
-    claim: str = ""  # the name of the job that took its ticket, or "withdrawn"
+    claim: str = (
+        ""  # the name of the job that started it, "withdrawn", or "unknown" while that is being written
+    )
     claimed_at: float = math.inf
     started: float | None = None
     announced: bool = False

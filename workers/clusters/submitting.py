@@ -113,8 +113,8 @@ class Submitter:
         return "" if job.is_gone else why_stillborn(job)
 
     def _submit_units(self, plan: Plan, request: Request, units: Sequence[Unit]) -> None:
-        preamble = f"tickets=({shlex.join(unit.ticket for unit in units)})\n"
+        preamble = f"leases=({shlex.join(unit.lease.id for unit in units)})\n"
         if self.cluster.scheduler == "none":
             preamble += f"export CUDA_VISIBLE_DEVICES={','.join(plan.gpus)}\n"
         element = self.scheduler.element if len(units) > 1 else "0"
-        self.submit(plan, request, f'unit "${{tickets[{element}]}}"', preamble)
+        self.submit(plan, request, f'unit "${{leases[{element}]}}"', preamble)

@@ -17,6 +17,28 @@ in_batches() {
     return "$status"
 }
 
+# write_once FILE LINE: fails if the file is there already, whoever else is trying at that moment.
+write_once() {
+    local status=0
+    set -C
+    printf '%s\n' "$2" 2>/dev/null >"$1" || status=1
+    set +C
+    return "$status"
+}
+
+# return_tickets POOL PATH...: puts back in the ledger those whose units haven't started.
+return_tickets() {
+    local pool=$1 ticket unit tickets=() hints=()
+    shift
+    for ticket; do
+        unit=units/${ticket##*.}
+        [[ ! -d $unit || -e $unit/started ]] || { tickets+=("$ticket") && hints+=("$unit/wanted"); }
+    done
+    ((${#tickets[@]} == 0)) || {
+        rm -f -- "${hints[@]}" && mkdir -p "queue/$pool" && mv -t "queue/$pool" -- "${tickets[@]}"
+    }
+}
+
 # copy_tree TREE FOLDER. A tree is links to blobs under files/, and its own links under links/.
 copy_tree() {
     cp -RLT --reflink=auto -- "$1/files" "$2" && { [[ ! -d $1/links ]] || cp -RPT -- "$1/links" "$2"; }

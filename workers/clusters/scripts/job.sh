@@ -1,12 +1,12 @@
 # What a batch job runs:
 #
-#     job.sh ROOT NAME unit TICKET                      one unit
+#     job.sh ROOT NAME unit LEASE                       one unit
 #     job.sh ROOT NAME pack POOL LANES SECONDS IDLE     units from the ledger, LANES at a time
 #     job.sh ROOT NAME trial                            nothing: it shows that jobs run, for --check
 #     job.sh ROOT NAME hold SECONDS                     nothing: it holds resources for other jobs
 #
-# A unit runs only after its ticket has been renamed into its folder, which only one job can do.
-# So it starts once, even if its job is submitted twice or requeued.
+# A unit runs only after its `started` file has been created, which only one job can do. So it starts
+# once, even if its job is submitted twice or requeued.
 # shellcheck shell=bash disable=SC2154,SC2015
 
 root=$1 job=$1/jobs/$2 job_name=$2 mode=$3 library=${BASH_SOURCE[0]%/*}
@@ -15,7 +15,7 @@ shift 3
 . "$library/files.sh"
 cd "$root" || exit
 
-began=$SIMWEB_JOB_BEGAN closing=0 signalled='' cpu_model=''
+began=$SIMWEB_JOB_BEGAN closing=0 signalled='' cpu_model='' claimed=()
 unset SIMWEB_JOB_BEGAN
 export PATH=$PATH:$library
 # These run for each unit. They are looked up once, and spared from loading a locale.
@@ -52,22 +52,11 @@ list_nodes() {
     done
 }
 
-# claim TICKET: a ticket is named ORDER.SECONDS.LEASE. Sets `unit`.
-claim() {
-    unit=$root/units/${1##*.}
-    local mine=$unit/claim.$job_name.$BASHPID$RANDOM
-    [[ -e $1 && -d $unit ]] || return
-    # Over NFS a rename that worked can report failure, so only its effect counts.
-    LC_ALL=C mv -T -- "$1" "$mine" 2>/dev/null
-    [[ -e $mine ]] && read_clock && write_once "$unit/started" "$now $cpu_model"
-}
-
-write_once() {
-    local status=0
-    set -C
-    printf '%s\n' "$2" >"$1" || status=1
-    set +C
-    return "$status"
+# begin LEASE: sets `unit`.
+begin() {
+    unit=$root/units/$1
+    read_clock
+    write_once "$unit/started" "$job_name $now $cpu_model"
 }
 
 give_up() {
@@ -123,6 +112,15 @@ find_cause() {
     fi
 }
 
+# A process closes its output just before it ends, and by then the kernel has flagged it as exiting.
+is_running() {
+    local stat fields
+    kill -0 "$1" || return
+    read -r stat <"/proc/$1/stat" || return 0
+    read -ra fields <<<"${stat##*) }"
+    ((!(fields[6] & 4)))
+}
+
 # Returns when its command has ended, or, if it is being stopped, when all of it has or its grace is over.
 watch_unit() {
     local unit_began=$millis heard=$millis last_sizes='' deadline pause=0
@@ -136,7 +134,8 @@ watch_unit() {
         read_clock
         if [[ $cause ]]; then
             kill -0 -- "-$child" && ((millis < deadline)) || return
-        elif [[ $signalled ]] || kill -0 "$child"; then
+        elif [[ $signalled ]] || is_running "$child"; then
+            [[ $mode != pack ]] || put_back
             find_cause
             deadline=$((millis + unit_grace))
             [[ ! $cause ]] || kill -TERM -- "-$child"
@@ -188,7 +187,8 @@ run_unit() {
     return "$code"
 }
 
-# fits TICKET: a unit with no time limit isn't started in the allocation's last tenth.
+# fits TICKET: a ticket is named ORDER.SECONDS.LEASE. A unit with no time limit
+# isn't started in the allocation's last tenth.
 fits() {
     local seconds=${1%.*}
     seconds=${seconds##*.}
@@ -198,24 +198,51 @@ fits() {
 
 is_retired() { [[ $signalled || -e $job/retired || ! -d $job ]]; }
 
+# Claims the next of `tickets` by renaming them into the lane's folder, which only one lane can do.
+# A rename costs a process, so very short units are claimed a batch at a time.
+claim() {
+    local ticket chosen=()
+    while ((next < ${#tickets[@]} && ${#chosen[@]} < batch)); do
+        ticket=${tickets[next++]}
+        [[ -e $ticket && -d units/${ticket##*.} ]] && fits "$ticket" || continue
+        # A busy lane leaves alone a ticket that another is reaching for.
+        write_once "units/${ticket##*.}/wanted" '' || ((!busy)) || continue
+        chosen+=("$ticket")
+    done
+    ((${#chosen[@]})) || return
+    LC_ALL=C mv -t "$held" -- "${chosen[@]}" 2>/dev/null
+    # Over NFS a rename that worked can report failure, so only its effect counts.
+    for ticket in "${chosen[@]##*/}"; do [[ ! -e $held/$ticket ]] || claimed+=("$held/$ticket"); done
+}
+
+# No claimed unit waits behind one that turns out to be long.
+put_back() {
+    return_tickets "$pool" "${claimed[@]}"
+    claimed=() batch=0
+}
+
+run_claimed() {
+    local ticket
+    while ((${#claimed[@]})) && ! is_retired && fits "${claimed[0]}"; do
+        ticket=${claimed[0]} claimed=("${claimed[@]:1}")
+        ((busy)) || : >"$job/lane.$number"
+        busy=1 took=1
+        begin "${ticket##*.}" && run_unit
+        ((batch += batch < 16))
+    done
+    ((${#claimed[@]} == 0)) || { put_back && batch=1; }
+}
+
 # A lane's file is empty while it works, and otherwise says since when it has been idle.
 lane() {
-    local tickets number busy=1 took pause
+    local number=$1 held=$job/held.$1 tickets next batch=1 busy=1 took pause
     trap 'signalled=1' "${warnings[@]}"
+    mkdir -p "$held" && echo "$pool" >"$held/.pool" || return
     until is_retired; do
-        tickets=("queue/$pool"/*) took=''
-        for ((number = 0; number < ${#tickets[@]}; number++)); do
-            [[ -e ${tickets[number]} ]] && fits "${tickets[number]}" || continue
-            is_retired && return
-            # A rename costs a process, so a busy lane leaves alone a ticket that another is reaching for.
-            write_once "units/${tickets[number]##*.}/wanted" '' 2>/dev/null || ((!busy)) || continue
-            claim "${tickets[number]}" || continue
-            ((busy)) || : >"$job/lane.$1"
-            busy=1 took=1
-            run_unit
-        done
+        tickets=("queue/$pool"/*) next=0 took=''
+        while ! is_retired && claim; do run_claimed; done
         [[ $took ]] && continue
-        ((!busy)) || { echo "$SECONDS" >"$job/lane.$1" && pause=1; }
+        ((!busy)) || { echo "$SECONDS" >"$job/lane.$number" && pause=1; }
         busy=0
         sleep "0.$((pause < 9 ? pause++ : 9))"
     done
@@ -257,7 +284,7 @@ pack() {
 find_cpu_model
 case $mode in
 unit)
-    claim "queue/$1" || exit 0
+    begin "$1" || exit 0
     run_unit
     ;;
 pack)

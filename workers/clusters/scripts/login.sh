@@ -2,7 +2,7 @@
 # `KIND KEY VALUE...`, with free text in base64. Every function can be repeated, as a reply may be lost.
 #
 #     blobs/  trees/    snapshots and inputs, each uploaded once
-#     queue/POOL/       a ticket for each unit that hasn't started
+#     queue/POOL/       the ledger: a ticket for each unit that no allocation has claimed
 #     units/LEASE/      a unit's private folder, with its log and exit file
 #     jobs/NAME/        a submit command, its script and its receipt
 #     ../kept/          outputs of `keep: host`
@@ -90,24 +90,20 @@ retire() { : >"jobs/$1/retired"; }
 
 job_log() { echo "said $1 $(cat -- /dev/null "jobs/$1"/log* 2>/dev/null | tail -c 4000 | encoded)"; }
 
-# withdraw TICKET: the same rename as a job's claim, so exactly one of the two wins.
-withdraw() { [[ ! -e queue/$1 ]] || mv -T -- "queue/$1" "units/${1##*.}/claim.withdrawn" 2>/dev/null; }
+# withdraw LEASE: writes the file that a job must write to start it, so exactly one of the two wins.
+withdraw() { write_once "units/$1/started" withdrawn; }
 
 stop() { [[ ! -d units/$1 ]] || : >"units/$1/stop"; }
 
-# look TICKET LOG_FROM LOG_TO PROGRESS_FROM PROGRESS_TO. Follow it with read_streams.
+# look LEASE LOG_FROM LOG_TO PROGRESS_FROM PROGRESS_TO. Follow it with read_streams.
 streams=()
 declare -A wanted
 look() {
-    local lease=${1##*.} claim
-    local unit=units/$lease
-    if [[ ! -d $unit ]]; then
-        echo "missing $lease"
-    elif [[ ! -e queue/$1 ]]; then
-        for claim in "$unit"/claim.*; do
-            claim=${claim##*/claim.}
-            echo "claim $lease ${claim%.*}"
-        done
+    local lease=$1 unit=units/$1
+    if [[ ! -e $unit/started ]]; then
+        [[ -d $unit ]] || echo "missing $lease"
+    else
+        [[ -s $unit/started ]] || echo "started $lease unknown"
         tell started "$lease" "$unit/started"
         tell exit "$lease" "$unit/exit"
         [[ ! -s $unit/log ]] || { streams+=("$unit/log") && wanted[$unit/log]="$2 $3"; }
@@ -142,7 +138,16 @@ discard_units() {
     throw_away "${folders[@]}"
 }
 
-discard_jobs() { throw_away "${@/#/jobs/}"; }
+# An allocation that was killed may have claimed units that it never started.
+discard_jobs() {
+    local name held pool
+    for name; do
+        for held in "jobs/$name"/held.*; do
+            ! read -r pool <"$held/.pool" || return_tickets "$pool" "$held"/* || exit
+        done 2>/dev/null
+    done
+    throw_away "${@/#/jobs/}"
+}
 
 # Reads the names of trees and blobs, and tells which are here.
 find_present() {
@@ -244,7 +249,9 @@ prune() {
     for path in blobs/*; do [[ $path -nt cutoff ]] || old+=("$path"); done
     for path in trash/*; do [[ $path -nt cutoff ]] || old+=("$path"); done
     in_batches rm -rf -- ::: "${old[@]}" 2>/dev/null
-    rmdir queue/* 2>/dev/null || true
+    old=()
+    for path in queue/*/*; do [[ -d units/${path##*.} ]] || old+=("$path"); done
+    in_batches rm -f -- ::: "${old[@]}"
 }
 
 # data_fingerprint PATH BYTES: a file's hash; for a larger file or a folder, a hash of sizes and times.
