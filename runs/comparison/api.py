@@ -10,6 +10,7 @@ from runs.comparison.code import CodeDiff
 from runs.comparison.study import Study
 from runs.core.comparison import display, environments
 from runs.core.comparison.table import Options
+from runs.core.comparison.values import MISSING
 from runs.core.problems import Invalid
 from runs.core.wording import quoted, suggestion
 from runs.pages.responses import csv_download
@@ -32,10 +33,9 @@ class Compare(View):
             raise Invalid(f"{quoted(form)} is not a format{suggestion(form, FORMATS)}")
         study = Study(query.chosen_runs(asked), query.options(asked), thorough=query.flag(asked, "check"))
         if form == "csv":
-            table = study.table.document()
-            return csv_download(
-                "comparison.csv", [table["columns"], *(row.values() for row in table["rows"])]
-            )
+            rows = (study.table.row(record).values() for record in study.table.records)
+            cells = ([None if value is MISSING else value for value in row] for row in rows)
+            return csv_download("comparison.csv", [study.table.columns, *cells])
         if form == "markdown":
             text = display.markdown(study.document()).encode()
             return user_content(iter([text]), "text/markdown; charset=utf-8", size=len(text))

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from runs.core.comparison import values
-from runs.core.comparison.values import AGREEING, EXACT, IDENTICAL, MISSING, Tolerance
+from runs.core.comparison.values import CLOSE, EXACT, IDENTICAL, MISSING, Tolerance
 from runs.core.problems import Invalid
 from runs.core.summaries import is_number
 from runs.core.sweeps import as_number
@@ -92,36 +92,35 @@ class Table:
         return value if spelled is None else spelled
 
     def status(self, record: Record, key: str) -> str:
-        section = self.section_of[key]
-        tolerance = (
-            self.options.tolerance if section == "summaries" else COST_NOISE if section == "cost" else EXACT
-        )
-        return values.status(self.baseline.value(section, key), record.value(section, key), tolerance)
-
-    def delta(self, record: Record, key: str) -> dict[str, float | None] | None:
-        if self.section_of[key] in ("provenance", "environment") or record is self.baseline:
-            return None
-        return values.delta(self.number(self.baseline, key), self.number(record, key))
+        return self._unequal[record.id].get(key, IDENTICAL)
 
     @cached_property
-    def differing(self) -> dict[str, None]:
-        """An ordered set."""
-        return dict.fromkeys(
-            key
-            for key in self.section_of
-            if key != "run" and any(self.status(record, key) not in AGREEING for record in self.others)
-        )
+    def _unequal(self) -> dict[int, dict[str, str]]:
+        """For each run, the status of each key that isn't identical to the baseline's."""
+        found: dict[int, dict[str, str]] = {record.id: {} for record in self.records}
+        for section in SECTIONS:
+            tolerance = {"summaries": self.options.tolerance, "cost": COST_NOISE}.get(section, EXACT)
+            before = {key: self.baseline.value(section, key) for key in self.keys(section) if key != "run"}
+            for record in self.others:
+                own, unequal = record.sections[section], found[record.id]
+                for key, value in before.items():
+                    if (status := values.status(value, own.get(key, MISSING), tolerance)) != IDENTICAL:
+                        unequal[key] = status
+        return found
+
+    @cached_property
+    def differing(self) -> set[str]:
+        return {key for own in self._unequal.values() for key, status in own.items() if status != CLOSE}
 
     def keys(self, section: str) -> list[str]:
         return [key for key, own in self.section_of.items() if own == section]
 
     def changes(self, section: str, records: Sequence[Record]) -> Iterator[tuple[Record, str, str]]:
         """Each run and key of the section that disagrees with the baseline, and its status."""
-        for key in self.differing:
-            if self.section_of[key] == section:
-                for record in records:
-                    if (status := self.status(record, key)) not in AGREEING:
-                        yield record, key, status
+        for record in records:
+            for key, status in self._unequal[record.id].items():
+                if status != CLOSE and self.section_of[key] == section:
+                    yield record, key, status
 
     @cached_property
     def columns(self) -> list[str]:
@@ -155,21 +154,31 @@ class Table:
 
     @cached_property
     def _labelled(self) -> list[str]:
-        return [key for key in self.keys("parameters") if key in self.differing][:LABELLED_PARAMS]
+        return [key for key in self._params if key in self.differing][:LABELLED_PARAMS]
+
+    def row(self, record: Record) -> dict[str, Any]:
+        return {key: record.sections[self.section_of[key]].get(key, MISSING) for key in self.columns}
+
+    def _numbers(self, record: Record, row: dict[str, Any]) -> dict[str, Any]:
+        return row | {key: self.number(record, key) for key in self._params}
+
+    @cached_property
+    def _params(self) -> list[str]:
+        return self.keys("parameters")
 
     def document(self) -> dict[str, Any]:
         rows, kinds, statuses, deltas = [], [], [], []
+        before = self._numbers(self.baseline, self.row(self.baseline))
+        for key in (*self.keys("provenance"), *self.keys("environment")):
+            before[key] = MISSING  # these have no deltas
         for record in self.records:
-            own = {key: self.value(record, key) for key in self.columns}
+            own = self.row(record)
             rows.append({key: None if value is MISSING else value for key, value in own.items()})
             kinds.append({key: values.kind(value) for key, value in own.items()})
-            unequal = {
-                key: status
-                for key in self.columns
-                if key != "run" and (status := self.status(record, key)) != IDENTICAL
-            }
-            statuses.append(unequal)
-            deltas.append({key: moved for key in unequal if (moved := self.delta(record, key))})
+            statuses.append({key: status for key, status in self._unequal[record.id].items() if key in own})
+            after = self._numbers(record, own)
+            moved = ((key, values.delta(before[key], after[key])) for key in statuses[-1])
+            deltas.append({key: delta for key, delta in moved if delta})
         return {
             "columns": self.columns,
             "rows": rows,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from runs.core.summaries import as_float, is_number
+from runs.core.summaries import as_float
 
 IDENTICAL, CLOSE, DIFFERENT = "identical", "within_tolerance", "different"
 ADDED, REMOVED = "added", "removed"
@@ -13,6 +13,7 @@ STATUSES = (IDENTICAL, CLOSE, DIFFERENT, ADDED, REMOVED)
 AGREEING = (IDENTICAL, CLOSE)
 
 MISSING: Any = object()
+_NUMBERS = (int, float)
 _KINDS = {int: "number", float: "number", str: "text", bool: "boolean", list: "array", dict: "object"}
 
 
@@ -25,7 +26,7 @@ class Tolerance:
         return bool(self.rtol or self.atol)
 
     def allows(self, baseline: float, other: float) -> bool:
-        if not (self and is_finite(baseline) and is_finite(other)):
+        if not ((self.rtol or self.atol) and is_finite(baseline) and is_finite(other)):
             return False
         if type(baseline) is type(other) is float and math.isfinite(other - baseline):
             return abs(other - baseline) <= self.atol + self.rtol * abs(baseline)
@@ -47,7 +48,7 @@ def is_finite(value: Any) -> bool:
 
 def status(baseline: Any, other: Any, tolerance: Tolerance = EXACT) -> str:
     """NaN equals NaN and 1 equals 1.0, but true is not 1, nor null the same as missing."""
-    if is_number(baseline) and is_number(other):
+    if type(baseline) in _NUMBERS and type(other) in _NUMBERS:
         if baseline == other or (baseline != baseline and other != other):
             return IDENTICAL
         return CLOSE if tolerance.allows(baseline, other) else DIFFERENT
@@ -87,11 +88,11 @@ def delta(baseline: Any, other: Any) -> dict[str, float | None] | None:
 
 def distance(baseline: Any, other: Any) -> float:
     """For ranking changes. It is the same both ways, and a number that stopped being finite ranks first."""
-    if is_number(baseline) and is_number(other):
-        if status(baseline, other) == IDENTICAL:
-            return 0
+    if type(baseline) in _NUMBERS and type(other) in _NUMBERS:
         if not (is_finite(baseline) and is_finite(other)):
-            return 3
-        low, high = sorted((baseline, other), key=abs)
+            return 0 if status(baseline, other) == IDENTICAL else 3
+        if baseline == other:
+            return 0
+        low, high = (baseline, other) if abs(baseline) < abs(other) else (other, baseline)
         return 1 - (low / high if type(low) is type(high) else float(Fraction(low) / Fraction(high)))
     return max((distance(*pair) for pair in _paired(baseline, other) or ()), default=0)

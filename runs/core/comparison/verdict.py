@@ -38,12 +38,12 @@ class Verdict:
 
     def moved(self) -> list[tuple[Record, str]]:
         """The results that both have and that disagree, the largest change first."""
-        table = self.table
-        found = [(r, key) for r, key, how in table.changes("summaries", self.records) if how == DIFFERENT]
+        changes = self.table.changes("summaries", self.records)
+        found = [(record, key) for record, key, status in changes if status == DIFFERENT]
         return sorted(found, key=lambda at: -values.distance(*self._values(*at)))
 
     def _values(self, record: Record, key: str) -> tuple[object, object]:
-        return self.table.value(self.table.baseline, key), self.table.value(record, key)
+        return self.table.baseline.value("summaries", key), record.value("summaries", key)
 
     def _causes(self) -> str:
         parts = list(self._code())
@@ -53,7 +53,8 @@ class Verdict:
             parts.append(f"the environment ({_some(names)})")
         same = "the same code, parameters and environment"
         if len(self.records) > 1:
-            return f"The {len(self.records) + 1} runs {f'differ in {listed(parts)}' if parts else f'have {same}'}."
+            how = f"differ in {listed(parts)}" if parts else f"have {same}"
+            return f"The {len(self.records) + 1} runs {how}."
         run, baseline = self.records[0].id, self.table.baseline.id
         if parts:
             return f"Run {run} differs from run {baseline} in {listed(parts)}."
@@ -116,11 +117,9 @@ class Verdict:
             count = len({key for _, key in moved})
             which = f"{key}{'' if single else f' in run {record.id}'}"
             against = "" if single else f"Against run {table.baseline.id}, "
-            yield (
-                f"{against}{count:,} of {counted(len(shared), 'result')} moved{_beyond(table.options.tolerance)}"
-                f"{':' if count == 1 and single else '; the largest is'} {which}, "
-                f"{display.movement(*self._values(record, key))}."
-            )
+            many = f"{count:,} of {counted(len(shared), 'result')} moved{_beyond(table.options.tolerance)}"
+            joint = ":" if count == 1 and single else "; the largest is"
+            yield f"{against}{many}{joint} {which}, {display.movement(*self._values(record, key))}."
         elif shared:
             every = "The one result" if len(shared) == 1 else f"All {len(shared):,} results"
             close = any(table.status(r, key) == values.CLOSE for r in self.records for key in shared)
