@@ -92,7 +92,8 @@ def test_the_demo_links_to_a_comparison_and_is_not_repeated(new_stack):
     errors = [stack.run(run)["tasks"][-1]["summary"]["worst_period_error"] for run in (first, second)]
     assert errors[0] > 0.01 and errors[1] < 1e-5
     with httpx.Client(follow_redirects=True, trust_env=False) as browser:
-        page = browser.get(link)
+        token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', browser.get(link).text)[1]
+        page = browser.post(link, data={"csrfmiddlewaretoken": token})
         assert page.status_code == 200 and page.url.path == "/compare/" and "solver.py" in page.text
     stack.stop()
     stack.start()
