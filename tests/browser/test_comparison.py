@@ -76,6 +76,7 @@ def test_a_comparison_fills_in_as_its_runs_end(page, stack, tmp_path):
     expect(page.get_by_role("region", name="Verdict")).to_contain_text("The one result is identical.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1440), ("dark", 390)])
 def test_every_view_is_accessible_and_fits(signed_in_page, stack, runs, scheme, width):
     page = signed_in_page(stack, color_scheme=scheme, viewport={"width": width, "height": 900})
