@@ -10,7 +10,7 @@ from django.conf import settings
 from django.db import InterfaceError, OperationalError
 
 from runs import broker, cache, inputs, notices, queue
-from runs.core import matching, placement, sweeps
+from runs.core import binding, matching, placement, sweeps
 from runs.core.fleet import Decisions, Demand, Place
 from runs.core.problems import Invalid
 from runs.core.spec import TaskSpec
@@ -210,16 +210,8 @@ def _input_trees(demand: Demand) -> dict[str, str]:
 def _bind(change: Change, task: Task, host_id: int) -> None:
     """Tasks that are linked by outputs kept on a host all go to that host."""
     tasks = {other.name: other for other in change.tasks_of(change.run(task.run_id))}
-    links = [
-        {other.name, given.task}
-        for other in tasks.values()
-        for given in other.spec.inputs.values()
-        if tasks[given.task].spec.work.keep == "host"
-    ]
-    together = {task.name}
-    while joined := [link for link in links if link & together and not link <= together]:
-        together = together.union(*joined)
-    for name in together:
+    groups = binding.groups([other.spec for other in tasks.values()])
+    for name in next((group for group in groups if task.name in group), {task.name}):
         tasks[name].bound_host_id = host_id
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -63,7 +63,7 @@ def receive(host: Host, report: said.Report) -> said.Reply:
             blobs.put([content], sha256)
         missing = blobs.missing(_named_blobs(events, known))
     except Exception:
-        _record(host, report, {}, {})  # a full disk must not make the host look silent
+        _record(host, report, known, {})  # a full disk must not make the host look silent, or deaf
         raise
     if rewind or missing:
         events.clear()
@@ -178,7 +178,7 @@ class _Reading:
 
     def __init__(self, change: Change, lease: Lease, report: said.Report) -> None:
         self.lease, self.attempts = lease, Attempts(change, lease)
-        self.now = change.now.timestamp()
+        self.now, self.held = change.now.timestamp(), lease.id in report.held
         skew = self.now - report.sent_at
         self.skew = skew if abs(skew) > SKEW_SECONDS else 0.0
         lease.confirmed_at = lease.confirmed_at or report.sent_at
@@ -186,9 +186,7 @@ class _Reading:
     def apply(self, events: list[said.Event]) -> None:
         indexes = {index for event in events for index in _indexes(event)}
         if self.lease.state == Lease.LOST:
-            leases.revive(
-                self.attempts, {e.index for e in events if isinstance(e, said.Started | said.Finished)}
-            )
+            leases.revive(self.attempts, self._fruitful(events))
         seats = self.attempts.open_seats(min(indexes), max(indexes)) if indexes else {}
         finishing = {event.index for event in events if isinstance(event, said.Finished)}
         for event in events:
@@ -220,6 +218,18 @@ class _Reading:
             }
             self.lease.drop = [index for index in self.lease.drop if index not in gone]
         self.attempts.write()
+
+    def _fruitful(self, events: list[said.Event]) -> Callable[[Seat], bool]:
+        outcomes = {event.index: event.outcome for event in events if isinstance(event, said.Finished)}
+        started = {event.index for event in events if isinstance(event, said.Started)}
+        goes_on = self.held and not any(isinstance(event, said.Closed) for event in events)
+
+        def fruitful(seat: Seat) -> bool:
+            if seat.index in outcomes:
+                return outcomes[seat.index] == SUCCEEDED
+            return goes_on and (bool(seat.started_at) or seat.index in started)
+
+        return fruitful
 
     def _moment(self, at: float) -> datetime:
         """By the server's clock, and within the lease's life whatever the host's clock has done."""

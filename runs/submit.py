@@ -4,7 +4,7 @@ import hashlib
 import json
 import posixpath
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -13,11 +13,11 @@ from django.conf import settings
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from runs import notices, queue, ranking, values
-from runs.core import learning, matching, priorities, sweeps, workflow
+from runs.core import binding, learning, matching, priorities, sweeps, workflow
 from runs.core.fleet import Claimant, Demand, HostView
 from runs.core.problems import Invalid, Problem
 from runs.core.spec import Table, TaskSpec, Workflow
-from runs.core.wording import suggestion
+from runs.core.wording import listed, suggestion
 from runs.errors import Conflict, Forbidden, NotFound
 from runs.models import History, Identity, Profile, Project, Run, Task, rows
 from runs.store import blobs, trees
@@ -147,7 +147,9 @@ def resubmission(run_id: int, changes: Rerun, by: Identity) -> Submission:
         group=run.group if changes.group is None else changes.group,
         project=project if changes.project is None else changes.project,
         priority=changes.priority,
-        reserve=run.reserve.name if run.reserve and not changes.workflow else None,
+        reserve=run.reserve.name
+        if run.reserve and not run.reserve.removed and not changes.workflow
+        else None,
         cache=changes.cache,
     )
 
@@ -197,6 +199,20 @@ def refuse_impossible(planned: Plan) -> None:
     ]
     if problems:
         raise Invalid(problems)
+    for group in binding.groups(planned.workflow.tasks) if planned.hosts else ():
+        _choose_host(planned, [demand for name, demand in planned.demands.items() if name in group])
+
+
+def _choose_host(planned: Plan, group: list[Demand]) -> None:
+    """Where a later task rules out some hosts, the first can't be left to take whichever is free."""
+    if not (common := binding.hosts_for(group, planned.hosts)):
+        names = listed(demand.spec.id for demand in group)
+        message = f"{names} must share a host, because of `keep: host`, and no one host suits them all"
+        raise Invalid([Problem(message, planned.run.file, group[0].spec.line)])
+    if any(len(binding.hosts_for([demand], planned.hosts)) > len(common) for demand in group):
+        best = max(common, key=lambda h: (h.online and not h.draining and not h.trouble, h.capabilities.cpus))
+        for demand in group:
+            planned.demands[demand.spec.id] = replace(demand, bound_host=best.id)
 
 
 def _digest(value: object) -> str:
@@ -333,6 +349,7 @@ def _create(change: Change, planned: Plan) -> None:
         task.depends_on, task.each = spec.depends_on, spec.sweep.each if spec.sweep else ""
         task.followed, task.uneven = spec.id in followed, bool(spec.unit_resources)
         task.bind = spec.split == "single-host" or spec.id in kept & read
+        task.bound_host_id = planned.demands[spec.id].bound_host
         task.paths = _paths(spec) or None
         change.track(rows.create(task))
     values.index_params(run)

@@ -1,6 +1,6 @@
 """A lease's life: granted, stopped or recalled, and closed; or lost, and perhaps back again."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from runs import notices
@@ -74,15 +74,16 @@ def lose(change: Change, lease: Lease, reason: str) -> None:
     change.wake = True
 
 
-def revive(attempts: Attempts, heard_of: Collection[int]) -> None:
+def revive(attempts: Attempts, fruitful: Callable[[Seat], bool]) -> None:
     """A lost lease's host is back. Each attempt counts again unless a replacement has ended, or has
-    started while this one hadn't. Whichever doesn't count is stopped.
+    started and this one is no better (`fruitful` says that it is running, or has succeeded).
+    Whichever doesn't count is stopped.
     """
     lease, change, task = attempts.lease, attempts.change, attempts.task
     presumed = Attempt.objects.filter(lease=lease, presumed=True)
     back, dropped = [], set(lease.drop)
     for seat in (Seat(*row) for row in presumed.values_list(*SEAT_FIELDS)):
-        if seat.index in dropped or not _counts_again(attempts, seat, heard_of):
+        if seat.index in dropped or not _counts_again(attempts, seat, fruitful(seat)):
             dropped.add(seat.index)
             continue
         if seat.state == FAILED:
@@ -103,14 +104,16 @@ def revive(attempts: Attempts, heard_of: Collection[int]) -> None:
     change.wake = True
 
 
-def _counts_again(attempts: Attempts, seat: Seat, heard_of: Collection[int]) -> bool:
+def _counts_again(attempts: Attempts, seat: Seat, fruitful: bool) -> bool:
     task = attempts.task
+    if attempts.lease.stop:  # the order that it missed still stands
+        return False
     if seat.state == FAILED:  # by this very loss, if it must not start twice
         # Where the failure was tolerated, later tasks have gone ahead without this unit.
         wanted = task.state != SUCCEEDED and not attempts.change.run(task.run_id).cancel_requested
         return wanted and seat.counting == seat.number
     if seat.state == RUNNING:
-        return not task.halted and (bool(seat.started_at) or seat.index in heard_of)
+        return fruitful and not task.halted
     return seat.state == QUEUED and not task.halted
 
 

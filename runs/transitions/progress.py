@@ -97,10 +97,11 @@ def _review(change: Change, run: Run) -> None:
     seen: dict[str, Task | Glance] = {}
     for glance in map(Glance._make, _glances(run.id)):
         task = change.tasks.get(glance.id, glance)
-        if task.state in ACTIVE and not task.ready_at:
+        opening = not task.ready_at
+        if task.state in ACTIVE and opening:
             _prepare(change, task, seen)
         if task.state in ACTIVE and task.each and change.task(task.id).ready_at:
-            _follow(change, change.task(task.id), seen[task.each], opening=glance.ready_at is None)
+            _follow(change, change.task(task.id), seen[task.each], opening=opening)
         seen[task.name] = change.tasks.get(glance.id, glance)
     started = bool(run.started_at)
     state = run_state([task.state for task in seen.values()], started=started, cancelled=run.cancel_requested)

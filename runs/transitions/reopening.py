@@ -5,7 +5,7 @@ from django.db.models import Q
 from runs import values
 from runs.core.states import ACTIVE, CANCELLED, FAILED, FINAL, QUEUED, RUNNING, SKIPPED, WAITING
 from runs.errors import Conflict
-from runs.models import Run, Task
+from runs.models import Host, Run, Task
 from runs.transitions.change import Change
 
 _AFRESH = {
@@ -32,8 +32,14 @@ def retry(change: Change, run: Run) -> None:
             f"Later tasks of run {run.id} have used the results of {unfinished[0].name} as they are, and "
             "retrying its failed units would leave those stale. Use `rerun`."
         )
+    needed = {run.reserve_id, *(task.bound_host_id for task in chosen)} - {None}
+    if gone := needed and Host.objects.filter(id__in=needed, removed=True).first():
+        raise Conflict(f"Run {run.id} is tied to {gone}, which was removed. Use `rerun`.")
+    again = {task.name for task in chosen}
     for task in chosen:
         _reset(change, task, (FAILED, CANCELLED, SKIPPED))
+        if again.intersection(given.task for given in task.spec.inputs.values() if given.task != task.each):
+            task.units.exclude(checkpoint=None).update(checkpoint=None)  # made from inputs that will change
     _reopen_run(change, run)
     change.note("run.retried", f"Run {run.id} was retried: {', '.join(t.name for t in chosen)}", run=run.id)
 
@@ -56,7 +62,7 @@ def resume(change: Change, task: Task, index: int) -> None:
     """A unit that had failed by being lost is back, so undo what followed from that failure."""
     run = change.run(task.run_id)
     if task.state in FINAL:
-        change.move(task, RUNNING)
+        change.move(task, RUNNING if task.started_at else WAITING)
         task.message, task.ended_at, task.stats = "", None, None
         values.forget_results(task)
     reopened = {task.name}

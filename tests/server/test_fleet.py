@@ -174,3 +174,13 @@ def test_readers_of_outputs_kept_on_a_host_run_there(admin, fleet):
     )
     assert sorted(bool(host.work()) for host in hosts) == [False, True]
     assert admin.run(run)["state"] == "succeeded"
+
+
+def test_outputs_are_kept_on_a_host_that_suits_their_reader_too(admin, fleet):
+    large, tagged = fleet.add("large", cpus=8), fleet.add("tagged", tags=["matlab"])
+    kept = (
+        "tasks: [{id: a, run: a, keep: host%s}, {id: b, run: b, inputs: {x: a}, requires: {tags: [matlab]}}]"
+    )
+    run = admin.submit(kept % "")
+    assert (len(large.work()), len(tagged.work()), admin.run(run)["state"]) == (0, 2, "succeeded")
+    assert "no one host suits them all" in admin.refusal(kept % ", resources: {cpus: 4}")

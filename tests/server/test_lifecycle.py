@@ -245,3 +245,23 @@ def test_a_log_is_served_exactly_from_any_offset(admin, fleet):
     tail = admin.call("GET", f"{path}?offset=-3&limit=2")
     assert (tail.getvalue(), tail["X-Log-Offset"], tail["X-Log-Complete"]) == (b"<b", "9", "true")
     admin.call("GET", f"{path}?attempt=1", expect=404)
+
+
+def test_a_retry_drops_a_checkpoint_that_was_made_from_other_inputs(admin, fleet):
+    host, run = fleet.add(), admin.submit(STUDY.replace("run: simulate", "run: simulate, tolerate: 1"))
+    while (lease := host.lease()).task != "merge":
+        host.finish(lease, failing(1))
+    host.finish(lease, "failed", checkpoint={"partial": "2 of 3"})
+    admin.call("POST", f"runs/{run}/retry/")
+    assert [(lease.task, lease.units[0].checkpoint) for lease in host.work()] == [
+        ("simulate", []),
+        ("merge", []),
+    ]
+
+
+def test_after_a_retry_a_unit_whose_twin_had_succeeded_starts_at_once(admin, fleet):
+    host, run = fleet.add(), admin.submit(EACH % 0)
+    host.finish(host.lease())
+    admin.call("POST", f"runs/{run}/cancel/")
+    admin.call("POST", f"runs/{run}/retry/")
+    assert admin.task(run, "b")["counts"] == {"queued": 1, "waiting": 2}

@@ -239,3 +239,47 @@ def test_a_task_that_cannot_be_leased_does_not_stall_the_others(admin, fleet, mo
     sound, provenance = admin.submit(ONE), dispatch._provenance
     monkeypatch.setattr(dispatch, "_provenance", lambda run: 1 / 0 if run.id == broken else provenance(run))
     assert host.lease().run == sound
+
+
+def test_a_unit_lost_before_it_started_can_come_back(admin, fleet):
+    host, run = fleet.add(), admin.submit("tasks: [{id: a, run: a, restartable: false}]")
+    lease = host.lease()
+    host.report()
+    fleet.silence(host, 61)
+    host.report({"kind": "closed", "lease": lease.id})
+    host.work()
+    assert (admin.run(run)["state"], admin.outcomes(run, "a")) == ("succeeded", ["succeeded"])
+
+
+@pytest.mark.parametrize("outcome", ["lost", "preempted", "failed"])
+def test_a_returning_attempt_that_has_died_leaves_its_replacement_alone(admin, fleet, lost, outcome):
+    run, old, lease = lost()
+    new = fleet.add("new")
+    new.start(new.lease())
+    old.finish(lease, outcome)
+    assert (new.orders(), admin.outcomes(run, "a")) == ([], ["lost", None])
+
+
+def test_a_cancel_that_a_host_missed_does_not_cancel_the_retry(admin, fleet):
+    old, run = fleet.add("old"), admin.submit(ONE)
+    old.start(lease := old.lease())
+    admin.call("POST", f"runs/{run}/cancel/")
+    fleet.silence(old, 61)
+    admin.call("POST", f"runs/{run}/retry/")
+    old.finish(lease, "cancelled")
+    old.work()
+    assert admin.run(run)["state"] == "succeeded"
+
+
+def test_a_lease_is_confirmed_although_the_disk_is_full(admin, fleet, settings):
+    host, _ = fleet.add(), admin.submit(ONE)
+    settings.MIN_FREE_DISK = 2**62
+    host.report(chunks=[{"lease": host.lease().id, "index": 0, "offset": 0, "data": b"x"}], expect=507)
+    assert Lease.objects.get().confirmed_at
+
+
+def test_a_run_tied_to_a_removed_host_is_rerun_and_not_retried(admin, fleet):
+    host, run = fleet.add(), admin.submit(ONE, reserve="box")
+    hosts.remove(host.row.id, admin.identity)
+    assert "was removed" in admin.call("POST", f"runs/{run}/retry/", expect=409).json()["detail"]
+    admin.call("POST", f"runs/{run}/rerun/", expect=201)

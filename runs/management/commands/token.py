@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from runs import accounts
 from runs.core.problems import Invalid
-from runs.models import Token
+from runs.models import Identity, Token
 from workers.protocol.quantities import parse_time
 
 
@@ -53,6 +53,8 @@ class Command(BaseCommand):
             if options["host"]
             else accounts.ensure_identity(name, agent_of=options["agent_of"], admin=options["admin"])
         )
+        if isinstance(holder, Identity) and holder.is_agent and not options["agent_of"]:
+            self.stderr.write(f"Note: {name} is not a person, but an agent of {holder.person}.")
         _, secret = accounts.create_token(
             holder, label=options["label"], read_only=options["read_only"], expires_at=expires_at
         )
