@@ -5,6 +5,7 @@ halves the rate. It would also copy each upload to a temporary file before anyon
 """
 
 import asyncio
+import gc
 import os
 import re
 from typing import Any
@@ -42,6 +43,9 @@ async def _pulse() -> None:
 async def _lifespan(scope: dict[str, Any], receive: Any, send: Any) -> None:
     await receive()
     get_resolver().check()  # imports the views now, and not during the first request
+    # A large reply makes many objects and no cycles, so the default pace of collection is wasted on it.
+    gc.freeze()
+    gc.set_threshold(20_000)
     pulse = asyncio.create_task(_pulse())
     await send({"type": "lifespan.startup.complete"})
     await receive()

@@ -18,7 +18,8 @@ UNUSED_EXTRAS = ("cffi", "cryptography", "django", "greenlet", "msgpack", "opent
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "The host token comes from SIMWEB_TOKEN or --token-file. Ctrl-C ends the running units, which the "
-        "server then runs again. SIGTERM leaves them running, for the next worker to take up."
+        "server then runs again. SIGTERM leaves them running, for the next worker to take up. "
+        "A cluster's jobs run on in either case."
     )
     add = parser.add_argument
     add("--url", help="the server's address (default: SIMWEB_URL)")
