@@ -33,7 +33,7 @@ def demand(task=1, queued=1, *, priority=500, person=None, agent=None, run=None,
     )
     resources = Resources(**_split(options, Resources.model_fields))
     own = {"ready_at": NOW - 1} | _split(options, {field.name for field in fields(Demand)})
-    work = Work(run=["true"], **_split(options, Work.model_fields))
+    work = Work(run=["true"], **_split(options, Work.model_fields.keys() - TaskSpec.model_fields.keys()))
     requires = Requires(**options.pop("requires", {}))
     spec = TaskSpec(id=f"t{task}", work=work, resources=resources, requires=requires, **options)
     return Demand(task, claimant, spec, resources, queued, **own)
