@@ -36,6 +36,7 @@ def test_an_installed_simweb_runs_the_demo_and_serves_its_styles_and_scripts(for
     assert [run["state"] for run in stack.get("runs/")["results"]] == ["succeeded"] * 2
     with httpx.Client(base_url=stack.url, follow_redirects=True, trust_env=False) as browser:
         page = browser.get(link)
+        page = browser.post(page.url, data={"csrfmiddlewaretoken": browser.cookies["csrftoken"]})
         assert page.status_code == 200 and page.url.path == "/compare/"
         assets = set(re.findall(r'"(/static/[^"]+\.(?:css|js))[?"]', page.text))
         assert {asset.rpartition(".")[2] for asset in assets} == {"css", "js"}
