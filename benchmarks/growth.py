@@ -9,6 +9,7 @@ import subprocess
 import threading
 import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from urllib.parse import urlsplit
 
@@ -190,8 +191,9 @@ def _view(stack, job, viewers, results):
                 checksum, size = zlib.crc32(frame, checksum), size + len(frame)
         results.put((checksum, size))
 
-    for _ in range(viewers):
-        threading.Thread(target=view).start()
+    with ThreadPoolExecutor(viewers) as pool:
+        for viewer in [pool.submit(view) for _ in range(viewers)]:
+            viewer.result()
 
 
 def big_log(bench):

@@ -157,6 +157,9 @@ STORAGES = {
     "default": {"BACKEND": "runs.store.storage.DurableStorage", "OPTIONS": {"location": DATA / "blobs"}},
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
+CACHES = {
+    "default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache", "OPTIONS": {"MAX_ENTRIES": 5000}}
+}
 LOGS = DATA / "logs"
 CHANNEL_LAYERS = {
     "default": {

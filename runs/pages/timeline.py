@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from django.core.cache import cache
 from django.db.models import Count, Max, Min, Q
 from django.utils import timezone
 
 from runs.core.states import CANCELLED, FAILED, RUNNING, SUCCEEDED
 from runs.core.wording import counted
-from runs.models import Attempt, Run
+from runs.models import Attempt, Lease, Run
 from workers.protocol.quantities import format_time
 
 MOST_BARS = 400
@@ -105,22 +106,33 @@ def _attempts(run: Run, now: datetime) -> list[Bar]:
 
 
 def _batches(run: Run, now: datetime) -> list[Bar]:
-    """A bar for each of the latest leases: the units that ran one after another in one slot."""
-    latest = list(run.leases.order_by("-leased_at").values_list("id", flat=True)[:MOST_BARS])
+    """A bar for each of the latest leases: the units that ran one after another in one slot.
+
+    A closed lease never changes, so its bar is kept. Otherwise each live refresh of a large sweep's
+    page would read all of its attempts again, and slow the sweep itself.
+    """
+    latest = dict(run.leases.order_by("-leased_at").values_list("id", "state")[:MOST_BARS])
+    bars: dict[str, Bar] = cache.get_many(latest)
+    fresh = _bars_of(list(latest.keys() - bars.keys()), now)
+    cache.set_many({lease: bar for lease, bar in fresh.items() if latest[lease] == Lease.CLOSED}, 3600)
+    return [*bars.values(), *fresh.values()]
+
+
+def _bars_of(leases: list[str], now: datetime) -> dict[str, Bar]:
     states = {
         RUNNING: Q(outcome=""),
         FAILED: ~Q(outcome__in=(SUCCEEDED, CANCELLED)),
         CANCELLED: Q(outcome=CANCELLED),
     }
     batches: Iterable[Mapping[str, Any]] = (
-        Attempt.objects.filter(lease__in=latest, started_at__isnull=False)
+        Attempt.objects.filter(lease__in=leases, started_at__isnull=False)
         .values("lease", "lease__host__name", "lease__task__name")
         .annotate(units=Count("id"), start=Min("started_at"), end=Max("ended_at"))
         .annotate(**{state: Count("id", filter=condition) for state, condition in states.items()})
         .order_by()
     )
-    return [
-        Bar(
+    return {
+        batch["lease"]: Bar(
             batch["lease__host__name"],
             f"{batch['lease__task__name']}, {counted(batch['units'], 'unit')}",
             f"{batch['lease__task__name']}/",
@@ -129,7 +141,7 @@ def _batches(run: Run, now: datetime) -> list[Bar]:
             now if batch[RUNNING] else batch["end"] or now,
         )
         for batch in batches
-    ]
+    }
 
 
 def _assign_lanes(bars: list[Bar]) -> int:
