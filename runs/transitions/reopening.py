@@ -32,7 +32,7 @@ def retry(change: Change, run: Run) -> None:
             f"Later tasks of run {run.id} have used the results of {unfinished[0].name} as they are, and "
             "retrying its failed units would leave those stale. Use `rerun`."
         )
-    needed = {run.reserve_id, *(task.bound_host_id for task in chosen)} - {None}
+    needed = {host for host in (run.reserve_id, *(task.bound_host_id for task in chosen)) if host}
     if gone := needed and Host.objects.filter(id__in=needed, removed=True).first():
         raise Conflict(f"Run {run.id} is tied to {gone}, which was removed. Use `rerun`.")
     again = {task.name for task in chosen}
