@@ -35,8 +35,9 @@ def _entry(given: dict[str, Any]) -> Entry:
     raise Invalid(f"each file needs a path, and either a sha256 or a link: {str(given)[:200]}")
 
 
-def _snapshot(snapshot: Snapshot, status: int = 200) -> Response:
-    return Response({"id": snapshot.id, "file_count": snapshot.file_count, "size": snapshot.size}, status)
+def _snapshot(snapshot: Snapshot, status: int = 200, **more: Any) -> Response:
+    fields = {"id": snapshot.id, "file_count": snapshot.file_count, "size": snapshot.size}
+    return Response(fields | more, status)
 
 
 def _find(snapshot: str) -> Snapshot:
@@ -87,14 +88,16 @@ class Snapshots(View):
     @route(
         "make_snapshot",
         "Make a snapshot from uploaded content, or from a tar or zip",
-        {201: shapes.Snapshot},
+        {201: shapes.NewSnapshot},
         {"application/json": Manifest, TAR: BYTES, "application/zip": BYTES},
     )
     def post(self, request: Request) -> HttpResponseBase:
         if "json" in request.content_type:
-            return _snapshot(trees.make_snapshot([_entry(given) for given in self.body(Manifest).files]), 201)
+            files = [_entry(given) for given in self.body(Manifest).files]
+            return _snapshot(trees.make_snapshot(files), 201, left_out=[])
         trees.check_snapshot_size(0, self.length // 2)
-        return _snapshot(archives.make_snapshot(self.stream), 201)
+        snapshot, secrets = archives.make_snapshot(self.stream)
+        return _snapshot(snapshot, 201, left_out=[{"path": path, "reason": "secret"} for path in secrets])
 
 
 class OneSnapshot(View):

@@ -130,6 +130,10 @@ class Snapshot(Shape):
     size: int
 
 
+class NewSnapshot(Snapshot):
+    left_out: list[dict[str, str]]
+
+
 class Missing(Shape):
     missing: list[str]
 

@@ -14,7 +14,7 @@ from django.views.decorators.http import require_POST
 from pydantic import ValidationError
 
 from runs import answers, lookup, submit
-from runs.core import document
+from runs.core import credentials, document
 from runs.core.problems import Invalid, Problem
 from runs.errors import Refusal
 from runs.models import Identity, Project, Run
@@ -43,6 +43,9 @@ def new_run(request: HttpRequest) -> HttpResponse:
         "earlier": recent,
         "projects": _projects(person),
         "most_bytes": settings.MAX_SNAPSHOT,
+        "secret_name": credentials.NAME.pattern,
+        "private_key": credentials.PRIVATE_KEY.pattern.decode(),
+        "searched_bytes": credentials.SEARCHED_BYTES,
     }
     return page(request, "new/new.html", context | checked, status)
 

@@ -9,10 +9,12 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import IO
 
 from django.conf import settings
 
+from runs.core import credentials
 from runs.core.problems import Invalid
 from runs.models import Snapshot
 from runs.store import blobs, trees
@@ -53,8 +55,8 @@ def store_members(stream: IO[bytes]) -> int:
     return count
 
 
-def make_snapshot(stream: IO[bytes]) -> Snapshot:
-    """From a tar (compressed or not) or a zip."""
+def make_snapshot(stream: IO[bytes]) -> tuple[Snapshot, list[str]]:
+    """From a tar (compressed or not) or a zip. Also gives the paths that were left out as secrets."""
     with tempfile.TemporaryFile(dir=settings.DATA) as file:
         for chunk in blobs.chunks_of(stream):
             blobs.require_room(len(chunk))
@@ -68,7 +70,7 @@ def make_snapshot(stream: IO[bytes]) -> Snapshot:
             collected.read_zip(file) if is_zip else collected.read_tar(file)
         except (*_BROKEN, RuntimeError, UnicodeError):
             raise Invalid("the upload is not a whole tar or zip file, or it is encrypted") from None
-    return trees.make_snapshot(list(collected.files.values()))
+    return trees.make_snapshot(list(collected.files.values())), sorted(collected.secrets)
 
 
 class _Collector:
@@ -76,6 +78,7 @@ class _Collector:
 
     def __init__(self) -> None:
         self.files: dict[str, Entry] = {}
+        self.secrets: set[str] = set()
         self.count = self.size = 0
 
     def read_tar(self, file: IO[bytes]) -> None:
@@ -85,6 +88,8 @@ class _Collector:
                     continue
                 if member.issym():
                     self.files[path] = {"path": path, "link": member.linkname}
+                elif member.islnk() and posixpath.normpath(member.linkname) in self.secrets:
+                    self.secrets.add(path)
                 elif member.islnk() and (twin := self.files.get(posixpath.normpath(member.linkname))):
                     self.files[path] = twin | {"path": path}  # type: ignore[assignment, unused-ignore]
                 elif member.isfile() and (content := archive.extractfile(member)):
@@ -115,7 +120,11 @@ class _Collector:
         return "" if _CLUTTER.intersection(name.split("/")) else posixpath.normpath(name)
 
     def _add(self, path: str, content: IO[bytes], mode: int) -> None:
-        sha256, size = blobs.put(blobs.chunks_of(content))
+        start = content.read(credentials.SEARCHED_BYTES)
+        if credentials.NAME.search(path) or credentials.is_private_key(start):
+            self.secrets.add(path)
+            return
+        sha256, size = blobs.put(chain([start], blobs.chunks_of(content)))
         self.files[path] = {"path": path, "sha256": sha256, "size": size, "executable": bool(mode & 0o100)}
 
 

@@ -54,17 +54,23 @@ def study(tmp_path):
 
 def test_an_uploaded_folder_runs_without_its_secrets(page, stack, study):
     (study / ".env").write_text("KEY=1")
+    (study / "deploy").write_text("-----BEGIN OPENSSH PRIVATE KEY-----\nb3Blbn")
     page.goto("/new/")
     page.get_by_label("Upload", exact=True).check()
-    page.get_by_label("Choose a folder").set_input_files(study)
-    expect(page.get_by_text("Uploaded 3 files. Left out as secrets: .env")).to_be_visible()
+    with page.expect_response("**/snapshots/") as upload:
+        page.get_by_label("Choose a folder").set_input_files(study)
+    assert upload.value.json()["left_out"] == []  # they never left the browser
+    expect(page.get_by_text("Uploaded 3 files. Left out as secrets: .env, deploy")).to_be_visible()
     run = submitted(page, stack)
     assert (run["name"], stack.unit_log(run, "show")) == ("study", b"from the upload\n")
-    assert run["sources"][0]["left_out"] == [{"path": ".env", "reason": "secret"}]
+    assert run["sources"][0]["left_out"] == [
+        {"path": name, "reason": "secret"} for name in (".env", "deploy")
+    ]
 
 
 def test_an_uploaded_archive_runs_in_its_workflows_folder(page, stack, study, tmp_path):
     (tmp_path / "broken.zip").write_text("not an archive")
+    (study / ".env").write_text("KEY=1")
     page.excused.append("400")
     page.goto("/new/")
     page.get_by_label("Upload", exact=True).check()
@@ -74,6 +80,6 @@ def test_an_uploaded_archive_runs_in_its_workflows_folder(page, stack, study, tm
     page.get_by_label("Choose a zip or tar").set_input_files(
         shutil.make_archive(study, "zip", tmp_path, "study")
     )
-    expect(page.get_by_text("Uploaded 3 files.")).to_be_visible()
+    expect(page.get_by_text("Uploaded 3 files. Left out as secrets: study/.env")).to_be_visible()
     run = submitted(page, stack)
     assert (run["directory"], stack.unit_log(run, "show")) == ("study", b"from the upload\n")

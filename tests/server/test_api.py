@@ -1,5 +1,6 @@
 """Submitting, listing and uploading, with good input and bad."""
 
+import hashlib
 import io
 import json
 import math
@@ -255,6 +256,18 @@ def test_a_tar_and_a_zip_of_the_same_tree_are_the_same_snapshot(admin):
         ("a/run", True, None),
         ("link", None, "a/run"),
     ]
+
+
+def test_an_archives_secrets_are_listed_and_never_stored(admin):
+    secrets = {"a/.env": b"KEY=1", "deploy": b"-----BEGIN OPENSSH PRIVATE KEY-----\nb3Blbn"}
+    large = bytes(range(256)) * 100
+    snapshot = upload(admin, tar_of(*secrets.items(), (".env.example", b"KEY="), ("deck.key", large)))
+    assert snapshot["left_out"] == [{"path": path, "reason": "secret"} for path in secrets]
+    files = admin.read(f"snapshots/{snapshot['id']}/files/")["results"]
+    assert [file["path"] for file in files] == [".env.example", "deck.key"]
+    assert files[1]["sha256"] == hashlib.sha256(large).hexdigest()
+    hashes = [hashlib.sha256(content).hexdigest() for content in secrets.values()]
+    assert admin.call("POST", "blobs/missing/", {"sha256": hashes}).json() == {"missing": hashes}
 
 
 @pytest.mark.parametrize(

@@ -3,18 +3,17 @@
 import { tar } from "./tar.js";
 
 const CLUTTER = /(^|\/)(\.git|\.venv|__pycache__|node_modules|\.DS_Store)(\/|$)/;
-const SECRET = /(^|\/)(\.env(\.(?!example$|sample$|template$)[^/]+)?|\.envrc|[._]netrc|\.pgpass|\.pypirc|\.npmrc|\.git-credentials|[^/]+\.(p12|pfx|token)|\.(ssh|aws|gnupg|kube|docker)\/.+)$/;
-const PRIVATE_KEY = /-----BEGIN [A-Z ]*PRIVATE KEY/;
 const PROGRAM = /^(#!|\x7fELF)/; // a browser tells no run bits
 const SEARCHED_PAGES = 20;
 
-async function pack(files) {
+// The server would leave secrets out as well, but these never leave the user's machine.
+async function pack(files, { secretName, privateKey, searchedBytes }) {
   const [members, secrets] = [[], []];
   for (const file of files) {
     const path = file.webkitRelativePath.replace(/^[^/]*\//, "");
     if (CLUTTER.test(path)) continue;
-    const start = await file.slice(0, 200).text();
-    if (SECRET.test(path) || PRIVATE_KEY.test(start)) secrets.push(path);
+    const start = await file.slice(0, Number(searchedBytes)).text();
+    if (path.match(secretName) || start.match(privateKey)) secrets.push(path);
     else members.push({ path, file, executable: PROGRAM.test(start) });
   }
   return { body: tar(members), secrets };
@@ -67,11 +66,13 @@ export function mount(element) {
 
   async function upload(input) {
     status.textContent = "Reading…";
-    const { body, secrets } = input.webkitdirectory ? await pack([...input.files]) : { body: input.files[0], secrets: [] };
+    const { body, secrets } = input.webkitdirectory ? await pack([...input.files], element.dataset) : { body: input.files[0], secrets: [] };
     if (body.size > 2 * element.dataset.mostBytes) throw new Error("it is over the server's limit on a snapshot");
     const snapshot = await send(body, fields.csrfmiddlewaretoken.value, ({ loaded, total }) => {
       status.textContent = `Uploading… ${Math.floor((100 * loaded) / total)}%`;
     });
+    secrets.push(...snapshot.left_out.map(({ path }) => path));
+    secrets.sort();
     fields.snapshot.value = snapshot.id;
     fields.secrets.value = secrets.join("\n");
     const workflows = await workflowsIn(snapshot.id);
