@@ -1,12 +1,13 @@
 """Calls a `call` task's function. Any Python from 3.6 runs this file, with or without simweb.
 
-    python harness.py REQUEST.json     one unit, in this process
-    python harness.py --request JSON   the same
-    python harness.py --serve          a unit for each line on standard input, which must be a socket
+    python harness.py REQUEST.json       one unit, in this process
+    python harness.py --request JSON     the same
+    python harness.py --serve NAME...    a unit for each line on standard input, which must be a socket
 
 A request is `{"call": "file.py:function", "params": {...}}`. The unit's folders are those of the working
 directory and the SIMWEB_* variables, which a served request sets with `cwd` and `env`. Each is answered
 with a line: the exit code, CPU seconds, peak KiB, whether this process can take another, and a message.
+It can't if the import read one of the variables NAME, which differ from unit to unit.
 """
 
 import _signal as signal  # without the enums of `signal`, which cost each fork a dozen copied pages
@@ -14,6 +15,7 @@ import gc
 import importlib
 import importlib.util
 import inspect
+import io
 import json
 import os
 import re
@@ -103,8 +105,9 @@ def convert(text: str, kind: Any) -> Any:
         return _convert_to_any(text, options)
     if origin is not None and origin is getattr(typing, "Literal", None):
         return {str(option): option for option in options}[text]
-    if (origin or kind) in (list, tuple, set, frozenset, dict):
-        return _convert_container(json.loads(text), origin or kind, options)
+    container = getattr(kind, "__extra__", None) or origin or kind  # Python 3.6 has the first
+    if container in (list, tuple, set, frozenset, dict):
+        return _convert_container(json.loads(text), container, options)
     if not isinstance(kind, type) or kind in (object, Any, inspect.Parameter.empty):
         return guess(text)
     if hasattr(kind, "__members__"):
@@ -114,6 +117,8 @@ def convert(text: str, kind: Any) -> Any:
         return sys.modules["numpy"].array(json.loads(text))
     if hasattr(kind, "fromisoformat"):
         return kind.fromisoformat(text)
+    if kind.__module__ == "datetime" and kind.__name__ == "date":  # Python 3.6
+        return kind(*map(int, text.split("-")))
     if kind.__module__.split(".")[0] in ("builtins", "pathlib", "decimal", "fractions", "numpy"):
         return kind(text.encode() if kind is bytes else text)
     value = guess(text)
@@ -280,7 +285,7 @@ def _key(key: Any) -> str:
     return key if isinstance(key, str) else json.dumps(key)
 
 
-def attempt(action: Callable[[], Any]) -> Any:
+def attempt(action: "Callable[[], Any]") -> Any:
     """The exit code and message of an action, with any traceback printed as Python would."""
     try:
         action()
@@ -294,15 +299,18 @@ def attempt(action: Callable[[], Any]) -> Any:
         print(error.code, file=sys.stderr)
         return 1, str(error.code)
     except BaseException as error:
-        frames = error.__traceback__
-        while frames and (
-            frames.tb_frame.f_globals is globals() or "importlib" in frames.tb_frame.f_code.co_filename
-        ):
-            frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames)
+        traceback.print_exception(type(error), error, _users_frames(error.__traceback__))
         return 1, f"{type(error).__name__}: {error}".rstrip(": ")
     finally:
         flush()
+
+
+def _users_frames(frames: Any) -> Any:
+    while frames and (
+        frames.tb_frame.f_globals is globals() or "importlib" in frames.tb_frame.f_code.co_filename
+    ):
+        frames = frames.tb_next
+    return frames
 
 
 def flush() -> None:
@@ -311,6 +319,10 @@ def flush() -> None:
             stream.flush()  # type: ignore[union-attr]
         except (AttributeError, OSError, ValueError):
             continue
+    # What compiled code wrote through C's buffers. NumPy loads ctypes, and a function without either
+    # is spared the import.
+    if hasattr(sys.modules.get("ctypes"), "pythonapi"):
+        sys.modules["ctypes"].pythonapi.fflush(None)
 
 
 class Randomness:
@@ -321,72 +333,103 @@ class Randomness:
 
     def __init__(self) -> None:
         self._seeded: Any = {}
-        self._generators: Any = []
-        self._state: Any = None
+        self._entropy: Any = set()  # what NumPy drew from the system, through `random`, for want of a seed
+        self._renewals: Any = []
 
-    def during(self, action: Callable[[], Any]) -> Any:
+    def during(self, action: "Callable[[], Any]") -> Any:
         # Importing `random` only to watch it would slow every fork of a function that has no use for it.
         watcher = _OnImport("random", self._watch)
         try:
             return action()
         finally:
             watcher.close()
-            self._survey()
+            if hasattr(self, "_originals"):
+                self._survey(sys.modules["random"])
+            if "numpy.random" in sys.modules:
+                self._survey_numpy(sys.modules["numpy.random"])
 
     def _watch(self, random: Any) -> None:
-        original, seeded = random.Random.seed, self._seeded
+        self._originals = original_seed, original_urandom = random.Random.seed, random._urandom
 
         def seed(generator: Any, a: Any = None, *more: Any, **named: Any) -> None:
-            seeded[generator] = a is not None
-            original(generator, a, *more, **named)
+            self._seeded[generator] = a is not None
+            original_seed(generator, a, *more, **named)
 
-        self._original = original
-        random.Random.seed = seed
+        def urandom(size: int) -> Any:
+            drawn = original_urandom(size)
+            self._entropy.add(int.from_bytes(drawn, "big"))
+            return drawn
+
+        random.Random.seed, random._urandom = seed, urandom
         random.seed = random._inst.seed
 
-    def _survey(self) -> None:
-        random = sys.modules.get("random")
-        if random and hasattr(self, "_original"):
-            random.Random.seed = self._original
-            self._state = random.getstate() if self._seeded.get(random._inst) else None
-            self._seeded.pop(random._inst, None)
-        numpy = sys.modules.get("numpy.random")
-        if not numpy:
+    def _survey(self, random: Any) -> None:
+        random.Random.seed, random._urandom = self._originals
+        if self._seeded.pop(random._inst, False):
+            state = random.getstate()
+            self._renewals.append(lambda: random.setstate(state))
+        elif not hasattr(os, "register_at_fork"):
+            self._renewals.append(random.seed)
+        self._renewals += [generator.seed for generator, seeded in self._seeded.items() if not seeded]
+
+    def _survey_numpy(self, numpy: Any) -> None:
+        if not hasattr(numpy, "SeedSequence"):  # before NumPy 1.17
+            self._renewals.append(numpy.seed)
             return
-        kinds = (numpy.RandomState, getattr(numpy, "Generator", numpy.RandomState))
-        found = [numpy.mtrand._rand]
-        for holder in gc.get_objects():
-            if type(holder) in (dict, list, tuple):
-                found += [item for item in gc.get_referents(holder) if type(item) in kinds]
-        for generator in {id(one): one for one in found}.values():
-            bits = getattr(generator, "_bit_generator", None)
-            entropy = getattr(getattr(bits, "_seed_seq", None), "entropy", 0)
-            # NumPy draws 128 bits for a generator that is given no seed.
-            if bits is None or (isinstance(entropy, int) and entropy >= 2**80):
-                self._generators.append((generator, bits))
+        kinds = (numpy.MT19937.__base__, numpy.RandomState)
+        found = [item for item in gc.get_objects() if issubclass(type(item), kinds)]
+        unseeded = [bits for bits in found if isinstance(bits, kinds[0]) and self._is_unseeded(bits, numpy)]
+        self._renewals += [bits.__init__ for bits in unseeded]
+        for old in found:
+            # It may hold the second of a pair of normal deviates.
+            if isinstance(old, kinds[1]) and old._bit_generator in unseeded:
+                self._renewals.append(lambda old=old: numpy.RandomState.__init__(old, old._bit_generator))
+
+    def _is_unseeded(self, bits: Any, numpy: Any) -> bool:
+        if bits._seed_seq is not None or not isinstance(bits, numpy.MT19937):
+            entropy = getattr(bits._seed_seq, "entropy", None)
+            return isinstance(entropy, int) and entropy in self._entropy
+        # `numpy.random.seed()` keeps no record of its entropy, but the state shows where it came from.
+        key = list(bits.state["state"]["key"][1:5])
+        return any(key == list(numpy.SeedSequence(drawn).generate_state(5)[1:]) for drawn in self._entropy)
 
     def renew(self) -> None:
-        if self._state:
-            sys.modules["random"].setstate(self._state)
-        elif "random" in sys.modules and not hasattr(os, "register_at_fork"):
-            sys.modules["random"].seed()
-        for generator, seeded in list(self._seeded.items()):
-            if not seeded:
-                generator.seed()
-        for generator, bits in self._generators:
-            if bits is None:
-                generator.seed()
-            else:
-                bits.__init__()
+        for renewal in self._renewals:
+            renewal()
         torch = sys.modules.get("torch")
         if torch and torch.initial_seed() >= 2**32:
             torch.seed()
 
 
+class Reads:
+    """Notes whether the unit's own code reads any of these variables. A library may well copy them all."""
+
+    def __init__(self, names: Any) -> None:
+        self._names, self.happened = set(names), False
+
+    def during(self, action: "Callable[[], Any]") -> Any:
+        kind: Any = type(os.environ)
+        original, home = kind.__getitem__, os.path.dirname(os.environ["SIMWEB_OUT"]) + "/"
+
+        def read(environ: Any, name: Any) -> Any:
+            if name in self._names:
+                frame: Any = sys._getframe(1)
+                while frame.f_globals.get("__name__") in ("os", "posixpath", "collections.abc"):
+                    frame = frame.f_back
+                self.happened |= os.path.abspath(frame.f_globals.get("__file__") or "/").startswith(home)
+            return original(environ, name)
+
+        kind.__getitem__ = read
+        try:
+            return action()
+        finally:
+            kind.__getitem__ = original
+
+
 class _OnImport:
     """Calls back as soon as a module has been imported."""
 
-    def __init__(self, name: str, callback: Callable[[Any], None]) -> None:
+    def __init__(self, name: str, callback: "Callable[[Any], None]") -> None:
         self._name, self._callback = name, callback
         if name in sys.modules:
             callback(sys.modules[name])
@@ -416,11 +459,11 @@ class _OnImport:
 class Server:
     """Imports once, then runs each unit in a fork, or in this very process if it asks for `reuse`."""
 
-    def __init__(self) -> None:
+    def __init__(self, varying: Any) -> None:
         self._channel = os.dup(0)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         self._function: Any = None
-        self._randomness = Randomness()
+        self._randomness, self._reads = Randomness(), Reads(varying)
         self._messages, self._report = os.pipe()
         os.set_blocking(self._messages, False)
         self._variables: Any = {}
@@ -446,12 +489,15 @@ class Server:
             os.environ.pop(name, None)
         for name, value in variables.items():
             if self._variables.get(name) != value:
-                os.environ[name] = value
+                # As bytes, since an old Python in the C locale would refuse all but ASCII.
+                os.environb[name.encode()] = value.encode(errors="surrogateescape")
         self._variables = variables
 
     def _load(self, request: Any) -> None:
         set_path(request)
-        self._function = self._randomness.during(lambda: Function(request["call"]))
+        self._function = self._randomness.during(
+            lambda: self._reads.during(lambda: Function(request["call"]))
+        )
         self._on_term = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
         if not request["reuse"]:
             # The fork gets the signal too, and this process must live to say how that ended.
@@ -495,6 +541,7 @@ class Server:
         spent, self._cpu = cpu - self._cpu, cpu
         if usage:
             spent += usage.ru_utime + usage.ru_stime
+        stays = stays and not self._reads.happened
         line = f"{code} {spent} {(usage or own).ru_maxrss} {int(stays)} {' '.join(message[:1000].split())}\n"
         os.write(self._channel, line.encode(errors="replace"))
 
@@ -507,6 +554,16 @@ def finish_process() -> None:
     if "atexit" in sys.modules:
         sys.modules["atexit"]._run_exitfuncs()
     flush()
+    # The import's objects are frozen, so these are the unit's own.
+    files = [item for item in gc.get_objects() if issubclass(type(item), io.IOBase.__base__)]  # type: ignore[arg-type]
+    # From the outside in: text, then such layers as compression, then buffers.
+    files.sort(key=lambda file: (not isinstance(file, io.TextIOBase), type(file).__module__ == "_io"))
+    for file in files:
+        try:
+            if not isinstance(file, io.RawIOBase) and file.writable():
+                file.close()
+        except Exception:
+            continue
 
 
 def set_path(request: Any) -> None:
@@ -519,8 +576,8 @@ def set_path(request: Any) -> None:
 
 
 def main(arguments: Any) -> int:
-    if arguments == ["--serve"]:
-        Server().serve()
+    if arguments[:1] == ["--serve"]:
+        Server(arguments[1:]).serve()
         return 0
     if len(arguments) == 2 and arguments[0] == "--request":
         request = json.loads(arguments[1])

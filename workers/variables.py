@@ -53,6 +53,9 @@ def share_variables(lease: Lease, gpus: bool = True) -> dict[str, str]:
     variables["PYTHONUNBUFFERED"] = "1"
     if gpus:
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(lease.grant.gpus)
+    if gpus and lease.grant.gpus:
+        # The ids are NVML's. Left to itself, CUDA numbers unequal GPUs from the fastest down.
+        variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     return variables
 
 
@@ -116,6 +119,12 @@ class UnitView:
             for name, value in values.items():
                 variables[prefix + name] = value
         return variables
+
+    def varying(self) -> list[str]:
+        """The names of those variables that tell it from the task's other units."""
+        names = ["SIMWEB_INDEX", "SIMWEB_REPLICATE", "SIMWEB_UNIT_SEED", "SIMWEB_ATTEMPT"]
+        names += [f"SIMWEB_PARAM_{name}" for name in self.unit.point]
+        return names + [f"SIMWEB_INPUT_{name}" for name in self.unit.inputs]
 
     def command(self) -> list[str]:
         """The command of a `run` or `shell` task."""

@@ -1,11 +1,13 @@
 """`call` tasks: the harness, alone and in a worker."""
 
 import ast
+import gzip
 import json
 import math
 import os
 import subprocess
 import sys
+from pathlib import Path
 from textwrap import dedent
 
 import pytest
@@ -104,6 +106,32 @@ def test_any_other_value_is_the_result_and_the_harness_needs_no_package(alone):
     ast.parse(HARNESS.read_text(), feature_version=(3, 6))
 
 
+@pytest.mark.parametrize("version", ["3.6", "3.7", "3.8", "3.9", "3.10", "3.12", "3.13", "3.14"])
+def test_a_call_runs_under_the_tasks_own_python(rig, version):
+    places = [*Path.home().glob(f".pyenv/versions/{version}.*/bin"), Path("/usr/bin")]
+    found = [place / f"python{version}" for place in places if (place / f"python{version}").exists()]
+    if not found:
+        pytest.skip(f"needs Python {version}")
+    code = """
+        import datetime, random, sys
+        from typing import List, Optional
+        own = random.Random()
+        def f(index, x: Optional[float], many: List[float], day: datetime.date, text, out):
+            print(ascii(text))
+            (out / "x").write_text(repr([x, many, day.day, "%d.%d" % sys.version_info[:2]]))
+            return [1 / index, random.random(), own.random()]
+    """
+    (folder := rig.folder / version).mkdir()
+    (folder / "python3").symlink_to(found[0])
+    work = {"env": {"PATH": f"{folder}:/usr/bin:/bin", "LC_ALL": "C"}}
+    params = {"x": "3", "many": "[1]", "day": "2020-01-02", "text": "é☃"}
+    failed, *results = call(rig, code, 3, work, params=params, task=version)
+    assert failed.message == "ZeroDivisionError: division by zero", rig.text(failed)
+    assert rig.text(results[0]) == ascii("é☃") + "\n"
+    assert rig.files(results[0].outputs)["x"].decode() == repr([3.0, [1.0], 2, version])
+    assert len({draw for result in results for draw in rig.summary(result)["result"][1:]}) == 4
+
+
 def test_a_file_in_a_package_can_import_its_neighbours(rig):
     files = {"p/__init__.py": "", "p/a.py": "X = 4", "p/b.py": "from .a import X\ndef f(): return X"}
     assert rig.summary(rig.run_one({"call": "p/b.py:f"}, files)) == {"result": 4}
@@ -134,9 +162,56 @@ def test_units_share_the_import_but_no_state_folder_or_log(rig):
     assert len({summary["fixed"] for summary in summaries}) == 1
 
 
+def test_an_unseeded_generator_is_fresh_in_each_unit_wherever_the_import_put_it(rig):
+    code = """
+        import numpy as np
+        class Model:
+            def __init__(self): self.generator = np.random.default_rng()
+        class Slotted:
+            __slots__ = ("generator",)
+        def enclose(generator): return lambda: generator.random()
+        model, slotted, enclosed = Model(), Slotted(), enclose(np.random.default_rng())
+        slotted.generator, bound = np.random.RandomState(), np.random.default_rng().random
+        child, bits = np.random.default_rng().spawn(1)[0], np.random.PCG64()
+        np.random.seed()
+        def f():
+            held = [model.generator, slotted.generator, child, np.random.Generator(bits), np.random]
+            return [enclosed(), bound(), *(one.random() for one in held)]
+    """
+    first, second = (rig.summary(result)["result"] for result in call(rig, code, 2))
+    assert [a == b for a, b in zip(first, second, strict=True)] == [False] * 7
+
+
 def test_a_seed_set_at_import_holds_as_it_would_in_a_new_process(rig):
     results = call(rig, "import random\nrandom.seed(1)\ndef f(): return random.random()", 2)
     assert [rig.summary(result)["result"] for result in results] == [0.13436424411240122] * 2
+    code = """
+        import numpy as np
+        np.random.seed(1)
+        seed = 0x3034C61A9AE04FF8CB62AB8EC2C4B501
+        old, long = np.random.RandomState(1), np.random.default_rng(seed)
+        def f(): return [np.random.rand(), old.rand(), long.random() == np.random.default_rng(seed).random()]
+    """
+    expected = [0.417022004702574, 0.417022004702574, True]
+    assert [rig.summary(result)["result"] for result in call(rig, code, 2)] == [expected] * 2
+
+
+def test_files_that_a_call_leaves_open_are_written_out_as_python_would(rig):
+    code = """
+        import ctypes, gzip
+        def f(out, index):
+            global log
+            log, table, packed = open(out / "log", "w"), open(out / "table", "w"), gzip.open(out / "z", "wt")
+            for file in (log, table, packed):
+                file.write("kept")
+            libc = ctypes.CDLL(None)
+            libc.fopen.restype = ctypes.c_void_p
+            libc.fputs(b"kept", ctypes.c_void_p(libc.fopen(bytes(out / "c"), b"w")))
+            1 / index
+    """
+    for result in call(rig, code, 2):
+        files = rig.files(result.outputs)
+        assert [files["log"], files["table"], files["c"], gzip.decompress(files["z"])] == [b"kept"] * 4
 
 
 def test_reuse_process_shares_one_process(rig):
@@ -188,3 +263,41 @@ def test_code_that_differs_between_units_is_imported_afresh(rig):
     work, units = {"templates": ["model.py"], "env": {"X": "{{ y }}"}}, [("1", "a"), ("2", "a"), ("2", "b")]
     results = call(rig, code, [{"point": {"x": x, "y": y}} for x, y in units], work)
     assert [rig.summary(result)["result"] for result in results] == [[1, "a"], [2, "a"], [2, "b"]]
+
+
+@pytest.mark.parametrize("reuse", [False, True])
+def test_an_import_that_reads_a_units_own_variable_is_not_shared(rig, reuse):
+    units = [{"point": {"x": x}} for x in "ab"]
+    for name, values, imports in (("PARAM_x", "ab", 2), ("INDEX", "01", 2), ("PARAM_fixed", "cc", 1)):
+        code = f"import os\nprint('imported')\nX = os.getenv('SIMWEB_{name}')\ndef f(): return X"
+        results = call(rig, code, units, {"reuse_process": reuse}, params={"fixed": "c"}, run=reuse)
+        assert [rig.summary(result)["result"] for result in results] == list(values)
+        assert sum("imported" in rig.text(result) for result in results) == imports
+
+
+def test_setup_lines_that_read_a_parameter_run_for_each_of_its_values(rig):
+    work = {"environment": {"setup": "export VERSION=v$SIMWEB_PARAM_x; cat"}}
+    units = [{"point": {"x": x}} for x in "12"]
+    results = call(rig, "import os\ndef f(): return os.environ['VERSION']", units, work, grant={"time": 20})
+    assert [rig.summary(result)["result"] for result in results] == ["v1", "v2"]
+
+
+def test_a_killed_call_is_not_charged_for_the_units_before_it(rig):
+    code = """
+        import os, time
+        def f(index):
+            if index: os.kill(os.getpid(), 9)
+            while time.process_time() < 0.4: pass
+    """
+    busy, killed = call(rig, code, 2, {"reuse_process": True})
+    assert killed.cpu_seconds < 0.2 < busy.cpu_seconds
+
+
+def test_a_process_that_waits_for_more_units_gives_up_a_gpu_that_another_task_gets(rig):
+    blocker = rig.lease("echo up; sleep 600", task="other")
+    rig.wait_for_log(blocker, "up")
+    code, gpu = "import os\ndef f(): return os.getpid()", {"gpus": ["2"]}
+    pid = rig.summary(call(rig, code, 1, {"reuse_process": True}, grant=gpu)[0])["result"]
+    rig.send(Stop(lease=blocker.id, outcome="cancelled"))
+    rig.results(blocker)
+    rig.run_one(f"[ ! -e /proc/{pid} ]", task="other", grant=gpu)

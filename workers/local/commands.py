@@ -3,8 +3,10 @@
 import dataclasses
 import json
 import os
+import shlex
 import shutil
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -26,6 +28,8 @@ class Surroundings:
 
     inherited: dict[str, str]  # the worker's variables
     given: dict[str, str]  # those that simweb adds
+    first: dict[str, str]  # what goes before all else in a search path
+    setup: str
     python: str  # for a `call`
     container: Container | None
 
@@ -51,10 +55,8 @@ class Commands:
         self._task_types = discover(services.environ)
         # A copy, which another user or a container can read, and which an upgrade leaves alone.
         self._harness = folder / "harness" / "simweb_harness.py"
-        self._harness_path = str(self._harness)
-        self._harness.parent.mkdir(exist_ok=True)
-        if not self._harness.exists() or self._harness.read_bytes() != HARNESS.read_bytes():
-            shutil.copyfile(HARNESS, self._harness)
+        self._harness_path, self._harness_code = str(self._harness), HARNESS.read_bytes()
+        self._copying = threading.Lock()
 
     def offers(self) -> dict[str, Any]:
         return {"task_types": self._task_types, "builds_python": bool(self._environments.uv)}
@@ -70,11 +72,14 @@ class Commands:
         around = previous.surroundings if previous else self._surround(view, workspace, steps)
         variables, chosen = view.variables(), view.env()
         own = {**around.given, "PWD": workspace.start_folder(lease), **variables, **chosen}
+        for name, paths in around.first.items():
+            rest = own.get(name, around.inherited.get(name, os.defpath if name == "PATH" else ""))
+            own[name] = f"{paths}:{rest}" if rest else paths
 
         def wrap(command: list[str]) -> list[str]:
             if around.container:
                 command = around.container.wrap(command, view, workspace, own, self._harness.parent)
-            return after_setup(work.environment.setup, command)
+            return after_setup(around.setup, command)
 
         if work.call is None and work.type is None:
             command = view.command()
@@ -115,7 +120,10 @@ class Commands:
         plan.warm = (
             f"{lease.run} {lease.task} {hash((str(lease.inputs), *code))} {chosen} {plan.surroundings.given}"
         )
-        plan.argv = plan.wrap([*command, "--serve"])
+        varying = view.varying()
+        if work.environment.setup and any(name in work.environment.setup for name in varying):
+            plan.warm += f" {view.unit.index} {view.unit.attempt}"
+        plan.argv = plan.wrap([*command, "--serve", *varying])
         reuse = work.reuse_process and not work.type
         request |= {"env": variables | chosen, "cwd": plan.env["PWD"], "reuse": reuse}
         plan.request = json.dumps(request).encode() + b"\n"
@@ -134,10 +142,31 @@ class Commands:
                 f"{other} can't be used with `environment.image`; put what it needs in the image."
             )
         env = self._environ | given | view.env()
+        if work.call or work.type or environment.image:
+            self._copy_harness()
+        first: dict[str, str] = {}
         if environment.python:
-            given |= self._environments.provide(view, workspace, steps, env)
+            given["VIRTUAL_ENV"], first = self._environments.provide(view, workspace, steps, env)
         container = self._containers.provide(view, workspace, steps, env) if environment.image else None
         python = sys.executable if work.type else PYTHONS[0]
         if work.call and not (container or environment.setup or environment.python):
             python = next((name for name in PYTHONS if shutil.which(name, path=env.get("PATH"))), python)
-        return Surroundings(self._environ, given, python, container)
+        return Surroundings(self._environ, given, first, _setup(environment.setup, first), python, container)
+
+    def _copy_harness(self) -> None:
+        """Looked at for each lease, since what cleans out /tmp would take an old copy."""
+        with self._copying:
+            if not self._harness.exists() or self._harness.read_bytes() != self._harness_code:
+                self._harness.parent.mkdir(exist_ok=True)
+                self._harness.write_bytes(self._harness_code)
+                self._harness.parent.chmod(0o755)
+                self._harness.chmod(0o644)
+
+
+def _setup(lines: str, first: dict[str, str]) -> str:
+    """The task's lines, which must neither eat a harness's requests nor hide `environment.python`."""
+    if not lines:
+        return ""
+    after = [f"export {name}={shlex.quote(paths)}${{{name}:+:${name}}}" for name, paths in first.items()]
+    after.append("exec <&$_simweb_input {_simweb_input}<&-")
+    return "\n".join([f"exec {{_simweb_input}}<&0 </dev/null; {lines}", *after])

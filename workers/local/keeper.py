@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 LOG_GREW, MESSAGE = b"L", b"M"
 NOTICE_SECONDS = 0.02
 PR_SET_CHILD_SUBREAPER = 36
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 # A process that the kernel can't kill, as on a hung mount, must not hold the slot for ever.
 KILL_SECONDS = 10
 
@@ -60,7 +61,7 @@ class Running:
         self.stopped = ""  # why the keeper ended it
         self.kill_at = 0.0
         self.cpu_seconds = 0.0
-        self.max_rss = 0
+        self.max_rss = self.faults = 0
         self.reply: dict[str, Any] = {}
 
 
@@ -77,7 +78,7 @@ class Keeper:
         self._result: dict[str, Any] = {}
         self._child = 0
         self._output = self._channel = -1
-        self._warm = ""
+        self._warm, self._warm_seconds = "", 0.0  # the CPU time that a harness has answered for
         self._answer, self._requests = b"", bytearray()
         self._notice_at, self._unnoticed = 0.0, False
         self._floor = 0
@@ -146,7 +147,7 @@ class Keeper:
         self._output, output = os.pipe()
         os.set_blocking(self._output, False)
         self._watch(self._output, self._on_output)
-        channel = None
+        channel, self._warm_seconds = None, 0.0
         if job["warm"]:
             self._channel, channel = (end.detach() for end in socket.socketpair())
             os.set_blocking(self._channel, False)
@@ -211,8 +212,11 @@ class Keeper:
                 processes.number_after(b"VmHWM:", processes.read("/proc/self/status")) * 1024 + 2**19
             )
         seen = max(running.meter.held, running.meter.resident)
-        # The kernel's figure says nothing about a process that stayed smaller than this one.
-        return max(running.max_rss, seen) if running.max_rss > self._floor or not seen else seen
+        if running.max_rss > self._floor:
+            return max(running.max_rss, seen)
+        # The kernel's figure is only a bound for a process that stayed smaller than this one. If it was
+        # too brief to be seen, the pages that it touched are the nearest measure.
+        return seen or min(running.faults * PAGE_BYTES or running.max_rss, running.max_rss)
 
     def _kill_strays(self) -> None:
         deadline = time.monotonic() + KILL_SECONDS
@@ -262,7 +266,8 @@ class Keeper:
                 continue
             if main:
                 running.exit_code = os.waitstatus_to_exitcode(status)
-            running.cpu_seconds += usage.ru_utime + usage.ru_stime
+            running.cpu_seconds += max(usage.ru_utime + usage.ru_stime - main * self._warm_seconds, 0)
+            running.faults += usage.ru_minflt + usage.ru_majflt
             running.max_rss = max(running.max_rss, usage.ru_maxrss * 1024)
 
     def _on_signal(self) -> None:
@@ -320,6 +325,7 @@ class Keeper:
             self._answer = b""
             running.exit_code, running.reply = int(code), {"stays": stays == "1", "message": message.strip()}
             running.cpu_seconds += float(cpu)
+            self._warm_seconds += float(cpu)
             running.max_rss = max(running.max_rss, int(max_rss) * 1024)
 
     def _on_peer(self) -> None:

@@ -47,8 +47,8 @@ class PythonEnvironments:
 
     def provide(
         self, view: UnitView, workspace: Workspace, steps: Steps, env: dict[str, str]
-    ) -> dict[str, str]:
-        """The variables that put a unit in its environment."""
+    ) -> tuple[str, dict[str, str]]:
+        """The environment's folder, and what must come first in a unit's search paths."""
         lease, environment = view.lease, view.lease.work.environment
         if not self.uv:
             raise CannotRun("This host has no uv, so it can't build `environment.python`.")
@@ -84,13 +84,13 @@ class PythonEnvironments:
                     raise BuildFailed(message, output)
 
         folder = self.builds.provide(key, (lease.run, view.unit.attempt), steps, build)
-        variables = {"VIRTUAL_ENV": str(folder), "PATH": f"{folder}/bin:{env.get('PATH', os.defpath)}"}
+        first = {"PATH": f"{folder}/bin"}
         if recipe.kind != "requirements":
             # The project itself is imported from the snapshot, so a change of code rebuilds nothing.
             project = os.path.normpath(f"{cwd}/{recipe.path}")
             paths = [path for path in (f"{project}/src", project) if os.path.isdir(path)]
-            variables["PYTHONPATH"] = ":".join(filter(None, [*paths, env.get("PYTHONPATH")]))
-        return variables
+            first["PYTHONPATH"] = ":".join(paths)
+        return str(folder), first
 
     def _commands(self, recipe: Recipe, folder: Path) -> list[list[str]]:
         uv = [self.uv, "--no-progress"]

@@ -27,6 +27,7 @@ class Slot:
         self.link: KeeperLink | None = None
         self.last_token = ""  # of the last job that its keeper was given
         self.last_task: tuple[int, str] | None = None
+        self.last_gpus: list[str] = []
         self.warm = False
         self.idle_since = time.monotonic()
 
@@ -87,8 +88,17 @@ class Slots:
             slot = max(self._idle, key=fitness) if self._idle else self._new()
             with suppress(ValueError):
                 self._idle.remove(slot)
-        slot.last_task = (lease.run, lease.task)
+        slot.last_task, slot.last_gpus = (lease.run, lease.task), lease.grant.gpus
+        if lease.grant.gpus:
+            self._vacate(lease.grant.gpus)
         return slot
+
+    def _vacate(self, gpus: list[str]) -> None:
+        """A harness that waits for more units still holds the VRAM that its last one took."""
+        for slot in self._idle[:]:
+            if slot.warm and not set(gpus).isdisjoint(slot.last_gpus) and self._take_idle(slot):
+                slot.dismiss_keeper()
+                self.give_back(slot)
 
     def give_back(self, slot: Slot) -> None:
         with self._lock:
