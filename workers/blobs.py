@@ -39,6 +39,7 @@ class BlobCache:
         for path in (self._cache, self._kept, self._partial):
             os.makedirs(path, mode=0o700, exist_ok=True)
         self._lock = threading.Condition()
+        self._trimming = threading.Lock()
         self._pins: defaultdict[str, set[str]] = defaultdict(set)
         self._fetching: set[str] = set()
         self._remembered: OrderedDict[str, bytes] = OrderedDict()
@@ -128,6 +129,10 @@ class BlobCache:
         with self._lock:
             self._pins[lease].difference_update(hashes)
 
+    def unpin_all_but(self, lease: str, hashes: Iterable[str]) -> None:
+        with self._lock:
+            self._pins[lease].intersection_update(hashes)
+
     def release_all_but(self, leases: Iterable[str]) -> None:
         with self._lock:
             for lease in self._pins.keys() - set(leases):
@@ -135,8 +140,11 @@ class BlobCache:
 
     def trim(self, limit: int) -> None:
         """Evict the least recently used blobs until the cache holds at most `limit` bytes."""
-        if self._size is not None and self._size <= limit:
-            return
+        with self._trimming:
+            if self._size is None or self._size > limit:
+                self._evict(limit)
+
+    def _evict(self, limit: int) -> None:
         self._size = 0
         with os.scandir(self._cache) as found:
             blobs = sorted((item.stat().st_mtime, item.stat().st_blocks * 512, item.name) for item in found)

@@ -3,22 +3,41 @@
 import os
 import shutil
 import stat
+import subprocess
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from typing import IO
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-def open_inside(root: str, path: str) -> IO[bytes]:
-    """Open a regular file for reading, refusing a link at any step, even one swapped in meanwhile."""
+def _open_parent(root: str, path: str) -> tuple[int, str]:
     *folders, name = path.split("/")
     parent = os.open(root, _FOLDER)
-    try:
-        for folder in folders:
-            outer, parent = parent, os.open(folder, _FOLDER, dir_fd=parent)
+    for folder in folders:
+        outer = parent
+        try:
+            parent = os.open(folder, _FOLDER, dir_fd=outer)
+        finally:
             os.close(outer)
+    return parent, name
+
+
+@contextmanager
+def anchored(root: str, path: str) -> Iterator[str]:
+    """A name for `path` that leads through no link, even if one is swapped in meanwhile."""
+    parent, name = _open_parent(root, path)
+    try:
+        yield f"/proc/self/fd/{parent}/{name}"
+    finally:
+        os.close(parent)
+
+
+def open_inside(root: str, path: str) -> IO[bytes]:
+    """Open a regular file for reading, refusing a link at any step, even one swapped in meanwhile."""
+    parent, name = _open_parent(root, path)
+    try:
         fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
     finally:
         os.close(parent)
@@ -85,10 +104,19 @@ def remove(path: str | os.PathLike[str]) -> None:
         pass
     except (IsADirectoryError, PermissionError):
         try:
-            shutil.rmtree(path)
-        except PermissionError:
-            _unlock(os.fspath(path))
-            shutil.rmtree(path)
+            _remove_folder(os.fspath(path))
+        except RecursionError:
+            parent, name = os.path.split(path)
+            if subprocess.run(["rm", "-rf", "--", name], cwd=parent, stderr=subprocess.DEVNULL).returncode:
+                raise OSError(0, "its folders are nested too deep to be removed", path) from None
+
+
+def _remove_folder(path: str) -> None:
+    try:
+        shutil.rmtree(path)
+    except PermissionError:
+        _unlock(path)
+        shutil.rmtree(path)
 
 
 def _unlock(root: str) -> None:

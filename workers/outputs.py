@@ -57,6 +57,9 @@ class Collection:
 
     def _add_all(self, root: str, found: Iterable[tuple[str, os.stat_result]], whole: bool) -> None:
         earlier = bool(self._entries)
+        # A starting folder may lie within folders of the unit's, any of which it could swap for a link.
+        base = root if whole else self._home or root
+        below = f"{root}/"[len(base) + 1 :]
         for path, info in found:
             if earlier and self._is_taken(path):
                 continue
@@ -64,7 +67,7 @@ class Collection:
                 if stat.S_ISLNK(info.st_mode):
                     self._add_link(root, path, whole)
                 elif stat.S_ISREG(info.st_mode):
-                    self._add_file(root, path, path, self._final and info.st_nlink == 1)
+                    self._add_file(base, below + path, path, self._final and info.st_nlink == 1)
                 elif stat.S_ISDIR(info.st_mode):
                     raise OSError(0, "the folder can't be read")
                 else:

@@ -122,6 +122,12 @@ class Spool:
         with self.lock:
             return [lease for lease in self.outboxes if lease]
 
+    def unsent(self, lease: str) -> set[str]:
+        """The files in the cache that a lease's events name, and that the server may still lack."""
+        with self.lock:
+            pending = self.outboxes[lease].pending if lease in self.outboxes else []
+            return {sha256 for item in pending for sha256 in list(item.files)}
+
     def add(self, event: Event, inline: Mapping[str, bytes] | None = None) -> None:
         """Queue an event. The files that it names are in `inline`, by hash, or in the blob cache."""
         encoded = {sha256: base64.b64encode(data).decode() for sha256, data in (inline or {}).items()}

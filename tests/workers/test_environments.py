@@ -4,10 +4,12 @@ import hashlib
 import os
 import shutil
 import subprocess
+import sys
 import zipfile
 
 import pytest
 
+from workers.local.builds import Builds
 from workers.local.python_environments import find_uv
 
 STAND_IN_DOCKER = """#!/bin/bash
@@ -74,6 +76,21 @@ def test_a_python_environment_is_built_once_for_each_set_of_dependencies(rig, of
     assert run(13, "meshlib==2", "return meshlib.VERSION") == (2, "2", True)
 
 
+def test_a_python_environment_comes_before_the_paths_of_setup_and_env(rig, offline):
+    files = {
+        "pyproject.toml": '[project]\nname = "p"\nversion = "1"\ndependencies = ["meshlib"]',
+        "src/own.py": "",
+        "lib1/extra.py": "",
+    }
+    work = {"run": ["python3", "-c", "import meshlib, own, extra"]}
+    env = offline | {"PATH": rig.env["PATH"], "PYTHONPATH": "lib{{ index }}"}
+    for setup in ("", f"export PATH={os.path.dirname(sys.executable)}:$PATH"):
+        environment = {"python": "pyproject.toml", "setup": setup}
+        results = rig.run(work | {"environment": environment, "env": env}, files, units=2, run=14)
+        assert "No module named 'extra'" in rig.text(results[0])
+        assert results[1].outcome == "succeeded"
+
+
 @pytest.mark.parametrize("locked", [False, True])
 def test_a_project_gets_its_dependencies_and_its_own_code_from_the_snapshot(rig, offline, tmp_path, locked):
     files = {"pyproject.toml": '[project]\nname = "p"\nversion = "1"\ndependencies = ["meshlib"]'}
@@ -96,6 +113,14 @@ def test_a_failed_build_is_shown_as_such_and_tried_once(rig, offline):
     for result in results:
         assert "could not be built" in result.message and "meshlib==9" in rig.text(result)
     assert ["building" in rig.text(result) for result in results] == [True, False]
+
+
+def test_a_build_that_a_killed_worker_left_unfinished_is_removed(tmp_path):
+    for name in ("unfinished", "finished"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "finished.ready").touch()
+    Builds(tmp_path, None).tidy(short_of_space=False)
+    assert sorted(os.listdir(tmp_path)) == ["finished", "finished.ready"]
 
 
 def test_a_host_without_a_runtime_refuses_an_image(rig):

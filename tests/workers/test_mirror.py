@@ -28,12 +28,12 @@ def state(root):
 def lay_out(tmp_path):
     cache, mirrors = BlobCache(tmp_path, server=None), []
 
-    def make(files, mirror=None, watch=True):
+    def make(files, mirror=None, watch=True, owner=None):
         entries = [{"path": "link", "link": "d/b"}]
         for path, text in files.items():
             sha256, size = cache.add("lease", io.BytesIO(text.encode()))
             entries.append({"path": path, "sha256": sha256, "size": size, "executable": text == "#!"})
-        mirror = mirror or Mirror(str(tmp_path / f"copy{len(mirrors)}"), cache, watch=watch)
+        mirror = mirror or Mirror(str(tmp_path / f"copy{len(mirrors)}"), cache, owner, watch)
         mirrors.append(mirror)
         mirror.restore(list, entries)
         return mirror, tmp_path / os.path.basename(mirror.root)
@@ -88,6 +88,21 @@ def test_any_harm_is_undone_and_nothing_outside_is_touched(lay_out, tmp_path, wa
             mirror.restore(list)
         assert state(root) == fresh[current]
         assert {path: kept[1] for path, kept in state(outside).items()} == before
+
+
+def test_a_link_swapped_in_while_root_mends_another_users_copy_leads_nowhere(lay_out, tmp_path):
+    mirror, root = lay_out(FILES, owner=(os.getuid(), os.getgid()))
+    (outside := tmp_path / "outside").mkdir()
+    (outside / "b").write_text("not the unit's")
+    (root / "d/b").write_text("changed")
+
+    def swap(hashes):
+        shutil.rmtree(root / "d")
+        (root / "d").symlink_to(outside)
+
+    with suppress(NotADirectoryError):
+        mirror.restore(swap)
+    assert (outside / "b").read_text() == "not the unit's"
 
 
 def test_an_untouched_copy_is_checked_without_looking_at_its_files(lay_out, monkeypatch):

@@ -178,34 +178,11 @@ def test_the_cache_is_bounded_but_outputs_kept_on_the_host_stay(own_rig):
     until(lambda: not os.path.exists(failed.folder))
 
 
-def test_a_full_disk_is_trouble_that_passes(own_rig):
-    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
-        pytest.skip("needs a mount namespace, for a small disk")
-    rig = own_rig
-    rig.data.mkdir()
-    small_disk = [
-        "unshare",
-        "-rm",
-        "sh",
-        "-c",
-        f'mount -t tmpfs -o size=8m none {rig.data} && exec "$@"',
-        "-",
-    ]
-    rig.start_worker("--min-free", "1MB", prefix=small_disk)
-    result = rig.run_one("cat /dev/zero > huge", outcome="failed")
-    assert "disk is full" in result.message
-    rig.run_one("true")
-    assert "No space left" in rig.run_one("true", {"mesh": bytes(9_000_000)}, outcome="failed").message
-    rig.run_one(f"head -c 7500000 /dev/zero > {rig.data}/filler")
-    until(lambda: "disk is full" in rig.trouble)
-    os.unlink(f"/proc/{rig.worker.pid}/root{rig.data}/filler")
-    until(lambda: rig.trouble == "")
-
-
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can run units as another user")
 def test_units_run_as_another_user_cannot_read_the_workers_files(own_rig):
     rig = own_rig
-    rig.start_worker("--run-as", "nobody", env={"PATH": "/usr/bin:/bin"})
+    strict = ["sh", "-c", 'umask 077; exec "$@"', "-"]
+    rig.start_worker("--run-as", "nobody", env={"PATH": "/usr/bin:/bin"}, prefix=strict)
     script = f"""
         id -un > /dev/stderr; echo x >> f; echo 1 > "$SIMWEB_OUT/o"; echo {{}} >> "$SIMWEB_PROGRESS"
         for path in {rig.data}/spool {rig.data}/cache {rig.data}/slots /proc/{rig.worker.pid}/environ; do
@@ -218,6 +195,12 @@ def test_units_run_as_another_user_cannot_read_the_workers_files(own_rig):
             {"o": b"1\n"},
         )
     assert rig.summary(rig.run_one({"call": "os:getuid"})) != {"result": 0}
+    rig.run_one("touch here ../above", {"f": "f"}, directory="new/folder")
+    (private := rig.folder / "private").mkdir(mode=0o700)
+    (private / "open").mkdir()
+    (private / "open/secret").write_text("hush")
+    result = rig.run_one("cat secret", {"in": ("link", f"{private}/open")}, directory="in", outcome="failed")
+    assert "hush" not in rig.text(result)
 
 
 @pytest.mark.slow

@@ -22,7 +22,9 @@ def test_a_unit_reports_its_log_outputs_and_cost(rig):
 
 
 def test_a_small_program_does_not_report_the_workers_memory_as_its_peak(rig):
-    assert 0 < rig.run_one({"run": ["true"]}).peak_memory < 15e6
+    assert 0 < rig.run_one({"run": ["true"]}).peak_memory < 3e6
+    buffer = ["dd", "if=/dev/zero", "of=/dev/null", "bs=1500K", "count=1"]
+    assert 1.5e6 < rig.run_one({"run": buffer}).peak_memory < 6e6
     assert 100e6 < rig.run_one({"run": ["python3", "-c", "b'x' * 100_000_000"]}).peak_memory < 150e6
 
 
@@ -56,7 +58,8 @@ def test_a_unit_knows_where_it_is_and_no_secret(rig):
 
 def test_a_worker_given_gpus_2_and_3_hands_out_only_those(rig):
     assert [gpu.id for gpu in rig.capabilities.gpus] == ["2", "3"]
-    assert rig.text(rig.run_one("echo $CUDA_VISIBLE_DEVICES", grant={"gpus": ["3"]})) == "3\n"
+    result = rig.run_one("echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER", grant={"gpus": ["3"]})
+    assert rig.text(result) == "3 PCI_BUS_ID\n"
 
 
 def test_a_unit_inherits_no_descriptor_and_no_ignored_signal(rig):
@@ -80,6 +83,11 @@ def test_nothing_that_a_unit_writes_reaches_the_next(rig):
     assert [result.outcome for result in results] == ["succeeded"] * 3
     assert len({rig.text(result) for result in results}) == 1
     assert "spoilt" not in rig.text(results[0])
+
+
+def test_folders_nested_too_deep_for_python_are_removed_all_the_same(rig):
+    results = rig.run("[ ! -e d ]; mkdir -p $(printf 'd/%.0s' {1..1500})", units=2)
+    assert [result.outcome for result in results] == ["succeeded"] * 2
 
 
 def test_a_snapshot_is_fetched_once_and_keeps_links_run_bits_and_any_name(rig):

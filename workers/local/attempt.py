@@ -1,10 +1,11 @@
 """One execution of a unit in a slot, from laying out its folder to its result in the spool."""
 
+import errno
 import logging
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -45,6 +46,7 @@ class Machine:
     describer: Describer
     account: Account | None
     cgroup: Delegated | None
+    make_room: Callable[[], None]  # removes all that is only kept in case it is wanted
 
 
 @dataclass
@@ -70,6 +72,7 @@ class Attempt:
         self._announced = False
         self._checkpoints: Checkpoints | None = None
         self._progress_size = 0
+        self._disk_is_full = False
 
     def stop(self, outcome: Outcome, grace: float) -> None:
         with self._lock:
@@ -84,8 +87,7 @@ class Attempt:
         lease, unit, workspace = self.lease, self.unit, self.slot.workspace
         try:
             view = UnitView(lease, unit, workspace.layout(lease, unit))
-            self.slot.keeper()  # a new one starts up while the folder is laid out
-            workspace.prepare(view, self._interrupt)
+            self._lay_out(view)
             plan = memory.plan = self._machine.commands.plan(view, workspace, self, memory.plan)
             if plan.program != memory.program:
                 self._describe(view, plan, memory)
@@ -101,7 +103,7 @@ class Attempt:
             return self._fail_to_prepare(error)
         else:
             self._follow(plan.argv[0])
-        return True
+        return not self._disk_is_full
 
     def adopt(self, started_at: float, news: dict[str, Any] | None) -> None:
         """Take over a unit that an earlier worker launched. `news` is what its keeper said or left."""
@@ -152,12 +154,24 @@ class Attempt:
 
         return self.slot.workspace.read_source(self.lease, path, fetch)[0]
 
+    def _lay_out(self, view: UnitView) -> None:
+        try:
+            self.slot.keeper()  # a new one starts up while the folder is laid out
+            self.slot.workspace.prepare(view, self._interrupt)
+        except OSError as error:
+            # It may only be that the last unit's leavings, or the host's caches, are in the way.
+            self._machine.scratch.discard(self.slot.workspace)
+            if _is_lack_of_space(error):
+                self._machine.make_room()
+            self.slot.keeper()
+            self.slot.workspace.prepare(view, self._interrupt)
+
     def _describe(self, view: UnitView, plan: Plan, memory: LeaseMemory) -> None:
         facts, fingerprint = self._machine.describer.describe(view, plan, self.slot.workspace, self)
         self._spool.add(Described(lease=self.lease.id, facts=facts, fingerprint=fingerprint))
         memory.program, memory.fingerprint = plan.program, fingerprint
         if self.slot.last_token == f"{self.token}.step":
-            self.slot.workspace.prepare(view, self._interrupt)
+            self._lay_out(view)
 
     def _describe_job(self, argv: list[str], env: Mapping[str, str]) -> dict[str, Any]:
         account, workspace = self._machine.account, self.slot.workspace
@@ -314,6 +328,7 @@ class Attempt:
         if ending.outcome not in ("failed", "timed_out", "out_of_memory"):
             return ending
         if shortage := self._machine.scratch.shortage():
+            self._disk_is_full = True
             return ending._replace(message=f"{ending.message} The host is in trouble: {shortage}.".strip())
         fields["folder"] = _printable(
             self._machine.scratch.keep_failed(self.slot.workspace, self.lease, self.unit)
@@ -323,15 +338,22 @@ class Attempt:
     def _fail_to_prepare(self, error: Exception) -> bool:
         """A host with a full disk gives its work back. Any other fault would recur, so the unit fails."""
         self.slot.dismiss_keeper()
+        machine, message = self._machine, f"The host could not prepare it: {str(error) or 'its keeper died'}."
         with suppress(OSError):
-            self.slot.workspace.clear()
-        if self._machine.scratch.shortage():
+            machine.scratch.discard(self.slot.workspace)
+        if _is_lack_of_space(error):
+            # A disk that only this unit's files have filled would be filled by them again and again.
+            machine.services.cache.unpin_all_but(self.lease.id, self._spool.unsent(self.lease.id))
+            machine.make_room()
+            message = (
+                "Its files don't fit on this host's disk, which needs room for them twice over. "
+                "State its `scratch`, so that it goes where there is room, or give large files as `data`."
+            )
+        if machine.scratch.shortage():
             self._give_up(None)
             return False
         log.warning("Unit %s of run %s could not be prepared: %r", self.unit.index, self.lease.run, error)
-        self._give_up(
-            Ending("failed", None, f"The host could not prepare it: {str(error) or 'its keeper died'}.")
-        )
+        self._give_up(Ending("failed", None, message))
         return True
 
     def _give_up(self, ending: Ending | None) -> None:
@@ -363,6 +385,10 @@ class Attempt:
         self.slot.dismiss_keeper()
         self.slot.workspace.forget()
         self._report(Ending("failed", None, f"The worker failed while running it: {error!r}."))
+
+
+def _is_lack_of_space(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def _printable(text: str) -> str:

@@ -27,7 +27,6 @@ class BuildFailed(CannotRun):
 class Builds:
     def __init__(self, folder: Path, account: Account | None) -> None:
         self._folder, self._account = folder, account
-        folder.mkdir(exist_ok=True)
         self._locks: dict[str, threading.Lock] = {}
         self._failed: dict[tuple[str, int, int], tuple[float, BuildFailed]] = {}
 
@@ -56,6 +55,12 @@ class Builds:
             key: item for key, item in list(self._failed.items()) if now - item[0] < FAILURE_SECONDS
         }
         with suppress(OSError):
+            for folder in self._folder.iterdir():
+                # One that the last worker was building when it was killed.
+                if not folder.suffix and folder.name not in self._locks:
+                    with self._locks.setdefault(folder.name, threading.Lock()):
+                        if not folder.with_suffix(".ready").exists():
+                            remove(folder)
             used = sorted(
                 ((path.stat().st_mtime, path) for path in self._folder.glob("*.ready")), reverse=True
             )
@@ -68,7 +73,8 @@ class Builds:
 
     def _build(self, folder: Path, build: Callable[[Path], None], occasion: tuple[str, int, int]) -> None:
         remove(folder)
-        folder.mkdir()
+        folder.mkdir(parents=True)
+        self._folder.chmod(0o755)
         if self._account:
             os.chown(folder, self._account.uid, self._account.gid)
         try:

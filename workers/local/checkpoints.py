@@ -9,7 +9,6 @@ from workers.outputs import Collection
 from workers.protocol.files import Entry
 from workers.protocol.orders import Lease, UnitOrder
 from workers.protocol.reports import Checkpointed
-from workers.spool import Pending
 
 FIRST_LOOK_SECONDS = 1.0
 # What saving is taken to cost, at the least, for each byte that has to cross the network.
@@ -46,7 +45,7 @@ class Checkpoints:
         if collection.entries != self._saved:
             # The server has the last save, and a week of them would overrun the cache.
             outdated = set(hashes_of(self._saved or [])) - set(hashes_of(collection.entries))
-            self._services.cache.unpin(self._lease.id, outdated - self._needed_elsewhere())
+            self._services.cache.unpin(self._lease.id, outdated - self._services.spool.unsent(self._lease.id))
             self._saved = collection.entries
             event = Checkpointed(lease=self._lease.id, index=self._unit.index, files=self._saved)
             self._services.spool.add(event, collection.inline)
@@ -61,14 +60,8 @@ class Checkpoints:
 
     def _is_backed_up(self) -> bool:
         """Whether the last save is still waiting for the server, so that another would only fill the disk."""
-        return any(item.event.kind == "checkpointed" for item in self._pending())
-
-    def _needed_elsewhere(self) -> set[str]:
-        return {sha256 for item in self._pending() for sha256 in list(item.files)}
-
-    def _pending(self) -> list[Pending]:
         outbox = self._services.spool.outboxes.get(self._lease.id)
-        return outbox.pending[:] if outbox else []
+        return any(item.event.kind == "checkpointed" for item in (outbox.pending[:] if outbox else []))
 
     def _collect(self) -> Collection:
         collection = Collection(self._services.cache, self._lease, home=self._home)

@@ -42,7 +42,9 @@ class LocalLauncher:
         self._slots = Slots(settings.data / "slots", self._scratch.slots, services.cache, account, cgroup)
         commands = Commands(services, self._scratch.root, account, self._probe.fixed.container_runtime)
         self._describer = Describer(self._probe.fixed)
-        self._machine = Machine(services, self._scratch, commands, self._describer, account, cgroup)
+        self._machine = Machine(
+            services, self._scratch, commands, self._describer, account, cgroup, self._make_room
+        )
         self._offers = {**commands.offers(), "memory_enforcement": "cgroup" if cgroup else "watch"}
         self._scratch_size = 0
         self._runners: dict[str, LeaseRunner] = {}
@@ -69,7 +71,7 @@ class LocalLauncher:
     def status(self, check_paths: Sequence[str]) -> Status:
         self._scratch.tidy()
         if short := bool(self._scratch.shortage()):
-            self._services.cache.trim(0)
+            self._empty_cache()
         if not self._closing:
             self._slots.tidy(short)
         if not self._runners:
@@ -123,6 +125,18 @@ class LocalLauncher:
             for runner in runners:
                 runner.thread.join(max(deadline - time.monotonic(), 0))
         self._slots.close_idle(clear=False)
+
+    def _empty_cache(self) -> None:
+        spool, cache = self._services.spool, self._services.cache
+        with spool.lock:
+            cache.release_all_but(spool.held())
+        with suppress(OSError):
+            cache.trim(0)
+
+    def _make_room(self) -> None:
+        self._empty_cache()
+        self._slots.tidy(short_of_space=True)
+        self._scratch.tidy(short_of_space=True)
 
     def _run(self, lease: Lease, units: list[UnitOrder], adoption: Adoption | None) -> None:
         self._runners[lease.id] = runner = LeaseRunner(self._machine, self._slots, lease, units)

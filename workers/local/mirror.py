@@ -6,11 +6,11 @@ import shutil
 import stat
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import IO
 
 from workers.blobs import BlobCache, hashes_of
-from workers.folders import remove, signature
+from workers.folders import anchored, remove, signature
 from workers.local.inotify import Watcher
 from workers.protocol.files import Entry
 
@@ -55,12 +55,28 @@ class Mirror:
     def overwrite(self, path: str, content: bytes, executable: bool) -> None:
         """Replace one of its files until the next `restore`."""
         self._dirty.add(path)
-        remove(f"{self.root}/{path}")
-        self._write(f"{self.root}/{path}", io.BytesIO(content), executable)
+        with self._place(path) as target:
+            remove(target)
+            self._write(target, io.BytesIO(content), executable)
+
+    def add_folder(self, path: str) -> None:
+        """Make a folder that the tree lacks, until the next `restore`."""
+        parts = path.split("/")
+        for depth in range(1, len(parts) + 1):
+            with anchored(self.root, "/".join(parts[:depth])) as target, suppress(FileExistsError):
+                os.mkdir(target)
+                if self._owner:
+                    os.lchown(target, *self._owner)
 
     def close(self) -> None:
         if self._watcher:
             self._watcher.close()
+
+    def _place(self, path: str) -> AbstractContextManager[str]:
+        """Root writes here for an owner, whose units in other slots could swap a link in at any moment."""
+        if self._owner and path:
+            return anchored(self.root, path)
+        return nullcontext(f"{self.root}/{path}" if path else self.root)
 
     def _changes(self) -> set[str]:
         if "" in self._dirty:
@@ -110,7 +126,8 @@ class Mirror:
     def _restamp(self, paths: Iterable[str]) -> None:
         """`make` must not find some files newer than others by an accident of this copy's past."""
         for path in paths:
-            os.utime(f"{self.root}/{path}", (self._stamp, self._stamp), follow_symlinks=False)
+            with self._place(path) as target:
+                os.utime(target, (self._stamp, self._stamp), follow_symlinks=False)
             self._signatures[path] = self._signature(path)
 
     def _under(self, dirty: set[str]) -> set[str]:
@@ -130,20 +147,21 @@ class Mirror:
                 self._watcher.unwatch(path)
         for path in dirty:
             if not _lies_in(path, dirty):
-                remove(f"{self.root}/{path}" if path else self.root)
+                with self._place(path) as target:
+                    remove(target)
 
     def _make(self, path: str) -> None:
-        target = f"{self.root}/{path}" if path else self.root
         entry = self.entries.get(path)
-        if entry is None:
-            os.mkdir(target)
-        elif "link" in entry:
-            os.symlink(entry["link"], target)
-        else:
-            with self._cache.open(entry["sha256"]) as source:
-                self._write(target, source, entry.get("executable", False))
-        if self._owner and (entry is None or "link" in entry):
-            os.lchown(target, *self._owner)
+        with self._place(path) as target:
+            if entry is None:
+                os.mkdir(target)
+            elif "link" in entry:
+                os.symlink(entry["link"], target)
+            else:
+                with self._cache.open(entry["sha256"]) as source:
+                    self._write(target, source, entry.get("executable", False))
+            if self._owner and (entry is None or "link" in entry):
+                os.lchown(target, *self._owner)
         self._signatures[path] = self._signature(path)
 
     def _write(self, target: str, source: IO[bytes], executable: bool) -> None:

@@ -1,8 +1,10 @@
 """The disk that units work on: how full it is, and the folders of failed units that stay there a while."""
 
+import logging
 import os
 import shutil
 import time
+import uuid
 from contextlib import suppress
 
 from workers.folders import remove
@@ -12,29 +14,34 @@ from workers.protocol.orders import Lease, UnitOrder
 from workers.protocol.quantities import format_size
 from workers.settings import CannotStart, Settings
 
+log = logging.getLogger(__name__)
+
 MAX_FAILED_FOLDERS = 200
 
 
 class Scratch:
     def __init__(self, settings: Settings, instance: str, account: Account | None) -> None:
-        self._settings = settings
+        self._settings, self._mode = settings, 0o711 if account else 0o700
         # Several workers may be given the same scratch folder.
         self.root = (
             settings.scratch / f"simweb-{instance[:8]}" if settings.scratch else settings.data / "scratch"
         )
         self.slots, self._failed = self.root / "slots", self.root / "failed"
         try:
-            for folder in (self.root, self.slots, self._failed):
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                if folder.is_symlink() or folder.stat().st_uid != os.geteuid():
-                    raise PermissionError(0, f"{folder} is someone else's")
-                folder.chmod(0o711 if account else 0o700)
+            self._make_folders()
             if account and not settings.scratch:
                 settings.data.chmod(settings.data.stat().st_mode | 0o011)
         except OSError as error:
             raise CannotStart(f"can't keep units' folders in {self.root}: {error.strerror}") from None
         if account:
             check_reach(account, self.slots)
+
+    def _make_folders(self) -> None:
+        for folder in (self.root, self.slots, self._failed):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if folder.is_symlink() or folder.stat().st_uid != os.geteuid():
+                raise PermissionError(0, f"{folder} is someone else's")
+            folder.chmod(self._mode)
 
     def free(self) -> int:
         return shutil.disk_usage(self.root).free
@@ -67,11 +74,22 @@ class Scratch:
             return ""
         return str(folder / "work" / lease.directory)
 
-    def tidy(self) -> None:
+    def discard(self, workspace: Workspace) -> None:
+        """Empty a slot. What can't be removed, such as files that Docker wrote as root, is moved aside."""
+        self._make_folders()
+        try:
+            workspace.clear()
+        except OSError as error:
+            aside = self._failed / f"stuck-{uuid.uuid4().hex[:8]}"
+            os.rename(workspace.root, aside)
+            log.warning("A unit left what this worker can't remove, now in %s: %s", aside, error)
+
+    def tidy(self, short_of_space: bool = False) -> None:
         with suppress(OSError):
+            self._make_folders()  # what cleans out /tmp takes empty folders too
             folders = sorted((path.lstat().st_mtime, path) for path in self._failed.iterdir())
             for position, (made_at, path) in enumerate(folders):
-                surplus = len(folders) - position > MAX_FAILED_FOLDERS
+                surplus = short_of_space or len(folders) - position > MAX_FAILED_FOLDERS
                 if surplus or time.time() - made_at > self._settings.keep_failed or self.shortage():
                     with suppress(OSError):
                         remove(path)

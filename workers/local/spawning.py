@@ -50,6 +50,7 @@ def _fork(job: dict[str, Any], argv: list[str], output: int, channel: int | None
             os.setgroups(groups)
             os.setgid(gid)
             os.setuid(uid)
+            os.chdir(job["cwd"])  # again, since a link may have led root where this user can't go
         if channel is not None:
             os.dup2(channel, 0)
         os.dup2(output, 1)

@@ -189,9 +189,7 @@ class Workspace:
         if not os.path.isdir(folder):
             if os.path.realpath(folder) != folder or not folder.startswith(f"{self.root}/work/"):
                 raise CannotRun(f"The starting folder {lease.directory!r} is not in the snapshot.")
-            os.makedirs(folder)
-            if self._owner:
-                os.chown(folder, *self._owner)
+            self._mirrors["work"].add_folder(posixpath.normpath(lease.directory))
 
     def _fill(self, template: str, view: UnitView, fetch: Callable[[list[str]], None]) -> None:
         content, entry = self.read_source(view.lease, template, fetch)
