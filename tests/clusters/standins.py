@@ -50,7 +50,8 @@ def start(job, name, script, log, variables):
     """In the home folder and with a bare environment, as these schedulers start a job."""
     record = {"id": job, "name": name, "pid": None}
     if not (STATE / "hold").exists():
-        wrapper = 'trap : TERM; bash -c "$0"; echo $? >"$1.new"; mv "$1.new" "$1"'
+        report = "yes Resource usage summary | head -n 20" if FLAVOUR == "lsf" else ":"
+        wrapper = f'trap : TERM; bash -c "$0"; echo $? >"$1.new"; {report}; mv "$1.new" "$1"'
         with open(log, "ab") as output:
             record["pid"] = subprocess.Popen(
                 ["bash", "-c", wrapper, script, STATE / f"{job}.status"],
@@ -102,38 +103,37 @@ def qsub():
 
 
 def qstat():
-    args = parse(["-F"] if FLAVOUR == "pbs" else [], ["-x", "-t", "-f"])
+    args = parse([], ["-t", "-f", *["-x"] * (FLAVOUR == "pbs")])
+    assert args.f and args.rest, "this would list everybody's jobs"
     if FLAVOUR == "pbs" and args.x and (STATE / "forget").exists():
         print("qstat: PBS is not configured to maintain job history", file=sys.stderr)
-        sys.exit(36)
-    known, found, unknown = list(jobs()), [], []
+        sys.exit(0)
+    known, unknown = list(jobs()), False
     for wanted in args.rest:
         matching = [job for job in known if wanted in (job["id"], re.sub(r"\[\d+\]", "[]", job["id"]))]
-        found += matching
-        unknown += [wanted] * (not matching)
-    records = {}
-    for job in found if args.rest else known:
-        done = "C" if FLAVOUR == "torque" else "X" if "[" in job["id"] else "F"
-        state = done if job["status"] else "R" if job["pid"] else "Q"
-        records[job["id"]] = {"Job_Name": job["name"], "job_state": state}
-        if job["status"]:
-            records[job["id"]]["Exit_status" if FLAVOUR == "pbs" else "exit_status"] = int(job["status"])
-        elif state == "Q":
-            records[job["id"]]["comment"] = "Not Running: Insufficient amount of resource: ncpus"
-    if FLAVOUR == "pbs":
-        print(json.dumps({"pbs_version": "23.06.06", **({"Jobs": records} if records else {})}, indent=4))
-    else:
-        for job, fields in records.items():
-            tags = "".join(f"<{tag}>{value}</{tag}>" for tag, value in fields.items())
-            print(f"<Data><Job><Job_Id>{job}</Job_Id>{tags}</Job></Data>")
-    for wanted in unknown:
-        print(f"qstat: Unknown Job Id {wanted}", file=sys.stderr)
+        for job in matching:
+            describe(job)
+        if not matching:
+            unknown = True
+            print(f"qstat: Unknown Job Id {wanted}", file=sys.stderr)
     sys.exit(153 if unknown else 0)
 
 
+def describe(job):
+    done = "C" if FLAVOUR == "torque" else "X" if "[" in job["id"] else "F"
+    state = done if job["status"] else "R" if job["pid"] else "Q"
+    print(f"Job Id: {job['id']}\n    Job_Name = {job['name']}\n    job_state = {state}")
+    if job["status"]:
+        print(f"    {'Exit_status' if FLAVOUR == 'pbs' else 'exit_status'} = {job['status']}")
+    elif state == "Q":
+        print("    comment = Not Running: Insufficient amount of reso\n\turce: ncpus")
+    print()
+
+
 def qselect():
-    name = parse(["-N"]).N[0]
-    print(*{re.sub(r"\[\d+\]", "[]", job["id"]) for job in jobs() if job["name"].startswith(name)}, sep="\n")
+    assert parse(["-u"]).u
+    ids = [job["id"] for job in jobs()]
+    print(*{re.sub(r"\[\d+\]", "[]", job) if FLAVOUR == "pbs" else job for job in ids}, sep="\n")
 
 
 def qdel():

@@ -75,6 +75,28 @@ def test_each_way_to_end_has_its_outcome(beds, new_cluster):
 
 
 @pytest.mark.slow
+def test_a_unit_is_warned_before_its_walltime_and_goes_on_from_its_checkpoint(new_cluster):
+    cluster = new_cluster("oar", setup='[ -z "${OAR_JOB_ID-}" ] || sleep 8').start()
+    script = """cd "$SIMWEB_CHECKPOINT"; [ "$SIMWEB_ATTEMPT" = 0 ] || exec test -s saved
+        trap 'echo 1 >saved; exit' TERM; sleep 600 & wait"""
+    run = cluster.submit(shell=script, resources={"time": "1m"}, resume_on_timeout=1)
+    cluster.stack.wait(run, 170)
+    assert [attempt["outcome"] for attempt in cluster.attempts(run)] == ["timed_out", "succeeded"]
+
+
+@pytest.mark.slow
+def test_the_container_is_not_held_for_a_unit_that_has_an_ordinary_job(server, beds, new_cluster):
+    hybrid = {"container": "core=2,walltime=0:20:00", "inner_jobs": 2, "idle": "1s"}
+    cluster = new_cluster("oar", hybrid=hybrid).start()
+    long = cluster.submit(shell=f"echo up $OAR_JOB_ID; {cluster.gate()}", resources={"time": "1h"})
+    job = job_of(cluster, long)
+    cluster.finish(cluster.submit(run="true"))
+    until(lambda: re.findall(r"^\d+", beds.run("oarstat"), re.M) == [job], what="the container to go")
+    cluster.open_gate()
+    cluster.finish(long)
+
+
+@pytest.mark.slow
 def test_packed_units_share_an_oar_job(server, beds, new_cluster):
     cluster = new_cluster("oar", pack={"cpus": 4, "idle": "2s"}).start()
     assert (

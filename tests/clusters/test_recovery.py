@@ -106,6 +106,37 @@ def test_snapshots_and_failed_folders_are_removed_when_their_time_is_up(new_site
     until(lambda: site.is_tidy() and not [*site.remote.glob("*/blobs/*"), *site.remote.glob("*/trees/*")])
 
 
+def test_kept_outputs_are_removed_only_if_the_file_sets_a_time(new_site):
+    site = new_site(cache_time="1s").start()
+    site.run_one({"shell": 'cp f "$SIMWEB_OUT"; echo field >"$SIMWEB_OUT/g"', "keep": "host"}, {"f": "x"})
+    until(lambda: not list(site.remote.glob("*/blobs/*")))
+    assert len(list(site.remote.glob("kept/*"))) == 2
+    site.stop_worker()
+    site.settings["keep_time"] = "1s"
+    site.start()
+    until(lambda: not list(site.remote.glob("kept/*")))
+
+
+def test_files_that_the_site_has_purged_one_by_one_are_uploaded_again(new_site):
+    site = new_site().start()
+    site.run_one("test -s f", {"f": "x"})
+    site.stop_worker()
+    for path in [*site.remote.glob("*/blobs/*"), *site.remote.glob("*/scripts/*/job.sh")]:
+        path.unlink()
+    site.start().run_one("test -s f", {"f": "x"})
+
+
+def test_a_unit_that_cannot_be_uploaded_can_be_cancelled_and_then_holds_up_no_other(new_site):
+    site = new_site(file_delay="2m").start()
+    stuck = site.lease("true", {"n" * 300: "a name that no file system takes"})
+    until(lambda: "can't be copied to the cluster" in site.trouble)
+    other = site.lease("true")
+    site.send(Stop(lease=stuck.id, outcome="cancelled"))
+    assert site.results(stuck) == []
+    site.result(other)
+    until(lambda: not site.trouble)
+
+
 def test_a_plain_machine_hands_each_gpu_to_one_unit(new_site):
     site = new_site(limits={"cpus": 8, "gpus": 2}).start()
     leases = site.sweep(3, f'echo "gpu $CUDA_VISIBLE_DEVICES."; {site.gate()}', grant=Grant(gpus=["0"]))

@@ -1,5 +1,6 @@
 """Adapters, on replies as Slurm 22.05 and OAR 2.5 give them, and as the other schedulers document them."""
 
+import dataclasses
 import json
 import shlex
 
@@ -36,6 +37,22 @@ def test_resources_become_the_schedulers_own_terms(scheduler, terms):
 def test_a_resource_list_among_the_options_replaces_simwebs(scheduler, own):
     words = shlex.split(SCHEDULERS[scheduler].submit(Request("n", "/w", options=["-l", own])))
     assert words.count("-l") == 1 and own in words
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "own", "ours"),
+    [
+        ("slurm", ["--mem-per-cpu=2G"], "--mem="),
+        ("slurm", ["--gpus-per-node=a100:2"], "--gres"),
+        ("slurm", ["--cpus-per-task=4"], "--ntasks-per-node"),
+        ("lsf", ["-R", "span[block=4]"], "ptile"),
+        ("lsf", ["-R", "rusage[tmp=1:mem=2G/host]"], "rusage[mem"),
+        ("lsf", ["-gpu", "num=2:mode=exclusive_process"], "num=2 "),
+    ],
+)
+def test_a_term_that_would_clash_with_an_option_is_left_out(scheduler, own, ours):
+    submit = SCHEDULERS[scheduler].submit
+    assert ours in submit(BIG) and ours not in submit(dataclasses.replace(BIG, options=own))
 
 
 @pytest.mark.parametrize(
@@ -85,6 +102,7 @@ def test_slurm_states_map_to_outcomes_and_an_unheard_of_one_is_not_the_end():
     out = """@
 1|CANCELLED by 1000|simweb-1
 2|OUT_OF_MEMORY|simweb-2
+9|RUNNING|simweb-only-in-sacct
 Down on 12|13 March
 3_7|PENDING|simweb-3|JobHeldUser
 4|SUSPENDED|x|None
@@ -137,18 +155,38 @@ def test_oar_errors_are_told_apart_by_their_events_in_any_order():
     ]
 
 
+def qstat_record(job, state, **fields):
+    lines = "".join(f"    {name.replace('__', '.')} = {value}\n" for name, value in fields.items())
+    return f"Job Id: {job}\n    job_state = {state}\n{lines}\n"
+
+
 def test_the_same_exit_status_means_different_things_to_pbs_and_torque():
-    jobs = {"1.h": {"job_state": "F", "Exit_status": -11}, "2.h": {"job_state": "F", "Exit_status": -27}}
-    out = json.dumps({"Jobs": jobs | {"3.h": {"job_state": "S", "Variable_List": "PS1=@"}}}).replace(
-        "@", r"\$"
+    out = qstat_record("1.h", "F", Exit_status=-11) + qstat_record("2.h", "F", Exit_status=-27)
+    out += qstat_record("3.h", "S", Variable_List='A=005,B="\\$,\n\tjob_state = F') + qstat_record(
+        "4[].h", "B"
     )
     assert listed("pbs", 153, f"notice\n{out}", "qstat: Unknown Job Id 9.h") == {
         "1.h": ("over", "preempted"),
         "2.h": ("over", "out_of_memory"),
         "3.h": ("active", None),
     }
-    xml = "<Data><Job><Job_Id>1.h</Job_Id><job_state>C</job_state><exit_status>-11</exit_status></Job></Data>"
-    assert listed("torque", 153, xml, "qstat: Unknown Job Id Error 9.h") == {"1.h": ("over", "timed_out")}
+    out = qstat_record("1.h", "C", exit_status=-11)
+    assert listed("torque", 153, out, "qstat: Unknown Job Id Error 9.h") == {"1.h": ("over", "timed_out")}
+
+
+@pytest.mark.parametrize(
+    ("fields", "outcome"),
+    [
+        ({"Exit_status": 271, "resources_used__walltime": "01:00:32"}, "timed_out"),
+        ({"Exit_status": 271, "resources_used__walltime": "00:59:00"}, "cancelled"),
+        ({"Exit_status": 143, "comment": "Job run at 08:00 on (n1) and termi\n\tnated by me@h"}, "cancelled"),
+        ({"comment": "Not Running: Queue not started. and terminated"}, "cancelled"),
+        ({"Exit_status": 1, "comment": "Job run at 08:00 on (n1) and failed"}, None),
+    ],
+)
+def test_pbs_tells_the_end_of_the_walltime_from_a_deletion(fields, outcome):
+    out = qstat_record("1.h", "F", Resource_List__walltime="01:00:00", **fields)
+    assert listed("pbs", 0, out) == {"1.h": ("over", outcome)}
 
 
 def test_lsf_is_judged_by_its_exit_reason_and_an_unknown_id_is_left_out():

@@ -1,10 +1,13 @@
 import os
+import queue
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from workers.clusters.reach import MAX_PAUSE, REFUSED_PAUSE, Reach
 from workers.clusters.site import as_payload
+from workers.clusters.transfers import Transfers
 from workers.clusters.transports import session as sessions
 from workers.clusters.transports.session import OutOfReach, ScriptFailed, Session
 
@@ -54,3 +57,13 @@ def test_logins_back_off_and_a_long_outage_shows_its_last_contact(monkeypatch):
     reach.succeeded()
     reach.failed("unreachable", "me@login: Permission denied (publickey)")
     assert reach.trouble and reach.retry_at - clock[0] == pytest.approx(REFUSED_PAUSE)
+
+
+def test_transfers_back_off_too_when_their_login_is_refused():
+    refused = Session(["bash", "-c", "echo 'Permission denied (gssapi).' >&2; exit 255"], os.environ)
+    inbox, errors = queue.SimpleQueue(), []
+    transfers = Transfers(SimpleNamespace(session=refused), inbox.put)
+    transfers.start(lambda: refused.run("true"), pytest.fail, errors.append)
+    began = time.monotonic()
+    inbox.get(timeout=60)()
+    assert errors and not transfers.is_ready and transfers.backoff.retry_at >= began + REFUSED_PAUSE

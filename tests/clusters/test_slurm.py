@@ -184,6 +184,24 @@ def test_srun_starts_several_programs_in_one_launch(new_cluster):
     assert cluster.log(run).endswith("a b 0 2\nc 1 2\nc 2 2\n")
 
 
+def test_a_unit_gets_its_own_gpus_or_several_nodes(new_cluster):
+    cluster = new_cluster("slurm", options=["--partition=both"], limits={"gpus": 2}, mpi="srun").start()
+    script = f'echo "gpu $CUDA_VISIBLE_DEVICES."; {cluster.gate()}'
+    gpus = cluster.submit(shell=script, resources={"gpus": 1}, sweep={"count": 2})
+    wide = cluster.submit(
+        shell='cat "$SIMWEB_NODEFILE"; simweb-mpirun printenv SLURMD_NODENAME | sort',
+        resources={"nodes": 2, "cpus": 2, "memory": "1GiB"},
+        cluster_options=["--mem-per-cpu=512M"],
+    )
+    assert cluster.finish(wide)["peak_memory"] is None
+    assert re.findall(r"^node(.)$", cluster.log(wide), re.M) == list("11221122")
+    for index in range(2):
+        cluster.wait_for_log(gpus, ".", index)
+    assert {cluster.log(gpus, index) for index in range(2)} == {"gpu 0.\n", "gpu 1.\n"}
+    cluster.open_gate()
+    cluster.finish(gpus)
+
+
 def test_check_passes_a_good_file_and_says_what_to_mend_in_a_bad_one(server, new_cluster):
     cluster = new_cluster("slurm", ssh=True, setup="true")
     good = server.cli("worker", "--cluster", cluster.file, "--check", check=True).stdout

@@ -48,6 +48,15 @@ def test_a_sweep_goes_as_an_array_and_each_job_ends_in_its_own_outcome(new_site,
     until((site.standin / "ends" / site.job(waiting).id).exists, what="the job to be deleted")
 
 
+def test_pbs_lists_its_jobs_although_it_keeps_no_history(new_site):
+    site = new_site("pbs", file_delay="0s")
+    (site.standin / "forget").touch()
+    lease = site.start().lease(site.gate())
+    site.job(lease, "R (running)")
+    site.open_gate()
+    site.result(lease)
+
+
 def test_a_silent_scheduler_fails_no_job_and_a_forgotten_one_is_judged_by_its_files(new_site):
     site = new_site("pbs").start()
     good, bad, killed = site.sweep(3, f'echo up; {site.gate()}; [ "$SIMWEB_INDEX" = 0 ]')

@@ -110,6 +110,19 @@ def test_logs_and_progress_arrive_byte_for_byte_while_it_runs(site):
     assert result.log_size == len(site.log(lease)) and result.cpu_seconds > 0
 
 
+def test_peak_memory_adds_up_processes_and_counts_what_they_share_once(site):
+    script = """import os, sys, time
+shared = b"x" * 100_000_000
+for _ in range(3):
+    if not os.fork():
+        own = b"y" * 20_000_000
+        break
+time.sleep(2)
+"""
+    assert 155e6 < site.run_one({"run": ["python3", "-c", script]}).peak_memory < 220e6
+    assert site.run_one("true").peak_memory in (None, pytest.approx(0, abs=20e6))
+
+
 def test_a_log_past_its_limit_keeps_its_head_and_tail(site):
     result = site.run_one("seq 100000", limits=Limits(log=20000))
     text = site.text(result)

@@ -36,6 +36,8 @@ class Ending(NamedTuple):
 def ending_of(unit: Unit, cluster: ClusterFile, now: float) -> Ending | None:
     """None while it is too early to tell."""
     if unit.missing_at is not None:
+        if unit.stop and not unit.claim:
+            return Ending(None)
         ripe = now - unit.missing_at >= cluster.file_delay
         return Ending(unit.stop or "lost", "Its folder was removed from the cluster.") if ripe else None
     if unit.claim == "withdrawn":

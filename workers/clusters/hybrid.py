@@ -44,8 +44,7 @@ class HybridMode:
         return [unit for unit in waiting if unit.route == "plain"]
 
     def _inner(self) -> list[Unit]:
-        units = self._board.units.values()
-        inner = [unit for unit in units if (unit.job.plan.kind if unit.job else unit.route) == "inner"]
+        inner = [unit for unit in self._board.units.values() if _kind(unit) == "inner"]
         return [unit for unit in inner if not unit.exit and not unit.is_leaving]
 
     def _need(self, unit: Unit) -> float:
@@ -110,9 +109,9 @@ class HybridMode:
 
     def _delete_spare(self, containers: list[Job]) -> None:
         now = self._submitter.now
-        if self._board.units:
+        if any(_kind(unit) != "plain" for unit in self._board.units.values()):
             self._busy_at = now
-        if now - self._busy_at >= self._hybrid.idle and not self._board.units:
+        elif now - self._busy_at >= self._hybrid.idle:
             self._count, self._filled = 0, False
             for container in containers:
                 container.drop(now)
@@ -134,3 +133,7 @@ class HybridMode:
                 self._paused_until = 0
                 for unit in waiting:
                     unit.failure = failure if unit.route == "inner" else unit.failure
+
+
+def _kind(unit: Unit) -> str:
+    return unit.job.plan.kind if unit.job else unit.route

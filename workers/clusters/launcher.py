@@ -112,7 +112,7 @@ class ClusterLauncher:
             return "the cluster hasn't answered yet"
         title, silent = self._submitter.scheduler.title, self._poller.silences >= SILENCES
         silence = f"{title} doesn't answer: {self._poller.silence}" if silent and self._board.jobs else ""
-        return self._reach.trouble or silence or (self._shepherd.trouble if self._board.units else "")
+        return self._reach.trouble or silence or self._shepherd.trouble
 
     def _stir(self) -> None:
         self._shepherd.stirred = True
@@ -143,7 +143,8 @@ class ClusterLauncher:
             self._channel.open()
             if not self._has_stock:
                 stock.take_stock(self._channel, self._shepherd)
-            self._is_open = self._has_stock = self._shepherd.stirred = True
+            self._is_open = self._has_stock = True
+            self._shepherd.reconnected()
         upload_at = self._shepherd.upload(now)
         if self._shepherd.stirred:
             self._shepherd.stirred, self._pause, self._poll_at = False, BUSY_PAUSE, self._earliest

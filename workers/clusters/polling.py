@@ -163,9 +163,9 @@ class Poller:
             if unit.job and not unit.job.ran:
                 self.hurry()
         elif kind == "exit" and not unit.exit and values[-1] == "end":
-            code, cause, ended, log_size, listed, *times, _ = values
+            code, cause, ended, log_size, listed, kibibytes, *times, _ = values
             ending = (float(ended) + self._skew, _cpu_seconds(times), int(log_size), listed == "1", self._now)
-            unit.exit = Exit(int(code), cause.strip("-"), *ending)
+            unit.exit = Exit(int(code), cause.strip("-"), *ending, int(kibibytes) * 1024 or None)
             if unit.exit.code or unit.exit.cause or (unit.job and not unit.job.is_shared):
                 self.hurry()
         elif kind == "stream" and self._streams:

@@ -12,23 +12,42 @@ MAX_PAUSE = 300
 REFUSED_PAUSE = 60
 
 
+class Backoff:
+    """The longer something has been failing, the longer the pause before the next try."""
+
+    def __init__(self) -> None:
+        self.retry_at = 0.0
+        self.failing_since: float | None = None
+
+    def reset(self) -> None:
+        self.retry_at, self.failing_since = 0.0, None
+
+    def failed(self, cause: str, least: float) -> None:
+        now = time.monotonic()
+        self.failing_since = self.failing_since or now
+        least = REFUSED_PAUSE if is_refusal(cause) else least
+        self.retry_at = now + min(max((now - self.failing_since) / 2, least), MAX_PAUSE)
+
+
 class Reach:
     def __init__(self) -> None:
         self.trouble = ""
-        self.retry_at = 0.0
+        self._backoff = Backoff()
         self._last_contact: float | None = None
-        self._failing_since: float | None = None
+
+    @property
+    def retry_at(self) -> float:
+        return self._backoff.retry_at
 
     def succeeded(self) -> None:
-        self.trouble, self._failing_since, self._last_contact = "", None, time.time()
+        self.trouble, self._last_contact = "", time.time()
+        self._backoff.reset()
 
     def failed(self, what: str, cause: str) -> None:
         """A dropped connection is no trouble if the next login works."""
-        now, first = time.monotonic(), self._failing_since is None
-        self._failing_since = self._failing_since or now
-        least = REFUSED_PAUSE if is_refusal(cause) else 0 if first else 1
-        self.retry_at = now + min(max((now - self._failing_since) / 2, least), MAX_PAUSE)
-        if first and self._last_contact and not least:
+        first = self._backoff.failing_since is None
+        self._backoff.failed(cause, 0 if first else 1)
+        if first and self._last_contact and not is_refusal(cause):
             log.info("Logging in to the cluster again (%s).", cause)
             return
         contact = "no contact yet"

@@ -66,7 +66,11 @@ class Reports:
         if files:
             _add_files(fields, files, folder)
         if exit:
-            fields |= {"exit_code": exit.code, "cpu_seconds": exit.cpu_seconds}
+            fields |= {
+                "exit_code": exit.code,
+                "cpu_seconds": exit.cpu_seconds,
+                "peak_memory": exit.peak_memory,
+            }
         ended = exit.ended if exit else time.time()
         fields |= {
             "started_at": unit.started or ended,

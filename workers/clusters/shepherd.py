@@ -13,7 +13,7 @@ from workers.clusters.packing import pool_of
 from workers.clusters.reporting import STAYS, Reports
 from workers.clusters.site import Channel, Site
 from workers.clusters.staging import Staged, Stager
-from workers.clusters.state import Board, Job, Unit
+from workers.clusters.state import Board, Job, Phase, Unit
 from workers.clusters.streams import Streams
 from workers.clusters.transfers import Transfers
 from workers.clusters.transports.session import OutOfReach, ScriptFailed
@@ -64,6 +64,11 @@ class Shepherd:
             if unit.phase == "new" and not unit.may_be_there:
                 self.end(unit, Ending(None))
 
+    def reconnected(self) -> None:
+        self.stirred = True
+        self._uploads.backoff.reset()
+        self._downloads.backoff.reset()
+
     def forget(self, lease: str) -> None:
         """Removing its folder ends it."""
         if (unit := self.board.units.get(lease)) and unit.phase == "staging":
@@ -85,20 +90,25 @@ class Shepherd:
 
     def upload(self, now: float) -> float:
         """Gives the time at which to call it again."""
+        for unit in self.board.units.values():
+            # Its upload may never work, and would hold up all others. A poll finds how far it got.
+            if unit.phase == "new" and unit.stop:
+                unit.phase, self.stirred = "staged", True
+                self._uploads.backoff.reset()
         new = [unit for unit in self.board.units.values() if unit.phase == "new"]
-        if self._uploads.pending:
-            return math.inf
-        if new:
-            gathered = min(self._arrived_at + GATHER_SECONDS, new[0].arrived_at + 1)
-            if now < (due := max(gathered, new[0].retry_at)):
-                return due
+        if not self._uploads.is_ready:
+            return math.inf if self._uploads.pending else self._uploads.backoff.retry_at
+        if new and now < (gathered := min(self._arrived_at + GATHER_SECONDS, new[0].arrived_at + 1)):
+            return gathered
         if new := new[:BATCH]:
             for unit in new:
                 unit.phase, unit.may_be_there = "staging", True
             work = partial(self._stager.stage, [Staged(unit.lease, unit.ticket) for unit in new])
             self._uploads.start(work, self._staged, partial(self._retry, new, "new"))
         elif now >= self._prune_at:
-            self._prune_at = now + min(max(self._cluster.cache_time, 1), 3600)
+            self._prune_at = now + max(
+                min(self._cluster.cache_time, self._cluster.keep_time or 3600, 3600), 1
+            )
             prune = partial(self._stager.prune, self._services.settings.keep_failed)
             self._uploads.start(prune, lambda _: None, partial(log.info, "The cluster isn't tidied: %s"))
         return self._prune_at
@@ -118,9 +128,10 @@ class Shepherd:
                 ripe += [(unit, ending)] * (now >= unit.retry_at)
             else:
                 self.end(unit, ending)
-        if ripe and not self._downloads.pending:
+        self.trouble = next((unit.trouble for unit in self.board.units.values() if unit.trouble), "")
+        if ripe and self._downloads.is_ready:
             self._collect(ripe[:BATCH], now)
-        elif not self._downloads.pending:
+        elif self._downloads.is_ready:
             self._save_a_checkpoint(now)
         for unit, job in list(self._lingering.items()):
             self._reports.job(unit, job)
@@ -154,10 +165,10 @@ class Shepherd:
             log.warning("A note for the next worker can't be written: %s", error)
 
     def _staged(self, results: Sequence[Staged]) -> None:
-        self.trouble, self.stirred = "", True
+        self.stirred = True
         for result in results:
             unit = self.board.units[result.lease.id]
-            unit.phase, unit.facts = "staged", result.facts
+            unit.phase, unit.facts, unit.trouble = "staged", result.facts, ""
             if result.lease.id in self._forgotten:
                 self._forgotten.remove(result.lease.id)
                 self._close(unit)
@@ -169,16 +180,15 @@ class Shepherd:
             else:
                 self._note(unit, facts=result.facts)
 
-    def _retry(self, units: Sequence[Unit], phase: str, error: Exception) -> None:
+    def _retry(self, units: Sequence[Unit], phase: Phase, error: Exception) -> None:
         """A full disk or a lost connection fails no unit: it waits, and the host says why."""
         expected = isinstance(error, OutOfReach | ScriptFailed | OSError)
         trouble = f"files can't be copied {'to' if phase == 'new' else 'from'} the cluster: {error}"
         if trouble != self.trouble:
             log.warning("For now, %s", trouble, exc_info=None if expected else error)
-        pause = RETRY_SECONDS * (15 if self.trouble else 1)
         self.trouble = trouble
         for unit in units:
-            unit.phase, unit.retry_at = phase, time.monotonic() + pause  # type: ignore[assignment]
+            unit.phase, unit.trouble = phase, trouble
 
     def _tend(self, unit: Unit, now: float) -> None:
         if unit.started and not unit.announced:
@@ -236,11 +246,11 @@ class Shepherd:
         )
 
     def _collected(self, ripe: Sequence[tuple[Unit, Ending]], harvests: Sequence[Harvest]) -> None:
-        self.trouble, self.stirred = "", True
+        self.stirred = True
         for (unit, ending), harvest in zip(ripe, harvests, strict=True):
             if unit.lease.id not in self.board.units:
                 continue
             if harvest.whole or harvest.last_try:
                 self.end(unit, ending, harvest)
             else:
-                unit.phase, unit.retry_at = "staged", time.monotonic() + RETRY_SECONDS
+                unit.phase, unit.retry_at, unit.trouble = "staged", time.monotonic() + RETRY_SECONDS, ""

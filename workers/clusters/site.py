@@ -17,13 +17,15 @@ from workers.clusters.transports.session import NOTHING, Payload, ScriptFailed, 
 SCRIPTS = Path(__file__).with_name("scripts")
 
 # Jobs that are under way keep the scripts that they were submitted with, so each version has its folder.
+# Sites purge scratch space file by file, so that folder's being there proves nothing.
 _OPEN = """
 cd ~ && mkdir -p -- {work_dir} && cd -P -- {work_dir} || exit
 mkdir -p -m 700 kept {folder} && cd {folder} && mkdir -p blobs trees queue units jobs scripts || exit
-if [[ ! -d scripts/{version} ]]; then
-    mkdir -p scripts/$$ && tar -xm --no-same-owner -C scripts/$$ -f - || exit
-    mv -T scripts/$$ scripts/{version} || exit
-fi
+for name in {names}; do
+    [[ ! -s scripts/{version}/$name ]] || continue
+    mkdir -p scripts/$$ scripts/{version} && tar -xm --no-same-owner -C scripts/$$ -f - || exit
+    mv -f -t scripts/{version} scripts/$$/* && rmdir scripts/$$ || exit
+done
 read -r _ memory _ </proc/meminfo
 [[ ! -r /etc/os-release ]] || . /etc/os-release
 unset OMP_NUM_THREADS OMP_THREAD_LIMIT
@@ -74,7 +76,9 @@ class Channel:
         for name, content in files.items():
             archive.add_file(name, content, executable=content.startswith(b"#!"))
         work_dir = shlex.quote(self.site.cluster.work_dir)
-        script = _OPEN.format(work_dir=work_dir, folder=self.site.folder, version=version)
+        script = _OPEN.format(
+            work_dir=work_dir, folder=self.site.folder, version=version, names=shlex.join(files)
+        )
         fields = os.fsdecode(self.session.run(script, archive.payload())).split("\0")
         root, path, arch, system, release, cpus, kibibytes = fields[:7]
         if not (root.startswith("/") and cpus.isdigit()):

@@ -1,6 +1,7 @@
 """Puts units on the cluster: what it lacks of their trees, then their folders and tickets, all at once."""
 
 import json
+import math
 import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -50,7 +51,9 @@ class Stager:
         return units
 
     def prune(self, keep_failed: float) -> None:
-        self._channel.ask(call("prune", round(keep_failed), round(self._channel.site.cluster.cache_time)))
+        cluster = self._channel.site.cluster
+        ages = (keep_failed, cluster.cache_time, cluster.keep_time or 0)
+        self._channel.ask(call("prune", *map(math.ceil, ages)))
 
     def _try(self, step: Any, unit: Staged, *arguments: object) -> None:
         try:

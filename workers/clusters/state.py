@@ -16,6 +16,7 @@ from workers.protocol.orders import Lease, UnitOrder
 from workers.protocol.reports import Outcome
 
 OWN = "own"  # the pool of the units that get a job each
+Phase = Literal["new", "staging", "staged", "collecting"]
 
 
 class Plan(BaseModel):
@@ -87,6 +88,7 @@ class Exit:
     log_size: int
     listed: bool  # whether it left files
     read_at: float
+    peak_memory: int | None = None
 
 
 @dataclass(eq=False)
@@ -94,9 +96,10 @@ class Unit:
     lease: Lease
     ticket: str  # POOL/ORDER.SECONDS.LEASE
     arrived_at: float
-    phase: Literal["new", "staging", "staged", "collecting"] = "new"
+    phase: Phase = "new"
     may_be_there: bool = False  # an upload has been tried, so a pack may have taken it
     retry_at: float = 0
+    trouble: str = ""  # why its files can't be copied for now
     facts: dict[str, Any] | None = None
     job: Job | None = None
     route: str = ""

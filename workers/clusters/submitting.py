@@ -53,9 +53,8 @@ class Submitter:
             groups[unit.lease.run, unit.lease.task, unit.lease.grant.model_dump_json()].append(unit)
         for group in groups.values():
             own = self.request(group[0].lease)
-            request = dataclasses.replace(
-                own, time=template.time or own.time, options=[*own.options, *options]
-            )
+            time, grace = template.time or own.time, group[0].lease.work.grace
+            request = dataclasses.replace(own, time=time, options=[*own.options, *options], grace=grace)
             while group and (count := min(self.room(), self.array_size)):
                 batch, group = group[:count], group[count:]
                 fields = {"name": new_name(), "leases": [unit.lease.id for unit in batch]}
@@ -91,9 +90,11 @@ class Submitter:
             request, name=plan.name, folder=f"{login.root}/jobs/{plan.name}", count=count
         )
         command = after_setup(self.cluster.setup, ["bash", f"{login.scripts}/job.sh", login.root, plan.name])
-        # Only some schedulers pass the submitter's variables on.
+        # Only some schedulers pass the submitter's variables on. Their own file for a job's output may
+        # come late, be overwritten by the rest of the array, or end in a long report.
         script = (
-            f"#!/bin/bash\nexport SIMWEB_JOB_BEGAN=$(date +%s) PATH={shlex.quote(login.path)}:$PATH\n"
+            f"#!/bin/bash\nexec >>{shlex.quote(request.folder)}/output.$HOSTNAME.$$ 2>&1\n"
+            f"export SIMWEB_JOB_BEGAN=$(date +%s) PATH={shlex.quote(login.path)}:$PATH\n"
             f"{preamble}exec {shlex.join(command)} {arguments}"
         )
         submit = self.scheduler.submit(request)

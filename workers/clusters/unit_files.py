@@ -66,6 +66,7 @@ class UnitFiles:
         )
         text = f"""\
 unit_cpus={math.ceil(grant.cpus)}
+unit_nodes={grant.nodes}
 unit_time={math.ceil((grant.time or 0) * 1000)}
 unit_idle={math.ceil((grant.idle_time or 0) * 1000)}
 unit_grace={math.ceil(work.grace * 1000)}

@@ -32,6 +32,11 @@ class Request:
     nodes: int = 1
     count: int = 1  # more than one is an array
     options: Sequence[str] = ()
+    grace: float = 0  # the warning that it wants before its time is up
+
+    def leaves(self, pattern: str) -> bool:
+        """Whether no option matches. One that does is the user's own term, which would clash with ours."""
+        return not any(re.search(pattern, option) for option in self.options)
 
     @property
     def megabytes(self) -> int:

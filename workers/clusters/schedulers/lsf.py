@@ -12,7 +12,7 @@ from workers.protocol.reports import Outcome
 _CAUSES: dict[str, Outcome] = {
     "TERM_(RUNLIMIT|CPULIMIT|DEADLINE)|run time limit|CPU usage limit": "timed_out",
     "TERM_(MEMLIMIT|SWAP)|(memory|swap) usage limit": "out_of_memory",
-    "TERM_(PREEMPT|REQUEUE)|preemption|requeued": "preempted",
+    "TERM_(PREEMPT|REQUEUE|WINDOW|LOAD)|preemption|requeued|run window|load exceeds": "preempted",
     "TERM_(ZOMBIE|REMOVE_HUNG_JOB)|LSF is not available": "lost",
     "TERM_(FORCE_)?(OWNER|ADMIN)|killed by (owner|root|an? |LSF admin)": "cancelled",
 }
@@ -24,12 +24,15 @@ class Lsf:
     element = "LSB_JOBINDEX - 1"
 
     def submit(self, request: Request) -> str:
-        needs = f"span[ptile={request.cpus}]" if request.nodes > 1 else "span[hosts=1]"
+        span = f"span[ptile={request.cpus}]" if request.nodes > 1 else "span[hosts=1]"
+        needs = [span] * request.leaves(r"span\[")
         # A bare number would be in the site's own unit.
-        needs += f" rusage[mem={request.megabytes}MB]" * bool(request.memory)
-        words = ["bsub", "-rn", "-n", str(request.cpus * request.nodes), "-R", needs]
+        if request.memory and request.leaves(r"rusage\[.*\bmem="):
+            needs.append(f"rusage[mem={request.megabytes}MB]")
+        words = ["bsub", "-rn", "-n", str(request.cpus * request.nodes)]
+        words += ["-R", " ".join(needs)] * bool(needs)
         words += ["-M", f"{request.megabytes}MB"] * bool(request.memory)
-        words += ["-gpu", f"num={request.gpus}"] * bool(request.gpus)
+        words += ["-gpu", f"num={request.gpus}"] * bool(request.gpus) * request.leaves("^-gpu$")
         words += ["-W", request.clock.removesuffix(":00")] * bool(request.time)
         name = request.name + f"[1-{request.count}]" * (request.count > 1)
         return (

@@ -1,5 +1,6 @@
 """OAR. Its plain output is read, because its JSON needs a Perl module that a site may lack."""
 
+import math
 import re
 import shlex
 from collections.abc import Sequence
@@ -30,10 +31,13 @@ class Oar:
         """OAR has no memory resource, and a GPU comes with its own cores."""
         words = ["oarsub", *request.options]
         # A second -l would be an alternative to the first, not an override.
-        if not any(re.match("-l|--resource", option) for option in request.options):
+        if request.leaves("^(-l|--resource)"):
             each = f"gpu={request.gpus}" if request.gpus else f"core={request.cpus}"
             walltime = f",walltime={request.clock}" if request.time else ""
             words += ["-l", f"/nodes={request.nodes}/{each}{walltime}"]
+            # At the walltime OAR kills with no warning, unless one is asked for.
+            if warning := math.ceil(min(request.grace, (request.time or 0) / 20)):
+                words += ["--checkpoint", str(warning)]
         words += ["--array", str(request.count)] * (request.count > 1)
         return shlex.join([*words, "-n", request.name, "-O", "log.%jobid%", "-E", "log.%jobid%", "./script"])
 
@@ -63,10 +67,12 @@ def _seen(job: str, text: str) -> Seen:
     message = fields.get("message", "").strip()
     # The usual message only repeats the request.
     reason = "" if re.match(r"R=\d+,", message) and "no_matching_slot" not in message else message
+    events = set(re.findall(r"\b([A-Z_]{6,}):", text.partition("events =")[2]))
     if state == "Error":
-        events = set(re.findall(r"\b([A-Z_]{6,}):", text.partition("events =")[2]))
         cause = next((event for event in _CAUSES if event in events), "")
         return Seen(job, state, "over", cause or reason, _CAUSES.get(cause), name, element)
+    if state == "Terminated" and "CHECKPOINT" in events:
+        return Seen(job, state, "over", "CHECKPOINT", "timed_out", name, element)
     # A command that failed is Terminated too.
     if state == "Terminated":
         return Seen(job, state, "over", "", None, name, element)

@@ -1,4 +1,7 @@
-"""What OpenPBS and Torque have in common."""
+"""What OpenPBS and Torque have in common.
+
+The plain output of `qstat -f` is read, because that of OpenPBS's `-F json` is often not valid JSON.
+"""
 
 import re
 import shlex
@@ -23,19 +26,39 @@ _STATES = {
     "X": "finished",
     "C": "completed",
 }
-# 256 + SIGTERM or SIGKILL, as `qdel` sends them.
-_DELETED = (271, 265)
+# 256 + SIGTERM or SIGKILL. `qdel` sends them, and on some versions so does the end of the walltime.
+_SIGNALLED = (271, 265)
 
 
 class QsubFamily:
-    commands: tuple[str, ...] = ("qsub", "qstat", "qdel")
+    commands: tuple[str, ...] = ("qsub", "qstat", "qdel", "qselect")
     causes: Mapping[int, Outcome] = {}  # by the negative exit status that the scheduler gives
+    listing = ""  # describes the jobs in "$@"
 
     def accepted(self, reply: Reply, count: int) -> list[str]:
         if reply.code or not (found := _ID.findall(reply.out)):
             return []
         number, _, server = found[-1]
         return [number + server] if count == 1 else [f"{number}[{n}]{server}" for n in range(count)]
+
+    def query(self, ids: Sequence[str], missing: Sequence[str], names: Sequence[str]) -> str:
+        # By user and not by name, as Torque gives each job of an array a name of its own.
+        others = 'others=$(qselect -u "$(id -un)") || exit' if names or not ids else "others="
+        whole = dict.fromkeys(re.sub(r"\[\d+\]", "[]", job) for job in ids)
+        # With no id at all, qstat would describe everybody's jobs.
+        return f"{others}\nset -f\nset -- {shlex.join(whole)} $others\n(($#)) || exit 0\n{self.listing}"
+
+    def parse(self, reply: Reply) -> list[Seen]:
+        # One purged id fails the command, though the others are still listed.
+        if reply.code and not re.search("Unknown Job Id|Job has finished", reply.err, re.IGNORECASE):
+            raise NoAnswer(reply.err)
+        # A long value goes on after a line end and a tab.
+        records = re.split(r"^Job Id: *(\S+)$", reply.out.replace("\n\t", ""), flags=re.MULTILINE)[1:]
+        return [
+            self._seen(job, dict(re.findall(r"^ +([\w.]+) = (.*)$", text, re.MULTILINE)))
+            for job, text in zip(records[::2], records[1::2], strict=True)
+            if "[]" not in job
+        ]
 
     def cancel(self, ids: Sequence[str]) -> str:
         return shlex.join(["qdel", *ids])
@@ -48,17 +71,8 @@ class QsubFamily:
         words += [*request.options, "-N", request.name, "-j", "oe", "-o", f"{request.folder}/log", "script"]
         return shlex.join(words)
 
-    def _selection(self, ids: Sequence[str], names: Sequence[str]) -> str:
-        whole = dict.fromkeys(re.sub(r"\[\d+\]", "[]", job) for job in ids)
-        named = [f"$(qselect -N {shlex.quote(name)})" for name in names]
-        return " ".join([shlex.join(whole), *named])
-
-    def _check(self, reply: Reply) -> None:
-        """One purged id fails the command, though the others are still listed."""
-        if reply.code and not re.search("Unknown Job Id|Job has finished", reply.err, re.IGNORECASE):
-            raise NoAnswer(reply.err)
-
-    def _seen(self, job: str, letter: str, name: str, status: int | None, comment: str) -> Seen:
+    def _seen(self, job: str, fields: dict[str, str]) -> Seen:
+        letter, name, comment = (fields.get(key, "") for key in ("job_state", "Job_Name", "comment"))
         state = f"{letter} ({_STATES[letter]})" if letter in _STATES else letter
         element = int(found[1]) if (found := re.search(r"\[(\d+)\]", job)) else 0
         name = name.removesuffix(f"-{element}") if found else name
@@ -66,6 +80,21 @@ class QsubFamily:
             return Seen(
                 job, state, "queued" if letter in ("Q", "H", "W") else "active", comment, None, name, element
             )
-        outcome = "cancelled" if status in _DELETED else self.causes.get(status or 0)
-        reason = comment if status is None else f"exit status {status}"
-        return Seen(job, state, "over", reason, outcome, name, element)
+        status = fields.get("Exit_status") or fields.get("exit_status")
+        reason = f"exit status {status}" if status else comment
+        return Seen(job, state, "over", reason, self._outcome(int(status or 0), fields), name, element)
+
+    def _outcome(self, status: int, fields: dict[str, str]) -> Outcome | None:
+        if status in self.causes:
+            return self.causes[status]
+        used, limit = (
+            _seconds(fields.get(f"{of}.walltime", "")) for of in ("resources_used", "Resource_List")
+        )
+        if status and 0 < limit <= used:
+            return "timed_out"
+        # A job that was deleted while it waited has no exit status.
+        return "cancelled" if status in _SIGNALLED or " terminated" in fields.get("comment", "") else None
+
+
+def _seconds(clock: str) -> int:
+    return sum(int(part) * 60**place for place, part in enumerate(reversed(re.findall(r"\d+", clock))))

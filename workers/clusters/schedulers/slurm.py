@@ -21,8 +21,10 @@ _OVER: dict[str, Outcome | None] = {
     "BOOT_FAIL": "lost",
 }
 _QUEUED = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
+# An accounting database that hangs must leave time for squeue.
+_SACCT_SECONDS = 20
 _ID = re.compile(r"^(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )([\w.-]+))?\s*$", re.MULTILINE)
-_ROW = re.compile(r"(\d+)(?:_(\d+))?\|([A-Z_]+)( by \d+)?\|([^|]*)\|?(.*)")
+_ROW = re.compile(r"(\d+)(?:_(\d+))?\|([A-Z_]+)( by \d+)?\|([^|]*)(?:\|(.*))?")
 
 
 class Slurm:
@@ -34,9 +36,10 @@ class Slurm:
 
     def submit(self, request: Request) -> str:
         # A task for each CPU suits both threads and MPI, whose launchers count tasks as slots.
-        words = ["sbatch", "--no-requeue", f"--nodes={request.nodes}", f"--ntasks-per-node={request.cpus}"]
-        words += [f"--mem={request.megabytes}M"] * bool(request.memory)
-        words += [f"--gres=gpu:{request.gpus}"] * bool(request.gpus)
+        words = ["sbatch", "--no-requeue", f"--nodes={request.nodes}"]
+        words += [f"--ntasks-per-node={request.cpus}"] * request.leaves("^(-[cn]|--cpus-per-task|--ntasks)")
+        words += [f"--mem={request.megabytes}M"] * bool(request.memory) * request.leaves("^--mem-per-")
+        words += [f"--gres=gpu:{request.gpus}"] * bool(request.gpus) * request.leaves("^(-G|--gpus)")
         words += [f"--time={request.minutes}"] * bool(request.time)
         words += [*request.options, "--parsable", f"--job-name={request.name}", "--output=log.%j"]
         words += [f"--array=0-{request.count - 1}"] * (request.count > 1)
@@ -57,7 +60,8 @@ class Slurm:
             lines.append(f"echo {shlex.quote(f'@{cluster}')}")
             if gone := _by_cluster(missing).get(cluster):
                 fields = "-n -P -X -o JobID,State,JobName"
-                lines.append(f"sacct{where} {fields} -j {shlex.quote(','.join(gone))} 2>/dev/null")
+                jobs = shlex.quote(",".join(gone))
+                lines.append(f"timeout {_SACCT_SECONDS} sacct{where} {fields} -j {jobs} 2>/dev/null")
             lines.append(f"squeue{where} -h -a -r -t all -u \"$(id -un)\" -o '%i|%T|%j|%r' || exit")
         return "\n".join(lines)
 
@@ -70,13 +74,16 @@ class Slurm:
                 suffix = f";{line[1:]}" if line[1:] else ""
             elif row := _ROW.fullmatch(line.strip()):
                 number, element, state, _, name, reason = row.groups()
+                # Only squeue gives a reason. The database can show as running a job that is long gone.
+                if reason is None and state not in _OVER:
+                    continue
                 job = (f"{number}_{element}" if element else number) + suffix
                 seen.append(
                     Seen(
                         job,
                         state,
                         "over" if state in _OVER else "queued" if state in _QUEUED else "active",
-                        "" if reason == "None" else reason,
+                        "" if reason in (None, "None") else reason,
                         _OVER.get(state),
                         name,
                         int(element or 0),

@@ -121,9 +121,36 @@ is_running() {
     ((!(fields[6] & 4)))
 }
 
+# Raises `peak`, in KiB, or empties it for good if the unit's work isn't all below `child`.
+measure_memory() {
+    local pids=("$child") number pid path below text label held=0 shared_out=0
+    for ((number = 0; number < ${#pids[@]}; number++)); do
+        pid=${pids[number]} text=''
+        for path in "/proc/$pid"/task/*/children; do
+            below=()
+            read -ra below <"$path"
+            pids+=("${below[@]}")
+        done
+        read -r -d '' text <"/proc/$pid/status"
+        [[ $text != $'Name:\tsrun\n'* ]] || { peak='' && return; }
+        [[ $text =~ VmHWM:[^0-9]*([0-9]+) ]] && ((BASH_REMATCH[1] > peak)) && peak=${BASH_REMATCH[1]}
+        for label in RssAnon RssShmem; do
+            [[ $text =~ $label:[^0-9]*([0-9]+) ]] && ((held += BASH_REMATCH[1]))
+        done
+    done
+    ((held > peak)) || return
+    # Pages that forks share were counted many times. Sharing them out is slow, so it is done only now.
+    for pid in "${pids[@]}"; do
+        text=''
+        read -r -d '' text <"/proc/$pid/smaps_rollup"
+        [[ $text =~ Pss:[^0-9]*([0-9]+) ]] && ((shared_out += BASH_REMATCH[1]))
+    done
+    ((held = shared_out && shared_out < held ? shared_out : held, peak = held > peak ? held : peak))
+}
+
 # Returns when its command has ended, or, if it is being stopped, when all of it has or its grace is over.
 watch_unit() {
-    local unit_began=$millis heard=$millis last_sizes='' deadline pause=0
+    local unit_began=$millis heard=$millis last_sizes='' deadline pause=0 measure_at=$((millis + 400))
     while :; do
         if [[ $logging ]]; then
             read -r -t 0.5 -u 5
@@ -136,6 +163,10 @@ watch_unit() {
             kill -0 -- "-$child" && ((millis < deadline)) || return
         elif [[ $signalled ]] || is_running "$child"; then
             [[ $mode != pack ]] || put_back
+            if [[ $peak ]] && ((millis >= measure_at)); then
+                measure_memory
+                measure_at=$((millis + (millis - unit_began < 50000 ? (millis - unit_began) / 5 : 10000)))
+            fi
             find_cause
             deadline=$((millis + unit_grace))
             [[ ! $cause ]] || kill -TERM -- "-$child"
@@ -161,6 +192,8 @@ run_unit() {
     local cause='' logging=1 child code before after log_size=0 listed=0 folders=out found=()
     # shellcheck source=/dev/null
     . "$unit/unit.sh"
+    local peak=0
+    ((unit_nodes == 1)) && [[ -e /proc/$$/task/$$/children ]] || peak=''
     : >>"$unit/progress.jsonl"
     times >"$unit/times"
     {
@@ -183,7 +216,7 @@ run_unit() {
         listed=1
         (cd "$unit" && survey "$unit_start" "$folders" "${unit_outputs[@]}" >files)
     fi
-    echo "$code ${cause:--} $now $log_size $listed $before $after end" >"$unit/exit"
+    echo "$code ${cause:--} $now $log_size $listed ${peak:-0} $before $after end" >"$unit/exit"
     return "$code"
 }
 

@@ -88,7 +88,15 @@ look_at_job() {
 
 retire() { : >"jobs/$1/retired"; }
 
-job_log() { echo "said $1 $(cat -- /dev/null "jobs/$1"/log* 2>/dev/null | tail -c 4000 | encoded)"; }
+# What the job's script said, or else what the scheduler did.
+job_log() {
+    local kind said
+    for kind in output log; do
+        said=$(cat -- /dev/null "jobs/$1/$kind"* 2>/dev/null | tail -c 4000 | encoded)
+        [[ ! $said ]] || break
+    done
+    echo "said $1 $said"
+}
 
 # withdraw LEASE: writes the file that a job must write to start it, so exactly one of the two wins.
 withdraw() { write_once "units/$1/started" withdrawn; }
@@ -149,11 +157,18 @@ discard_jobs() {
     throw_away "${@/#/jobs/}"
 }
 
+# is_whole TREE: a site's purge, or someone making room in kept/, may have taken some of its files.
+is_whole() {
+    local blob
+    while read -r blob; do [[ -e $blob ]] || return; done 2>/dev/null <"$1/blobs"
+}
+
 # Reads the names of trees and blobs, and tells which are here.
 find_present() {
     local kind name
     while read -r kind name; do
         if [[ $kind == tree ]]; then
+            is_whole "trees/$name" || throw_away "trees/$name"
             [[ ! -d trees/$name ]] || { : >"trees/$name/used" && echo "tree $name"; }
         elif [[ -e ../kept/$name ]]; then
             echo "kept $name"
@@ -206,11 +221,13 @@ mark_failed() { [[ ! -d units/$1 ]] || : >"units/$1/failed" 2>"units/$1/stop"; }
 
 # keep PATH SIZE NAME
 keep() {
-    [[ ! -e ../kept/$3 ]] || { echo "kept $3" && return; }
-    [[ $(stat -L -c %s -- "$1" 2>/dev/null) == "$2" ]] || return 0
-    # A file with other names could be changed through them.
-    { [[ ! -L $1 && $(stat -c %h -- "$1") == 1 ]] && ln -- "$1" "../kept/$3" 2>/dev/null; } ||
-        { cp -L -- "$1" "../kept/$3.$$" && mv -f -- "../kept/$3.$$" "../kept/$3"; } || return 0
+    if [[ ! -e ../kept/$3 ]]; then
+        [[ $(stat -L -c %s -- "$1" 2>/dev/null) == "$2" ]] && mkdir -p -m 700 ../kept || return 0
+        # A file with other names could be changed through them.
+        { [[ ! -L $1 && $(stat -c %h -- "$1") == 1 ]] && ln -- "$1" "../kept/$3" 2>/dev/null; } ||
+            { cp -L -- "$1" "../kept/$3.$$" && mv -f -- "../kept/$3.$$" "../kept/$3"; } || return 0
+    fi
+    touch -c "../kept/$3"
     echo "kept $3"
 }
 
@@ -230,9 +247,11 @@ peek_at() {
     stat -c %s -- "$2" && head -c "$3" -- "$2"
 }
 
-# prune FAILED_SECONDS CACHE_SECONDS. Never at the same time as an upload.
+# prune FAILED_SECONDS CACHE_SECONDS KEPT_SECONDS, the last 0 for ever. Never at the same time as an upload.
 prune() {
     local path tree old=() links
+    # A site's purge must not take these for abandoned.
+    touch -c -- blobs trees queue units jobs "${BASH_SOURCE[0]%/*}"/*
     touch -d "$1 seconds ago" cutoff
     for path in units/*/closed; do [[ $path -nt cutoff ]] || old+=("${path%/*}"); done
     touch -d "$2 seconds ago" cutoff
@@ -248,6 +267,9 @@ prune() {
     old=()
     for path in blobs/*; do [[ $path -nt cutoff ]] || old+=("$path"); done
     for path in trash/*; do [[ $path -nt cutoff ]] || old+=("$path"); done
+    if (($3)) && touch -d "$3 seconds ago" cutoff; then
+        for path in ../kept/*; do [[ $path -nt cutoff ]] || old+=("$path"); done
+    fi
     in_batches rm -rf -- ::: "${old[@]}" 2>/dev/null
     old=()
     for path in queue/*/*; do [[ -d units/${path##*.} ]] || old+=("$path"); done
