@@ -18,7 +18,7 @@ __all__ = ["admin", "api_for", "fleet", "server"]
 
 
 @pytest.fixture
-def server(db, settings, tmp_path):
+def server(db, settings, tmp_path, monkeypatch):
     """Empty folders, and at the end a check of everything that is counted twice."""
     settings.LOGS = tmp_path / "logs"
     settings.STORAGES = settings.STORAGES | {
@@ -27,6 +27,9 @@ def server(db, settings, tmp_path):
     for cached in (submit._listing, expansion._points, host_api._hashes_in):
         cached.cache_clear()
     RateLimit._paid_until.clear()
+    monkeypatch.setattr(
+        accounts, "LAST_USE_PRECISION", timedelta(hours=1)
+    )  # no count may depend on the clock
     yield
     for task in Task.objects.all():
         counted = dict(task.units.order_by().values_list("state").annotate(Count("id")))

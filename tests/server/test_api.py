@@ -14,7 +14,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from runs import accounts
+from runs import accounts, reports
 from runs.models import Identity, Run, Token
 from tests.server.fleet import Api
 
@@ -171,7 +171,15 @@ def test_a_batch_costs_the_same_statements_however_many_units_it_has(admin, flee
         host.finish(host.lease())
         counts.append((queries(fleet.schedule), queries(lambda: host.finish(host.lease()))))
     assert counts[0] == counts[1]
-    assert queries(host.report) <= 8
+
+
+@pytest.mark.parametrize(("contact_seconds", "most"), [(0, 10), (3600, 5)])
+def test_a_heartbeat_takes_few_statements_and_fewer_right_after_another(
+    fleet, monkeypatch, contact_seconds, most
+):
+    host = fleet.add()
+    monkeypatch.setattr(reports, "CONTACT_SECONDS", contact_seconds)
+    assert queries(host.report) <= most
 
 
 def test_the_way_from_a_submission_to_its_result_takes_few_statements_and_one_message(admin, fleet):
