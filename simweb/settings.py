@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import dj_database_url
 
 from simweb import environment as env
-from simweb.up.folder import DataFolder, read_text
+from simweb.up.folder import DataFolder, read_document, read_text
 
 _package = Path(__file__).resolve().parent
 _assets = _package / "bundled" if (_package / "bundled").is_dir() else _package.parent
@@ -61,6 +61,8 @@ DEBUG = env.flag("DEBUG")
 BIND = env.text("BIND", "127.0.0.1")
 PORT = env.whole("PORT", 8000)
 PUBLIC_URL = env.text("PUBLIC_URL").rstrip("/")
+# For links that are made outside a request. Empty until `simweb up` has first run.
+OWN_URL = PUBLIC_URL or read_document(_folder.client_file).get("url", "")
 WEB_PROCESSES = env.whole("WEB_PROCESSES", 1)
 WEB_THREADS = env.whole("WEB_THREADS", 24)
 TRUSTED_PROXIES = env.words("TRUSTED_PROXIES") or ["127.0.0.1", "::1"]

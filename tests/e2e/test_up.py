@@ -40,6 +40,10 @@ def test_the_data_folder_and_its_secrets_are_private(stack):
         assert redis.recv(100).startswith(b"-NOAUTH")
 
 
+def test_a_sign_in_link_from_the_command_line_is_a_whole_address(stack):
+    assert stack.admin("token", "link", "admin").stdout.startswith(f"{stack.url}/sign-in/")
+
+
 def test_a_second_up_and_a_busy_port_get_plain_messages(stack, tmp_path):
     second = stack.cli("up", "--data", stack.data, "--port", free_port())
     assert second.returncode == 2 and "already running" in second.stderr

@@ -62,7 +62,7 @@ class Command(BaseCommand):
 
     def _link(self, options: dict[str, Any]) -> None:
         path = accounts.make_sign_in_link(accounts.ensure_identity(options["name"], admin=options["admin"]))
-        self.stdout.write(settings.PUBLIC_URL + path)
+        self.stdout.write(settings.OWN_URL + path)
 
     def _list(self, options: dict[str, Any]) -> None:
         for token in Token.objects.select_related("identity", "host").order_by("id"):
