@@ -1,7 +1,6 @@
 from typing import Any
 
 from django import forms
-from django.conf import settings
 from django.contrib import admin
 from django.db import transaction
 from django.db.models import Q, QuerySet
@@ -12,6 +11,7 @@ from runs import accounts, ranking
 from runs.admin.base import Editable, Panel, actor, filter_by
 from runs.core import priorities
 from runs.models import Host, Identity, Token
+from runs.pages.addresses import server_url
 
 
 class IdentityForm(forms.ModelForm):
@@ -66,7 +66,7 @@ class IdentityAdmin(Editable):
 
         def make(person: Identity) -> None:
             links.append(
-                (person.name, _base_url(request) + accounts.make_sign_in_link(person, by=actor(request)))
+                (person.name, server_url(request) + accounts.make_sign_in_link(person, by=actor(request)))
             )
 
         self.apply(request, chosen, make, "Links made")
@@ -77,6 +77,12 @@ class IdentityAdmin(Editable):
 
 
 class TokenForm(forms.ModelForm):
+    expires_at = forms.DateTimeField(
+        required=False,
+        widget=forms.DateTimeInput({"type": "datetime-local"}),
+        help_text="In UTC. Empty is never.",
+    )
+
     def clean(self) -> dict[str, Any] | None:
         data = self.cleaned_data
         if data.get("host") and data.get("read_only"):
@@ -122,7 +128,9 @@ class TokenAdmin(Panel):
     def response_add(
         self, request: HttpRequest, obj: Any, post_url_continue: str | None = None
     ) -> HttpResponse:
-        use = f"simweb worker --url {_base_url(request)}" if obj.host else f"SIMWEB_URL={_base_url(request)}"
+        use = (
+            f"simweb worker --url {server_url(request)}" if obj.host else f"SIMWEB_URL={server_url(request)}"
+        )
         hint = f"Copy it now: it is not shown again. Give it as SIMWEB_TOKEN, with {use}"
         return self.show_once(request, "New token", [(self.holder(obj), obj.secret)], hint)
 
@@ -135,7 +143,3 @@ class TokenAdmin(Panel):
     @admin.action(description="Revoke")
     def revoke(self, request: HttpRequest, chosen: QuerySet[Token]) -> None:
         self.apply(request, chosen, lambda token: accounts.revoke_token(token, by=actor(request)), "Revoked")
-
-
-def _base_url(request: HttpRequest) -> str:
-    return settings.PUBLIC_URL or request.build_absolute_uri("/").rstrip("/")

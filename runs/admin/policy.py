@@ -2,6 +2,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
+from django.db import models
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
@@ -73,7 +74,7 @@ class ProjectAdmin(Editable):
     form = ProjectForm
     list_display = ["name", "priority", "defaults", "description"]
     list_editable = ["priority"]
-    filter_horizontal = ["members"]
+    formfield_overrides = {models.ManyToManyField: {"widget": forms.CheckboxSelectMultiple}}
 
     def defaults(self, project: Project) -> str:
         return _in_words(project.default_resources)
@@ -88,7 +89,9 @@ class ProfileAdmin(Editable):
         return _in_words(profile.resources)
 
 
-admin.site.register(WebhookAddress, Editable)
+@admin.register(WebhookAddress)
+class WebhookAddressAdmin(Editable):
+    formfield_overrides = {models.URLField: {"assume_scheme": "https"}}
 
 
 @admin.register(Delivery)

@@ -91,7 +91,7 @@ def test_the_chosen_theme_holds_in_the_admin_panel_too(page):
     page.get_by_label("Account of").press("Enter")
     page.get_by_role("button", name="Dark theme").click()
     expect(page.locator(".top")).to_have_css("background-color", "rgb(22, 26, 33)")
-    for path in ("/admin/", "/admin/runs/token/"):
+    for path in ("/admin/", "/admin/runs/token/", "/admin/runs/token/add/", "/admin/runs/project/add/"):
         page.goto(path)
         expect(page.locator("#header")).to_have_css("background-color", "rgb(22, 26, 33)")
         assert_accessible(page)
