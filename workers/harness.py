@@ -165,6 +165,9 @@ class Function:
             self.parameters = []
         scope = getattr(inspect.unwrap(self.function), "__globals__", {})
         self.kinds = {parameter.name: _kind(parameter.annotation, scope) for parameter in self.parameters}
+        self.flags = {
+            one.name for one in self.parameters if one.annotation is one.empty and type(one.default) is bool
+        }
 
     def __call__(self, request: Any) -> None:
         if "arguments" in request:
@@ -204,6 +207,8 @@ class Function:
 
     def _read(self, name: str, text: str, annotated: str) -> Any:
         kind = self.kinds[annotated]
+        if annotated in self.flags and text.lower() in TRUTHS and not text.isdigit():
+            kind = bool  # as text, "False" would be true
         try:
             return convert(text, kind)
         except (ValueError, KeyError, TypeError, ArithmeticError):

@@ -76,6 +76,13 @@ def test_arguments_follow_annotations_and_else_jsons_rules(alone):
     }
 
 
+def test_a_flag_with_no_annotation_is_not_true_for_being_spelt_as_in_python(alone):
+    code = "def f(a=True, b=True, c=False, d=False, e='text'): return [a, b, c, d, e]"
+    assert alone(code, a="False", b="no", c="0.5", d="auto", e="no") == {
+        "result": [False, False, 0.5, "auto", "no"]
+    }
+
+
 @pytest.mark.parametrize(
     ("code", "cause"),
     [

@@ -93,6 +93,20 @@ def test_after_a_reboot_open_leases_are_dropped_rather_than_run_again(own_rig):
     assert not rig.of(lease, "closed") and not rig.text(lease, 1)
 
 
+def test_a_worker_will_not_move_its_scratch_folder_from_under_running_units(own_rig, tmp_path):
+    rig = own_rig
+    rig.start_worker()
+    lease = rig.lease(f'echo up; until [ -e {tmp_path}/go ]; do sleep 0.02; done; echo 1 > "$SIMWEB_OUT/a"')
+    rig.wait_for_log(lease, "up")
+    rig.stop_worker()
+    (tmp_path / "go").touch()
+    moved = rig.start_worker("--scratch", tmp_path, wait=False)
+    until(lambda: moved.poll() is not None or rig.of(lease, "finished"))
+    assert moved.poll() == 2 and f"{rig.data}/scratch" in rig.worker_log()
+    rig.start_worker()
+    assert rig.files(rig.results(lease)[0].outputs) == {"a": b"1\n"}
+
+
 def test_ctrl_c_preempts_its_units_and_leaves_no_process(own_rig):
     rig = own_rig
     rig.start_worker()

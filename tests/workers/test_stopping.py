@@ -33,6 +33,20 @@ def test_background_children_that_hold_the_log_end_with_their_unit(rig):
     assert not any(map(is_alive, pids(rig, lease)))
 
 
+def test_a_filter_that_is_still_writing_when_the_script_ends_may_finish(rig):
+    script = """
+        exec > >(while read -r line; do echo "$line"; done | tee "$SIMWEB_OUT/copy")
+        seq 5000
+    """
+    result = rig.run_one(script)
+    assert rig.text(result).endswith("\n5000\n") and rig.files(result.outputs)["copy"] == rig.log(result)
+
+
+def test_a_background_child_that_stays_busy_is_killed_all_the_same(rig):
+    result = rig.run_one("while :; do :; done & echo $!")
+    assert not is_alive(int(rig.text(result)))
+
+
 def test_a_preempted_solver_has_its_grace_to_save_though_its_wrapper_dies(rig):
     solver = "trap 'sleep 0.2; echo 7 > $SIMWEB_CHECKPOINT/step; exit' TERM; echo ready; sleep 600 & wait"
     lease = rig.lease("bash solver; true", {"solver": solver})

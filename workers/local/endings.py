@@ -49,6 +49,6 @@ def _why_not_started(program: str, error: str, code: int) -> str:
     hints = {
         "Permission denied": "; does it have its run bit (chmod +x)?",
         "Exec format error": "; does it lack a #! line, or is it built for another machine?",
-        "No such file or directory": "; is the file missing, or the interpreter on its #! line?",
+        "No such file or directory": "; is it or its #! interpreter missing, or has it Windows line ends?",
     }
     return f"The command {program!r} could not start: {error}{hints.get(error, '.')}"

@@ -33,6 +33,8 @@ PR_SET_CHILD_SUBREAPER = 36
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 # A process that the kernel can't kill, as on a hung mount, must not hold the slot for ever.
 KILL_SECONDS = 10
+# How long what a command leaves behind may stay busy. A shell doesn't wait for `> >(gzip > FILE)`.
+SETTLE_SECONDS = 1
 
 
 def frame(message: dict[str, Any]) -> bytes:
@@ -184,8 +186,11 @@ class Keeper:
         killed = running.exit_code in (137, -9) or (job["cgroup"] and running.exit_code != 0)
         if killed and not running.stopped and running.meter.killed_by_kernel():
             running.stopped = "kernel"
+        if strays := not running.stopped and self._strays():
+            self._settle()
         if self._child and not running.stopped and running.reply.get("stays"):
-            self._kill_strays()
+            if strays:
+                self._kill_strays()
             self._drain()
         else:
             self._kill_all()
@@ -218,11 +223,19 @@ class Keeper:
         # too brief to be seen, the pages that it touched are the nearest measure.
         return seen or min(running.faults * PAGE_BYTES or running.max_rss, running.max_rss)
 
+    def _settle(self) -> None:
+        """Wait for the strays to end or fall asleep. One look could miss a pipeline's hand-over."""
+        deadline, quiet = time.monotonic() + SETTLE_SECONDS, 0
+        while quiet < 3 and time.monotonic() < deadline and (pids := _with_descendants(self._strays())):
+            quiet = 0 if any(map(processes.is_busy, pids)) else quiet + 1
+            self._drain()
+            time.sleep(0.002)
+            self._reap()
+
     def _kill_strays(self) -> None:
         deadline = time.monotonic() + KILL_SECONDS
         while (strays := self._strays()) and time.monotonic() < deadline:
-            below = [pid for stray in strays for pid in processes.descendants(stray)]
-            processes.send(strays + below, signal.SIGKILL)
+            processes.send(_with_descendants(strays), signal.SIGKILL)
             time.sleep(0.001)
             self._reap()
 
@@ -388,6 +401,10 @@ class Keeper:
             self._unwatch(fd)
             os.close(fd)
         return -1
+
+
+def _with_descendants(pids: list[int]) -> list[int]:
+    return pids + [one for pid in pids for one in processes.descendants(pid)]
 
 
 def main(folder: str, peer: int) -> None:

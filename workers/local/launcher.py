@@ -51,6 +51,7 @@ class LocalLauncher:
         self._closing = False
 
     def recover(self, leases: Sequence[Recovered]) -> None:
+        self._scratch.take_over(bool(leases) and not self._services.rebooted)
         found: dict[str, tuple[Slot, dict[str, Any] | None]] = {}
         for slot in self._slots.left_behind():
             slot.link, news = KeeperLink.find(slot.control) if slot.control.exists() else (None, None)

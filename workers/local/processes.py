@@ -28,11 +28,15 @@ def stat_fields(pid: int | str) -> list[bytes]:
 def children(pid: int) -> list[int]:
     if not _HAS_CHILDREN_FILES:
         return [other for other, parent in _parents() if parent == pid]
+    lists = (read(f"/proc/{pid}/task/{thread}/children") for thread in _threads(pid))
+    return [int(child) for text in lists for child in text.split()]
+
+
+def _threads(pid: int) -> list[str]:
     try:
-        threads = os.listdir(f"/proc/{pid}/task")
+        return os.listdir(f"/proc/{pid}/task")
     except OSError:
         return []
-    return [int(child) for thread in threads for child in read(f"/proc/{pid}/task/{thread}/children").split()]
 
 
 def own_children() -> list[int]:
@@ -51,6 +55,11 @@ def descendants(pid: int) -> list[int]:
 def _parents() -> list[tuple[int, int]]:
     fields = ((int(name), stat_fields(name)) for name in os.listdir("/proc") if name.isdigit())
     return [(pid, int(values[1])) for pid, values in fields if values]
+
+
+def is_busy(pid: int) -> bool:
+    """Whether any of its threads is running, or waiting for a CPU or a disk."""
+    return any(stat_fields(f"{pid}/task/{thread}")[:1] in ([b"R"], [b"D"]) for thread in _threads(pid))
 
 
 def send(pids: list[int], signal: int) -> None:

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from workers.folders import remove
 from workers.local.account import Account, check_reach
+from workers.local.processes import read
 from workers.local.workspace import Workspace
 from workers.protocol.orders import Lease, UnitOrder
 from workers.protocol.quantities import format_size
@@ -42,6 +43,18 @@ class Scratch:
             if folder.is_symlink() or folder.stat().st_uid != os.geteuid():
                 raise PermissionError(0, f"{folder} is someone else's")
             folder.chmod(self._mode)
+
+    def take_over(self, units_were_running: bool) -> None:
+        """Refuse to follow a worker whose units are writing their outputs somewhere else."""
+        record = self._settings.data / "last-scratch"
+        last = os.fsdecode(read(str(record)))
+        if last and last != str(self.root) and units_were_running:
+            raise CannotStart(
+                f"the last worker left units in {last}; keep its --scratch until they have ended"
+            )
+        if last != str(self.root):
+            with suppress(OSError):
+                record.write_bytes(os.fsencode(self.root))
 
     def free(self) -> int:
         return shutil.disk_usage(self.root).free
