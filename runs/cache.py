@@ -13,7 +13,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from django.db.models import QuerySet
+from django.db.models import BigIntegerField, QuerySet
+from django.db.models.functions import Coalesce
 from pathspec import GitIgnoreSpec
 
 from runs.core.spec import TaskSpec
@@ -33,7 +34,7 @@ SEARCHED_FILES, SEARCHED_BYTES = 5000, 64 * 1024**2
 
 def keys(run: Run, task: Task, grant: Grant, units: list[UnitOrder]) -> list[str]:
     sources = {source["name"]: source["snapshot"] for source in run.sources}
-    code, indexed = _code(task.spec_json, next(iter(sources.values()), ""), run.directory, run.file)
+    code, indexed = _code(task.spec_json, tuple(sources.values()), run.directory, run.file)
     shared = [
         task.spec.work.model_dump(exclude={"grace", "cluster_options"}, exclude_defaults=True),
         [code, run.directory, *list(sources.items())[1:]],
@@ -54,13 +55,13 @@ def _digest(value: object) -> str:
 
 
 @lru_cache(maxsize=64)
-def _code(spec_json: str, snapshot: str, directory: str, workflow_file: str) -> tuple[str, bool]:
-    """The hash of the source files that count, and whether the unit's index does."""
+def _code(spec_json: str, snapshots: tuple[str, ...], directory: str, workflow_file: str) -> tuple[str, bool]:
+    """The hash of the first source's files that count, and whether the unit's index does."""
     spec = read_spec(spec_json)
-    entries = _Sources(spec, list(trees.entries(snapshot)) if snapshot else [], directory).counting(
-        workflow_file
-    )
-    return tree_id(entries), spec.sweep is not None and _uses_index(spec.work, entries, directory)
+    first = list(trees.entries(snapshots[0])) if snapshots else []
+    entries = _Sources(spec, first, directory).counting(workflow_file)
+    others = (entry for snapshot in snapshots[1:] for entry in trees.entries(snapshot))
+    return tree_id(entries), spec.sweep is not None and _uses_index(spec.work, [*entries, *others], directory)
 
 
 def _command(work: Work) -> str:
@@ -167,7 +168,9 @@ def offers(task: Task, host_id: int, wanted: list[str]) -> Mapping[str, list[str
 
 def reuse(attempts: Attempts, seat: Seat) -> None:
     lease, now = attempts.lease, attempts.change.now
-    results = _results(attempts.task, lease.host_id).select_related("unit", "lease").order_by("id")
+    # The newest run that computed it, so that `--no-cache` replaces a result that had gone stale.
+    newest = Coalesce("cached_from", "lease__run", output_field=BigIntegerField()).desc()
+    results = _results(attempts.task, lease.host_id).select_related("unit", "lease").order_by(newest, "id")
     original = results.filter(cache_key=seat.cache_key, lease__fingerprint=lease.fingerprint).first()
     if not original:  # its run was deleted meanwhile
         attempts.release([seat])

@@ -104,6 +104,13 @@ def test_changing_any_one_thing_that_determines_a_unit_misses(lab):
     assert not lab.computed()
 
 
+def test_a_result_computed_without_the_cache_replaces_the_older_one(lab, admin):
+    assert lab.computed() and not lab.computed() and lab.computed(cache=False)
+    fresh = lab.run
+    assert not lab.computed()
+    assert admin.units(lab.run, "sim")[0]["attempts"][0]["cached_from"] == fresh
+
+
 def test_a_failure_is_never_reused(lab):
     assert lab.computed(fails=True) and lab.computed()
 
@@ -132,6 +139,11 @@ def test_extending_a_sweep_computes_only_the_new_points_and_replicates(lab, admi
 def test_a_renumbered_point_runs_again_only_if_it_reads_its_index(lab, task, files, reads_index):
     lab.computed(task | {"sweep": {"grid": {"mu": [2]}}}, files)
     assert (("2", 0) in lab.computed(task | {"sweep": {"grid": {"mu": [1, 2]}}}, files)) == reads_index
+
+
+def test_a_renumbered_point_runs_again_if_another_source_reads_its_index(lab):
+    lab.computed({"sweep": {"grid": {"mu": [2]}}}, lib="$SIMWEB_INDEX")
+    assert ("2", 0) in lab.computed({"sweep": {"grid": {"mu": [1, 2]}}}, lib="$SIMWEB_INDEX")
 
 
 @pytest.mark.parametrize(
