@@ -47,16 +47,22 @@ class CompareUnits(View):
         "compare_units",
         "Two runs' units, paired by point, with each summary value and output",
         {200: shapes.UnitComparison},
-        query=_SHARED | {"task": str, "outputs": bool},
+        query=_SHARED | {"task": str, "unit": int, "outputs": bool, "patches": str},
     )
     def get(self, request: Request) -> HttpResponseBase:
         asked = request.query_params
         runs = query.two_runs(asked)
         study = Study(runs, query.options(asked))
         other = runs[1] if study.baseline.id == runs[0].id else runs[0]
-        return Response(
-            units.document(study, other, asked.get("task", ""), query.flag(asked, "outputs", True))
+        comparison = units.UnitComparison(
+            study,
+            other,
+            task=asked.get("task", ""),
+            unit=self.number("unit"),
+            with_outputs=query.flag(asked, "outputs", True),
+            patches=query.choices(asked, "patches", units.PATCHES),
         )
+        return Response(comparison.document())
 
 
 class Diff(View):

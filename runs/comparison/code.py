@@ -78,7 +78,7 @@ class CodeDiff:
             "files": [_file(change, readable) for change, readable in files],
             "patch": text.decode(errors="surrogateescape"),
             "complete": all(readable and (binary or not change.is_binary) for change, readable in files),
-            "workflow": b"".join(patch.unified(self.workflow)).decode(errors="replace"),
+            "workflow": patch.as_text(self.workflow),
         }
 
 

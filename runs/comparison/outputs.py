@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 
 from runs.core import summaries
 from runs.core.comparison import columns, values
+from runs.core.comparison.patch import FileChange
 from runs.core.comparison.points import Pair, Result
 from runs.core.comparison.table import Options
 from runs.core.comparison.values import ADDED, AGREEING, CLOSE, DIFFERENT, IDENTICAL, REMOVED, Tolerance
@@ -22,6 +23,7 @@ from workers.protocol.quantities import format_size
 # Larger files are compared by hash alone.
 LARGEST_TABLE = 64 * 1024**2
 LARGEST_JSON = 16 * 1024**2
+LARGEST_TEXTS = 2 * 1024**2  # both together, for a diff
 
 
 @dataclass
@@ -37,6 +39,20 @@ class Output:
         return bool(
             old and new and (old.get("sha256"), old.get("link")) == (new.get("sha256"), new.get("link"))
         )
+
+    @cached_property
+    def on_server(self) -> bool:
+        """Not so with `keep: host`."""
+        hashes = [entry["sha256"] for entry in (self.baseline, self.other) if entry and "sha256" in entry]
+        return not blobs.missing(hashes)
+
+    @property
+    def change(self) -> FileChange:
+        return FileChange(self.baseline, self.other, blobs.read)
+
+    @property
+    def is_readable(self) -> bool:
+        return self.change.size <= LARGEST_TEXTS and self.on_server
 
     @property
     def status(self) -> str:
@@ -73,7 +89,8 @@ class Output:
                 if found := self._as_json(hashes):
                     return found
         sizes = [format_size(entry.get("size", 0)) for entry in (self.baseline, self.other)]
-        return DIFFERENT, " → ".join(dict.fromkeys(sizes))
+        unread = "" if self.on_server else "; it stayed on its host, so only its hash is compared"
+        return DIFFERENT, " → ".join(dict.fromkeys(sizes)) + unread
 
     def _as_json(self, hashes: list[str]) -> tuple[str, str] | None:
         documents = [summaries.parse(blobs.read(sha256))[0] for sha256 in hashes]

@@ -98,13 +98,14 @@ class Scene:
 def overview(request: HttpRequest) -> HttpResponse:
     scene = Scene(request)
     study, table, both = scene.study, scene.table, [scene.table.baseline, scene.record]
-    pairwise = study.verdict([scene.record] if table.others else [])
+    verdict = study.verdict()
+    pairwise = study.verdict([scene.record]) if len(table.others) > 1 else verdict
     moved = pairwise.moved()
     ordered = sorted(table.columns[1:], key=lambda key: SECTION_ORDER.index(table.section_of[key]))
     keys = paged(request, ordered, min(max(CELLS_A_PAGE // len(table.records), 20), 500))
     return scene.render(
         "overview",
-        verdict=study.verdict().sentences(),
+        verdict=verdict.sentences(),
         pairwise=pairwise.sentences() if len(table.others) > 1 else [],
         params=[cells.line(table, key, both) for _, key, _ in table.changes("parameters", both[1:])],
         moved=[cells.line(table, key, both) for _, key in moved[:LARGEST_SHOWN]],

@@ -1,13 +1,14 @@
 """What a comparison's address asks for. The page and the API read it alike."""
 
 import math
+from collections.abc import Collection
 
 from django.http import QueryDict
 
 from runs.core.comparison.table import Options
 from runs.core.comparison.values import Tolerance
 from runs.core.problems import Invalid
-from runs.core.wording import listed, quoted
+from runs.core.wording import listed, quoted, suggestion
 from runs.errors import NotFound
 from runs.models import Run
 from runs.pages.responses import whole
@@ -63,6 +64,13 @@ def flag(query: QueryDict, name: str, default: bool = False) -> bool:
     if text not in ("", "true", "1", "on", "false", "0"):
         raise Invalid(f"{name} must be true or false, not {quoted(text)}")
     return text in ("true", "1", "on") if text else default
+
+
+def choices(query: QueryDict, name: str, valid: Collection[str]) -> list[str]:
+    for item in (items := _items(query, name)):
+        if item not in valid:
+            raise Invalid(f"{name} has no {quoted(item)}{suggestion(item, valid)}")
+    return items
 
 
 def run_number(query: QueryDict, name: str) -> int | None:

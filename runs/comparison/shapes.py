@@ -41,11 +41,28 @@ class ComparedValue(Shape):
     delta: Delta | None
 
 
+class ComparedColumn(Shape):
+    name: str
+    status: str
+    moved: int
+    first_row: int | None
+    absolute: Number
+    relative: Number
+
+
 class ComparedOutput(Shape):
     path: str
     status: str
     detail: str
     sha256: list[str | None]
+    columns: list[ComparedColumn] = []
+    patch: str | None = None
+
+
+class ComparedLog(Shape):
+    status: str
+    patch: str | None
+    complete: bool
 
 
 class ComparedUnit(Shape):
@@ -57,6 +74,7 @@ class ComparedUnit(Shape):
     status: str
     values: list[ComparedValue]
     outputs: list[ComparedOutput]
+    log: ComparedLog | None = None
 
 
 class UnitComparison(Shape):

@@ -8,12 +8,13 @@ from typing import Any
 
 from django.db.models import Q
 
-from runs.comparison import records
+from runs.comparison import outputs, records
 from runs.comparison.code import CodeDiff
 from runs.core.comparison import points
 from runs.core.comparison.points import Pair, Result, Sweep
 from runs.core.comparison.table import Options, Record, Table
-from runs.core.comparison.verdict import Verdict
+from runs.core.comparison.verdict import Outputs, Verdict
+from runs.core.states import SUCCEEDED
 from runs.core.wording import quoted, suggestion
 from runs.errors import NotFound
 from runs.models import Run, Unit
@@ -47,11 +48,15 @@ class Study:
         found = (task.name for tasks in self.tasks.values() for task in tasks if task.swept)
         return [name for name in dict.fromkeys(found) if not self.options.ignores(name)]
 
+    @property
+    def _is_large(self) -> bool:
+        tasks = (task for own in self.tasks.values() for task in own if task.swept)
+        return sum(task.total or 0 for task in tasks) > ALIGNED_UNITS
+
     @cached_property
     def sweeps(self) -> list[Sweep] | None:
         """Only the baseline's units, and one other task's, are in memory at a time."""
-        size = sum(task.total or 0 for tasks in self.tasks.values() for task in tasks if task.swept)
-        if size > ALIGNED_UNITS and not self.thorough:
+        if self._is_large and not self.thorough:
             return None
         before = {name: found for (_, name), found in _results(Q(task__run=self.baseline.id), self.swept)}
         others = [record.id for record in self.table.others]
@@ -82,8 +87,23 @@ class Study:
         others = self.table.others if others is None else others
         ids = {record.id for record in others}
         sweeps = None if self.sweeps is None else [sweep for sweep in self.sweeps if sweep.run in ids]
-        code = self.code(self.runs[others[0].id]).brief() if len(others) == 1 else None
-        return Verdict(self.table, others, sweeps, code)
+        if len(others) != 1:
+            return Verdict(self.table, others, sweeps)
+        other = self.runs[others[0].id]
+        unmoved = all(sweep.agrees for sweep in sweeps or ()) and not any(
+            self.table.changes("summaries", others)
+        )
+        files = self._outputs(other) if unmoved else None
+        return Verdict(self.table, others, sweeps, self.code(other).brief(), files)
+
+    def _outputs(self, other: Run) -> Outputs | None:
+        """Equal summaries must not pass for equal runs. A hash can't tell what a tolerance allows."""
+        if self.options.tolerance or self._is_large or {self.baseline.state, other.state} != {SUCCEEDED}:
+            return None
+        names = self.task_names(other)
+        files = outputs.of_runs(self.baseline, other, names, self.pairs(other, names))
+        found = [(f"{f.pair.task}/{f.path}", f.same_bytes) for f in files if f.path != "summary.json"]
+        return Outputs([name for name, same in found if not same], len(found))
 
     def document(self) -> dict[str, Any]:
         sweeps = [{"run": s.run, "task": s.task, "counts": s.counts} for s in self.sweeps or ()]

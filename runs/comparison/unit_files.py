@@ -8,9 +8,9 @@ from urllib.parse import quote
 
 from runs.comparison import listings, outputs
 from runs.comparison.listings import Listing
+from runs.comparison.logs import LogDiff
 from runs.comparison.outputs import Output
-from runs.core.comparison import lines
-from runs.core.comparison.patch import FileChange, raw
+from runs.core.comparison.patch import raw
 from runs.core.comparison.points import Pair, Result
 from runs.errors import NotFound
 from runs.models import Attempt, Run
@@ -18,7 +18,6 @@ from runs.pages import previews
 from runs.store import blobs
 from runs.store.logs import Log
 
-TEXT_BYTES = 1024**2
 SHOWN_LINES, SHOWN_TABLE_LINES = 400, 12
 PLOTTED_COLUMNS = 7
 
@@ -61,14 +60,13 @@ class UnitFiles:
             for run, address, entry in zip(self.runs, self.addresses, entries, strict=True)
         ]
         view: dict[str, Any] = {"file": file, "sides": sides}
-        if any(entry and "sha256" in entry and blobs.claim(entry["sha256"]) is None for entry in entries):
+        if not file.on_server:
             return view | {"absent": True}
         if previews.is_image(file.path):
             return view | {"image": True}
         if not file.same_bytes:
-            change = FileChange(*entries, blobs.read)
             most = SHOWN_TABLE_LINES if file.table else SHOWN_LINES
-            view["listing"] = listings.of_change(change, change.size <= 2 * TEXT_BYTES, most)
+            view["listing"] = listings.of_change(file.change, file.is_readable, most)
             view["curves"] = self._curves(file) if file.table else None
         return view
 
@@ -82,13 +80,12 @@ class UnitFiles:
 
     @cached_property
     def log(self) -> Listing:
-        streams = self._streams("log")
-        before, after = (stream.read(0, TEXT_BYTES) if stream else b"" for stream in streams)
-        listing = listings.of_hunks("Log", lines.hunks(before, after), SHOWN_LINES)
-        if any(stream and stream.size > TEXT_BYTES for stream in streams):
-            listing.notes.append("only the first megabyte of each")
-        if not listing.rows:
-            listing.notes.append("identical" if before else "empty")
+        diff = LogDiff(self._streams("log"))
+        listing = listings.of_hunks("Log", diff.hunks, SHOWN_LINES)
+        if not diff.complete:
+            listing.notes.append("1 MB from where they part")
+        if diff.same:
+            listing.notes.append("identical" if any(diff.sizes) else "empty")
         return listing
 
     @cached_property

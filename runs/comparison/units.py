@@ -1,52 +1,114 @@
-"""Two runs unit by unit, as the API gives them: each summary value and each output, with its status."""
+"""Two runs unit by unit, as the API gives them: each summary value, output and log, with its status."""
 
 from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from runs.comparison import outputs
+from runs.comparison import logs, outputs
+from runs.comparison.logs import LogDiff
 from runs.comparison.outputs import Output
 from runs.comparison.study import Study
-from runs.core.comparison import points, values
+from runs.core.comparison import patch, points, values
 from runs.core.comparison.points import Pair, Value
-from runs.core.comparison.values import AGREEING, MISSING
+from runs.core.comparison.values import AGREEING, DIFFERENT, IDENTICAL, MISSING
+from runs.errors import NotFound
 from runs.models import Run
 
-
-def document(study: Study, other: Run, task: str, with_outputs: bool) -> dict[str, Any]:
-    names = study.task_names(other, task)
-    pairs = list(study.pairs(other, names))
-    files = list(outputs.of_runs(study.baseline, other, names, pairs)) if with_outputs else []
-    by_pair = defaultdict(list)
-    for file in files:
-        by_pair[id(file.pair)].append(file)
-    units = [_unit(pair, by_pair[id(pair)], study.options.differences) for pair in pairs]
-    differing = [unit for unit in units if unit["status"] not in AGREEING]
-    return {
-        "runs": [study.baseline.id, other.id],
-        "agree": not differing,
-        "counts": {
-            "units": points.count(unit["status"] for unit in units),
-            "values": points.count(value.status for pair in pairs for value in pair.values),
-            "outputs": points.count(file.status for file in files),
-        },
-        "units": differing if study.options.differences else units,
-    }
+PATCHES = ("outputs", "logs")
+# The bytes of text that are compared line by line for one reply.
+PATCH_BUDGET = 32 * 1024**2
+MOST_COLUMNS = 100
 
 
-def _unit(pair: Pair, files: list[Output], differences: bool) -> dict[str, Any]:
-    sides = pair.sides
-    whole = values.worst({pair.status, *(file.status for file in files)}) if all(sides) else pair.status
-    hidden = AGREEING if differences else ()
-    return {
-        "task": pair.task,
-        "point": pair.either.point,
-        "replicate": pair.either.replicate,
-        "indexes": [side and side.index for side in sides],
-        "states": [side and side.state for side in sides],
-        "status": whole,
-        "values": [_value(value) for value in pair.values if value.status not in hidden],
-        "outputs": [_output(file) for file in files if file.status not in hidden],
-    }
+@dataclass
+class UnitComparison:
+    study: Study
+    other: Run
+    task: str = ""
+    unit: int | None = None  # its index in the baseline
+    with_outputs: bool = True
+    patches: Collection[str] = ()
+    _spent: int = 0
+
+    def document(self) -> dict[str, Any]:
+        study, runs = self.study, (self.study.baseline, self.other)
+        names = study.task_names(self.other, self.task)
+        pairs = self._chosen(list(study.pairs(self.other, names)))
+        files = list(outputs.of_runs(*runs, names, pairs)) if self.with_outputs else []
+        by_pair = defaultdict(list)
+        for file in files:
+            by_pair[id(file.pair)].append(file)
+        units = [self._unit(pair, by_pair[id(pair)]) for pair in pairs]
+        if "logs" in self.patches:
+            for unit, log in zip(units, logs.of_pairs(runs, names, pairs), strict=True):
+                unit["log"] = self._log(log)
+        return {
+            "runs": [run.id for run in runs],
+            "agree": all(unit["status"] in AGREEING for unit in units),
+            "counts": {
+                "units": points.count(unit["status"] for unit in units),
+                "values": points.count(value.status for pair in pairs for value in pair.values),
+                "outputs": points.count(file.status for file in files),
+            },
+            "units": list(filter(_differs, units)) if study.options.differences else units,
+        }
+
+    def _chosen(self, pairs: list[Pair]) -> list[Pair]:
+        if self.unit is None:
+            return pairs
+        if chosen := [pair for pair in pairs if pair.baseline and pair.baseline.index == self.unit]:
+            return chosen
+        raise NotFound(f"Run {self.study.baseline.id} has no unit {self.unit} in {self.task or 'any task'}.")
+
+    def _unit(self, pair: Pair, files: list[Output]) -> dict[str, Any]:
+        sides = pair.sides
+        whole = values.worst({pair.status, *(file.status for file in files)}) if all(sides) else pair.status
+        hidden = AGREEING if self.study.options.differences else ()
+        return {
+            "task": pair.task,
+            "point": pair.either.point,
+            "replicate": pair.either.replicate,
+            "indexes": [side and side.index for side in sides],
+            "states": [side and side.state for side in sides],
+            "status": whole,
+            "values": [_value(value) for value in pair.values if value.status not in hidden],
+            "outputs": [self._output(file) for file in files if file.status not in hidden],
+        }
+
+    def _output(self, file: Output) -> dict[str, Any]:
+        hashes = [entry and entry.get("sha256") for entry in (file.baseline, file.other)]
+        found: dict[str, Any] = {
+            "path": file.path,
+            "status": file.status,
+            "detail": file.detail,
+            "sha256": hashes,
+        }
+        if file.same_bytes:
+            return found
+        if file.table:
+            moved = [column for column in file.table.columns if column.status != IDENTICAL]
+            found["columns"] = [asdict(column) for column in moved[:MOST_COLUMNS]]
+        if "outputs" in self.patches:
+            change = file.change
+            is_text = file.is_readable and self._affords(change.size) and not change.is_binary
+            found["patch"] = patch.as_text(change.hunks) if is_text else None
+        return found
+
+    def _log(self, log: LogDiff) -> dict[str, Any]:
+        text = patch.as_text(log.hunks) if self._affords(log.size) else None
+        status = IDENTICAL if log.same else DIFFERENT
+        return {"status": status, "patch": text, "complete": log.complete and text is not None}
+
+    def _affords(self, size: int) -> bool:
+        if self._spent + size > PATCH_BUDGET:
+            return False
+        self._spent += size
+        return True
+
+
+def _differs(unit: dict[str, Any]) -> bool:
+    return unit["status"] not in AGREEING or ("log" in unit and unit["log"]["status"] != IDENTICAL)
 
 
 def _value(value: Value) -> dict[str, Any]:
@@ -58,8 +120,3 @@ def _value(value: Value) -> dict[str, Any]:
         "kinds": [values.kind(one) for one in both],
         "delta": values.delta(*both),
     }
-
-
-def _output(file: Output) -> dict[str, Any]:
-    hashes = [entry and entry.get("sha256") for entry in (file.baseline, file.other)]
-    return {"path": file.path, "status": file.status, "detail": file.detail, "sha256": hashes}

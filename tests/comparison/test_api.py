@@ -4,7 +4,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from runs.comparison import code, shapes, study
+from runs.comparison import code, logs, shapes, study, units
 
 
 def sweep(values, count=1):
@@ -56,6 +56,21 @@ def test_results_that_move_for_no_reason_are_blamed_on_chance_or_the_host(ran, c
     assert f"differs for run {again}," in compare(first, ran({"x": 1}), again)["verdict"]
     elsewhere = ran({"x": 2}, on=fleet.add("far"), reserve="far")
     assert "the hosts differ in a way that matters (host)" in compare(first, elsewhere)["verdict"]
+
+
+def test_a_parameter_that_is_only_spelled_differently_is_called_that(ran, compare):
+    first = ran({"x": 1}, params={"dt": "1e-3"})
+    same, moved = (ran({"x": x}, params={"dt": "0.001"}) for x in (1, 2))
+    assert compare(first, same)["verdict"].endswith("in the spelling of dt. The one result is identical.")
+    assert "Nothing that went in differs but for that spelling, yet" in compare(first, moved)["verdict"]
+    assert "in 1 parameter (dt)." in compare(first, same, ran({}, params={"dt": "2"}))["verdict"]
+
+
+def test_the_verdict_tells_of_outputs_that_differ_behind_equal_summaries(ran, compare):
+    runs = [ran({"x": 1, "t": n}, result={"outputs": {"field": str(n), "mesh": "m"}}) for n in (1, 2)]
+    verdict = compare(*runs, ignore="a.t")["verdict"]
+    assert "1 of 2 outputs differs (a/field). Nothing that went in differs, yet outputs do" in verdict
+    assert "output" not in compare(*runs, ignore="a.t,a/field")["verdict"]
 
 
 def test_a_changed_package_is_named_and_equal_ones_stay_out_of_the_way(ran, compare):
@@ -137,6 +152,51 @@ def test_outputs_compare_by_hash_and_then_by_their_numbers(ran, compare):
     assert compare(*runs, route="compare/units/", atol=1, ignore="a/n*,a/old")["agree"]
 
 
+def test_text_outputs_and_logs_come_as_patches_point_by_point(ran, compare, monkeypatch):
+    def run(values, n):
+        def outputs(unit):
+            return {"a.txt": f"{unit.point['mu']}\n{n}\n", "b.bin": b"\0%d" % n, "t.csv": f"t,x\n0,{n}\n"}
+
+        def log(unit):
+            return b"same\n" if unit.point["mu"] == "1" else b"\xff%d\n" % n
+
+        return ran({}, sweep(values), result={"outputs": outputs, "log": log})
+
+    runs = run("[1, 2]", 5), run("[2, 1]", 6)
+    found = compare(*runs, route="compare/units/", patches="outputs,logs", unit=1, differences=True)
+    shapes.UnitComparison.model_validate(found)
+    [unit] = found["units"]
+    text, binary, table = unit["outputs"]
+    assert (text["patch"], binary["patch"]) == ("@@ -1,2 +1,2 @@\n 2\n-5\n+6\n", None)
+    assert [(column["name"], column["first_row"]) for column in table["columns"]] == [("x", 1)]
+    assert unit["log"] == {
+        "status": "different",
+        "patch": "@@ -1 +1 @@\n-\\xff5\n+\\xff6\n",
+        "complete": True,
+    }
+    monkeypatch.setattr(units, "PATCH_BUDGET", 1)
+    found = compare(*runs, route="compare/units/", patches="logs", outputs=False, differences=True)
+    assert found["agree"] and [(u["point"], u["log"]["patch"]) for u in found["units"]] == [
+        ({"mu": "2"}, None)
+    ]
+
+
+def test_long_logs_are_compared_from_where_they_part(ran, compare, browse, monkeypatch):
+    monkeypatch.setattr(logs, "STEP", 64)
+    monkeypatch.setattr(logs, "WINDOW", 256)
+    log = b"".join(b"step %d\n" % n for n in range(1, 1001))
+    texts = log, log, log.replace(b"step 700", b"went 700"), log + b"more"
+    first, *others = (ran({}, result={"log": text}) for text in texts)
+    same, edited, longer = (
+        compare(first, other, route="compare/units/", patches="logs")["units"][0]["log"] for other in others
+    )
+    assert same == {"status": "identical", "patch": "", "complete": True}
+    assert edited["patch"].startswith("@@ -697,7 +697,7 @@\n step 697\n") and not edited["complete"]
+    assert edited["patch"].endswith("+went 700\n step 701\n step 702\n step 703\n")
+    assert "step 1000\n+more" in longer["patch"] and longer["complete"]
+    assert "went" in browse(f"/compare/unit/?runs={first},{others[1]}&task=a")
+
+
 def test_a_diff_has_the_files_of_every_source_and_a_workflow_given_apart(admin, compare, monkeypatch):
     def submit(text, command):
         sources = [{"name": name, "snapshot": admin.snapshot({"x.py": text})} for name in ("source", "lib")]
@@ -173,6 +233,8 @@ def test_markdown_keeps_a_users_text_inside_its_cell(ran, admin):
         ("compare/?runs=RUN&sort=params.dy", 400, 'did you mean "params.dt"'),
         ("compare/?runs=RUN&format=cvs", 400, "not a format"),
         ("compare/units/?runs=RUN,RUN&task=b", 404, 'task "b"'),
+        ("compare/units/?runs=RUN,RUN&unit=3", 404, "no unit 3"),
+        ("compare/units/?runs=RUN,RUN&patches=log", 400, 'did you mean "logs"'),
         ("diff/?runs=RUN", 400, "two runs"),
     ],
 )

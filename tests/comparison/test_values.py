@@ -144,6 +144,14 @@ def test_changes_read_truthfully():
         ("t,x\n0,1,2\n", "t,x\n0,1,3\n", "different", "some rows differ"),
         ("1  1.0D+00\n", "1 1.001D+00\n", "within_tolerance", "column 2 moved slightly, by up to 0.001"),
         ("x;x\n1;2\n", "x;x\n1;3\n", "different", "x moved, by up to 1"),
+        (
+            "# a, b\n# t x\n0 1\n",
+            "# a, b\n# t x\n0 1.001\n",
+            "within_tolerance",
+            "x moved slightly, by up to 0.001",
+        ),
+        ("# Run\nt,x\n0,1\n", "# Run\nt,x\n0,2\n", "different", "x moved, by up to 1"),
+        ("# t,x\n0,1\n# e = 1\n", "# t,x\n0,1\n# e = 2\n", "different", "the comments differ"),
         ("", "t,x\n", "different", "t and x added"),
     ],
 )

@@ -40,11 +40,12 @@ class Columns:
     columns: list[Column]
     rows: list[int] = field(default_factory=lambda: [0, 0])
     ragged: bool = False  # cells beyond the header's differ
+    commented: bool = False  # the comments differ
 
     @property
     def status(self) -> str:
         """Of files whose bytes differ, so at best within tolerance."""
-        if self.rows[0] != self.rows[1] or self.ragged:
+        if self.rows[0] != self.rows[1] or self.ragged or self.commented:
             return DIFFERENT
         return values.worst({CLOSE, *(column.status for column in self.columns)})
 
@@ -57,14 +58,15 @@ class Columns:
                 words = {DIFFERENT: "moved", CLOSE: "moved slightly"}.get(status, status)
                 by = f", by up to {display.rounded(largest)}" if largest else ""
                 parts.append(f"{listed((column.name for column in found), most=4)} {words}{by}")
-        return "; ".join(parts) or (
-            "some rows differ" if self.ragged else "the same values, written differently"
-        )
+        parts += ["some rows differ"] * self.ragged + ["the comments differ"] * self.commented
+        return "; ".join(parts) or "the same values, written differently"
 
 
 def compare(before: Iterable[str], after: Iterable[str], tolerance: Tolerance) -> Columns:
     """From their lines. Columns pair by name and rows by position. Raises csv.Error."""
-    (old_names, old_rows), (new_names, new_rows) = _read(before), _read(after)
+    old_comments: list[str] = []
+    new_comments: list[str] = []
+    (old_names, old_rows), (new_names, new_rows) = _read(before, old_comments), _read(after, new_comments)
     table = Columns([Column(name) for name, _ in old_names | new_names])
     shared = []
     for column, name in zip(table.columns, old_names | new_names, strict=True):
@@ -80,19 +82,29 @@ def compare(before: Iterable[str], after: Iterable[str], tolerance: Tolerance) -
         for column, i, j in shared:
             if (a := old[i] if i < len(old) else None) != (b := new[j] if j < len(new) else None):
                 column.add(number, _value(a), _value(b), tolerance)
+    table.commented = old_comments != new_comments
     return table
 
 
-def _read(lines: Iterable[str]) -> tuple[dict[tuple[str, int], int], Iterator[list[str]]]:
+def _read(
+    lines: Iterable[str], comments: list[str]
+) -> tuple[dict[tuple[str, int], int], Iterator[list[str]]]:
     """The place of each column, by its name and which of that name it is; and the rows."""
-    lines = (line for line in lines if line.strip())
+    lines = _data(lines, comments)
     first = next(lines, "")
     separator = max("\t;,", key=first.count)
-    rows: Iterator[list[str]] = (line.lstrip("# ").split() for line in chain([first], lines))
-    if separator in first:
-        rows = csv.reader(chain([first], lines), delimiter=separator)
+
+    def split(texts: Iterable[str]) -> Iterator[list[str]]:
+        return csv.reader(texts, delimiter=separator) if separator in first else map(str.split, texts)
+
+    rows = split(chain([first], lines))
     header = next(rows)
-    if header and not any(isinstance(_value(cell), str) for cell in header):
+    is_text = {isinstance(_value(cell), str) for cell in header}
+    # NumPy, gnuplot and many solvers name the columns in the last comment above them.
+    if False in is_text and comments and len(names := next(split(comments[-1:]))) == len(header):
+        rows, header = chain([header], rows), names
+        comments.pop()
+    elif is_text == {False}:
         rows, header = chain([header], rows), [f"column {n + 1}" for n in range(len(header))]
     seen: dict[str, int] = {}
     places = {}
@@ -100,6 +112,14 @@ def _read(lines: Iterable[str]) -> tuple[dict[tuple[str, int], int], Iterator[li
         seen[name] = seen.get(name, 0) + 1
         places[name, seen[name]] = place
     return places, rows
+
+
+def _data(lines: Iterable[str], comments: list[str]) -> Iterator[str]:
+    for line in lines:
+        if (bare := line.strip()).startswith("#"):
+            comments.append(bare.lstrip("#").strip())
+        elif bare:
+            yield line
 
 
 def _value(cell: str | None) -> Any:

@@ -39,9 +39,11 @@ def is_binary(data: bytes) -> bool:
     return b"\0" in data
 
 
-def hunks(before: bytes, after: bytes) -> list[Hunk]:
-    """Only \\n ends a line, as for git."""
+def hunks(before: bytes, after: bytes, skipped: int = 0) -> list[Hunk]:
+    """Only \\n ends a line, as for git. `skipped` lines come before both texts."""
     lines = list(_edits(io.BytesIO(before).readlines(), io.BytesIO(after).readlines()))
+    if skipped:
+        lines = [Line(mark, old + skipped, new + skipped, text) for mark, old, new, text in lines]
     spans: list[list[int]] = []
     for at, line in enumerate(lines):
         if line.mark == " ":

@@ -141,6 +141,11 @@ def unified(hunks: Iterable[lines.Hunk]) -> Iterator[bytes]:
             yield line.mark.encode() + line.text + ending
 
 
+def as_text(hunks: Iterable[lines.Hunk]) -> str:
+    """To be read, not applied: bytes that aren't UTF-8 are spelled out."""
+    return b"".join(unified(hunks)).decode(errors="backslashreplace")
+
+
 def _quoted(path: str) -> str:
     if path.isprintable() and not set(path) & set(' "\\'):
         return path

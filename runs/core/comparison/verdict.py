@@ -1,6 +1,6 @@
 """A comparison in plain words: what went in differently, and what that did to the results."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from runs.core.comparison import display, environments, values
@@ -8,6 +8,7 @@ from runs.core.comparison.points import Sweep
 from runs.core.comparison.table import Record, Table
 from runs.core.comparison.values import ADDED, DIFFERENT, MISSING, REMOVED, Tolerance
 from runs.core.states import ACTIVE, SUCCEEDED
+from runs.core.sweeps import canonical
 from runs.core.wording import counted, listed
 
 NAMED = 3
@@ -23,6 +24,14 @@ class Code:
 
 
 @dataclass
+class Outputs:
+    """Those of two runs that differ by hash, as TASK/PATH once for each unit, and how many there are."""
+
+    differing: list[str]
+    total: int
+
+
+@dataclass
 class Verdict:
     """Of `records` against the table's baseline. `sweeps` is None if they were too large to align."""
 
@@ -30,11 +39,13 @@ class Verdict:
     records: Sequence[Record]
     sweeps: Sequence[Sweep] | None
     code: Code | None = None  # given for a single run
+    outputs: Outputs | None = None  # given for a single run whose summaries show no change
 
     def sentences(self) -> list[str]:
         if not self.records:
             return [f"There is only run {self.table.baseline.id}, so nothing to compare it with."]
-        return [self._causes(), *self._unfinished(), *self._results(), *self._points(), *self._unexplained()]
+        effects = [*self._results(), *self._points(), *self._outputs()]
+        return [self._causes(), *self._unfinished(), *effects, *self._unexplained()]
 
     def moved(self) -> list[tuple[Record, str]]:
         """The results that both have and that disagree, the largest change first."""
@@ -49,6 +60,8 @@ class Verdict:
         parts = list(self._code())
         if names := self._params(self.records):
             parts.append(f"{counted(len(names), 'parameter')} ({_some(names)})")
+        if names := self._respelled(self.records):
+            parts.append(f"the spelling of {_some(names)}")
         if names := self._facts(self.records, hardware=False):
             parts.append(f"the environment ({_some(names)})")
         same = "the same code, parameters and environment"
@@ -75,16 +88,21 @@ class Verdict:
         if len({record.workflow for record in everyone}) > 1:
             yield "the workflow"
 
-    def _params(self, records: Sequence[Record]) -> list[str]:
+    def _params(self, records: Sequence[Record], read: Callable[[str], str] = canonical) -> list[str]:
         """Ignored ones count too: they went in, whether or not the table shows them."""
         before = self.table.baseline.sections["parameters"]
         found = (
             key.removeprefix("params.")
             for after in (record.sections["parameters"] for record in records)
             for key in before | after
-            if before.get(key) != after.get(key)
+            if key not in before or key not in after or read(before[key]) != read(after[key])
         )
         return list(dict.fromkeys(found))
+
+    def _respelled(self, records: Sequence[Record]) -> list[str]:
+        """The same number in other words. A program may yet tell 1.10 from 1.1, so it is mentioned."""
+        changed = self._params(records)
+        return [name for name in self._params(records, str) if name not in changed]
 
     def _facts(self, records: Sequence[Record], hardware: bool) -> list[str]:
         found = (
@@ -167,10 +185,18 @@ class Verdict:
             if counts[status]:
                 yield f"{counted(counts[status], 'point')} {_is(counts[status])} only in run {run}"
 
+    def _outputs(self) -> Iterator[str]:
+        if self.outputs and (names := self.outputs.differing):
+            how_many = f"{len(names):,} of {counted(self.outputs.total, 'output')}"
+            yield f"{how_many} differ{'s' * (len(names) == 1)} ({_some(list(dict.fromkeys(names)))})."
+
     def _unexplained(self) -> Iterator[str]:
         baseline = self.table.baseline
         changed = {record.id for record, *_ in self.table.changes("summaries", self.records)}
         changed |= {sweep.run for sweep in self.sweeps or () if not sweep.agrees}
+        effects = "results"
+        if self.outputs and self.outputs.differing:
+            changed, effects = {self.records[0].id}, "outputs"
         twins = [
             record
             for record in self.records
@@ -185,7 +211,8 @@ class Verdict:
         cause = "the simulation isn't deterministic, or it reads something that isn't recorded"
         if hardware := self._facts(twins, hardware=True):
             cause = f"either the hosts differ in a way that matters ({_some(hardware)}), or {cause}"
-        yield f"Nothing that went in differs{which}, yet results do: {cause}."
+        but = " but for that spelling" if self._respelled(twins) else ""
+        yield f"Nothing that went in differs{which}{but}, yet {effects} do: {cause}."
 
 
 def _some(names: Sequence[str]) -> str:

@@ -1,0 +1,78 @@
+"""Two runs' logs of one point, as a diff that begins where they part."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from runs.core.comparison import lines
+from runs.core.comparison.lines import Hunk
+from runs.core.comparison.points import Pair
+from runs.models import Attempt, Run
+from runs.store.logs import Log
+
+# How much of each log is compared line by line, and the steps in which their equal start is skipped.
+WINDOW = 1024**2
+STEP = 64 * 1024
+
+
+@dataclass
+class LogDiff:
+    logs: Sequence[Log | None]
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return [log.size if log else 0 for log in self.logs]
+
+    def _read(self, offset: int, limit: int) -> list[bytes]:
+        return [log.read(offset, limit) if log else b"" for log in self.logs]
+
+    @cached_property
+    def _parting(self) -> tuple[int, int] | None:
+        """The offset and number of a line shortly before the first difference. None if there is none."""
+        earlier = here = (0, 0)
+        while True:
+            old, new = self._read(here[0], STEP)
+            if old != new:
+                return earlier
+            if len(old) < STEP:
+                return None
+            earlier, here = here, (here[0] + (old.rfind(b"\n") + 1 or STEP), here[1] + old.count(b"\n"))
+
+    @property
+    def same(self) -> bool:
+        return self._parting is None
+
+    @property
+    def size(self) -> int:
+        """The bytes that `hunks` compares."""
+        return sum(min(size - self._parting[0], WINDOW) for size in self.sizes) if self._parting else 0
+
+    @property
+    def complete(self) -> bool:
+        return not self._parting or max(self.sizes) - self._parting[0] <= WINDOW
+
+    @cached_property
+    def hunks(self) -> list[Hunk]:
+        if not self._parting:
+            return []
+        offset, skipped = self._parting
+        old, new = (
+            text[: text.rfind(b"\n") + 1 or None] if offset + WINDOW < size else text
+            for text, size in zip(self._read(offset, WINDOW), self.sizes, strict=True)
+        )
+        return lines.hunks(old, new, skipped)
+
+
+def of_pairs(runs: Sequence[Run], names: Sequence[str], pairs: Sequence[Pair]) -> list[LogDiff]:
+    ids = [run.id for run in runs]
+    attempts = Attempt.objects.counting().filter(unit__task__run__in=ids, unit__task__name__in=names)
+    rows = attempts.order_by().values_list("unit__task__run", "unit__task__name", "index", "lease")
+    logs = {(run, task, index): Log(run, lease, index) for run, task, index, lease in rows}
+
+    def sides(pair: Pair) -> list[Log | None]:
+        return [
+            logs.get((run, pair.task, side.index)) if side else None
+            for run, side in zip(ids, pair.sides, strict=True)
+        ]
+
+    return [LogDiff(sides(pair)) for pair in pairs]
