@@ -6,6 +6,7 @@ A verb's module has `configure(parser)` and `run(args) -> int`; one that serves 
 """
 
 import argparse
+import io
 import json
 import os
 import sys
@@ -37,7 +38,7 @@ SECTIONS = {
         "units": ("results", "List a task's units with their parameters and summaries"),
         "outputs": ("results", "List or download a task's outputs"),
         "compare": ("compare", "Compare runs' provenance, parameters and summaries"),
-        "diff": ("compare", "Show how two runs' code differs"),
+        "diff": ("compare", "Show how two runs' code, outputs or logs differ"),
         "checkout": ("compare", "Write a run's code into a folder"),
         "reproduce": ("compare", "Run a run again and check that the results agree"),
         "export": ("compare", "Write a run, its code and its results to one file"),
@@ -76,6 +77,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if "_ARGCOMPLETE" in os.environ:
         _complete()
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a locale may lack the verdict's − and ÷
     try:
         code = _dispatch(words)
         sys.stdout.flush()
@@ -106,9 +109,13 @@ def _dispatch(words: list[str]) -> int:
     verb = words[0]
     if verb not in VERBS:
         raise _unknown(verb)
+    return _function(verb, "run")(parser_of(verb).parse_args(words[1:]))
+
+
+def parser_of(verb: str) -> Parser:
     parser = Parser(prog=f"simweb {verb}", description=VERBS[verb][1] + ".", allow_abbrev=False)
     _configure(verb, parser)
-    return _function(verb, "run")(parser.parse_args(words[1:]))
+    return parser
 
 
 def _configure(verb: str, parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from runs.core.comparison import display
 from runs.core.comparison.values import ADDED, DIFFERENT, IDENTICAL, REMOVED
 from runs.core.wording import counted
-from simweb.cli.connection import add_run, connect, run_number, seconds
+from simweb.cli.connection import add_run, connect, count, run_number, seconds
 from simweb.cli.printing import cell, note, print_json, print_table
 from simweb.client.api import Client
 from simweb.client.errors import Invalid, Refused
@@ -174,9 +174,20 @@ def configure_diff(parser: argparse.ArgumentParser) -> None:
     form.add_argument(
         "--workflow", action="store_true", help="a workflow that is not among the files instead"
     )
+    for name, what in (("outputs", "text outputs"), ("logs", "logs")):
+        form.add_argument(
+            f"--{name}", dest="patches", action="store_const", const=name, help=f"the units' {what} instead"
+        )
+    parser.add_argument("--task", metavar="TASK", help="with --outputs or --logs: only this task")
+    parser.add_argument("--unit", type=count, metavar="I", help="and only this unit of the first run")
+    parser.add_argument("--ignore", action="append", metavar="TASK/PATH", help="and not these; repeatable")
 
 
 def run_diff(args: argparse.Namespace) -> int:
+    if args.patches:
+        return _diff_units(args)
+    if args.task or args.unit is not None or args.ignore:
+        raise Invalid("--task, --unit and --ignore go with --outputs or --logs.")
     (a, b), watched = args.runs, sys.stdout.isatty()
     diff = connect().diff(a, b, source=args.source, binary=args.json or not (watched or args.stat))
     if args.json:
@@ -195,6 +206,40 @@ def run_diff(args: argparse.Namespace) -> int:
         for remark in () if args.workflow else _remarks(diff):
             note(remark)
     return 0
+
+
+def _diff_units(args: argparse.Namespace) -> int:
+    asked = {
+        "task": args.task,
+        "unit": args.unit,
+        "ignore": args.ignore,
+        "outputs": args.patches == "outputs",
+    }
+    comparison = connect().compare_units(args.runs, patches=args.patches, differences=True, **asked)
+    if args.json:
+        print_json(comparison)
+    elif text := "".join(piece for unit in comparison["units"] for piece in _unit_patches(unit, args.runs)):
+        _print_patch(text, sys.stdout.isatty())
+    else:
+        note(f"The {args.patches} are the same.")
+    return 0
+
+
+def _unit_patches(unit: Document, runs: Sequence[int]) -> Iterator[str]:
+    point = display.point_text(unit["point"], unit["replicate"])
+    files = {f"{unit['task']}/{file['path']}": file for file in unit["outputs"]}
+    if "log" in unit and unit["log"]["status"] != IDENTICAL:
+        files[f"the log of {unit['task']}"] = unit["log"]
+    for name, file in files.items():
+        name = cell(f"{name} at {point}" if point else name)
+        if file["status"] in (ADDED, REMOVED):
+            yield f"Only in run {runs[file['status'] == ADDED]}: {name}\n"
+        elif not file["patch"]:
+            yield f"Differs, but is not shown: {name} ({cell(file.get('detail', 'ask for fewer units'))})\n"
+        else:
+            yield f"--- run {runs[0]}: {name}\n+++ run {runs[1]}: {name}\n{file['patch']}"
+            if not file.get("complete", True):
+                yield "That is a megabyte of each, from where they part; simweb logs prints the rest.\n"
 
 
 def _print_patch(patch: str, watched: bool) -> None:

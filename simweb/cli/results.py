@@ -1,14 +1,13 @@
 """`simweb logs`, `units` and `outputs`."""
 
 import argparse
-import csv
 import sys
 import time
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 from simweb.cli.connection import add_run, connect, count
-from simweb.cli.printing import cell, duration, note, print_json, print_table, shortened, size
+from simweb.cli.printing import cell, duration, note, print_csv, print_json, print_table, shortened, size
 from simweb.cli.watching import WAITING_PATIENCE
 from simweb.client.api import Client
 from simweb.client.logs import LONGEST_PAUSE, Log, current_task
@@ -69,12 +68,7 @@ def run_units(args: argparse.Namespace) -> int:
         return 0
     columns, records = unit_records(units)
     if args.csv:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(columns)
-        for record in records:
-            writer.writerow(
-                value if isinstance(value, str) else cell(value) for value in map(record.get, columns)
-            )
+        print_csv([columns, *(map(record.get, columns) for record in records)])
         return 0
     swept = {f"params.{name}" for unit in units for name in unit["point"]}
     shown = [name for name in columns if name in swept or not name.startswith("params.")]
@@ -98,6 +92,11 @@ def run_outputs(args: argparse.Namespace) -> int:
             print_json({"results": [{"path": str(path)} for path in written], "next": None})
         else:
             print(f"Wrote {len(written):,} file{'s' * (len(written) != 1)} to {args.to}")
+        tasks = client.workflow(args.run)["resolved"]["tasks"]
+        if any(task["id"] == args.task and task["work"]["keep"] == "host" for task in tasks):
+            note(
+                f"{args.task} has `keep: host`, so its other files stayed there. Leave out --to to list them."
+            )
         return 0
     if args.unit is None and current_task(client.transport, args.run, args.task)["swept"]:
         indexes = [unit["index"] for unit in client.units(args.run, args.task) if unit["attempts"]]

@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Params = Mapping[str, object] | None
 
+# A server that is this late with the answer to a wait has hung, or the connection is dead.
+LATE_SECONDS = 30
+
 
 class Client:
     """A simweb server, as one identity. It can be shared among threads.
@@ -116,9 +119,7 @@ class Client:
         with Bar(self.progress) as bar:
             while True:
                 left = max(deadline - time.monotonic(), 0)
-                query = {"timeout": round(min(left, 0.5 if bar.shown else 30), 3)}
-                path = f"runs/{run_id(run)}/wait/"
-                now: Run = self.transport.request("GET", path, read_json, query=query, patience=left)
+                now = self._await(run, round(min(left, 0.5 if bar.shown else 30), 3), patience=left)
                 _draw(bar, now)
                 if now["state"] in FINAL or time.monotonic() >= deadline:
                     break
@@ -131,6 +132,10 @@ class Client:
             return now
         error.run = dict(now)
         raise error
+
+    def _await(self, run: RunOrId, seconds: float, patience: float) -> Run:
+        path, late = f"runs/{run_id(run)}/wait/?timeout={seconds}", seconds + LATE_SECONDS
+        return self.transport.request("GET", path, read_json, patience=patience, reply_seconds=late)
 
     def why(self, run: RunOrId) -> Document:
         """What each task waits for, host by host, and the failures grouped by cause."""

@@ -65,7 +65,9 @@ def read_workflow(workflow: Workflow) -> tuple[str, str]:
         if isinstance(workflow, str) and re.search(r"\n|^\s*\{|tasks:", workflow):
             return workflow, ""
         file = os.path.expanduser(workflow)
-        return document.decode(Path(file).read_bytes(), file), file
+        # /dev/stdin and the like lie in no folder of code.
+        is_piped = os.path.dirname(file) in ("/dev", "/dev/fd", "/proc/self/fd")
+        return document.decode(Path(file).read_bytes(), file), "" if is_piped else file
     except problems.Invalid as error:
         raise refusal(error) from None
     except OSError as error:

@@ -89,6 +89,7 @@ class Transport:
         headers: Mapping[str, str] | None = None,
         repeatable: bool = True,
         patience: float | None = None,
+        reply_seconds: float = REPLY_SECONDS,
     ) -> T:
         """`path` is under /api/v1/ unless it starts with a slash. `read` may be called once a try."""
         target = self._address.path + ("" if path.startswith("/") else "/api/v1/") + path + _query(query)
@@ -96,7 +97,7 @@ class Transport:
         pause = 0.05
         while True:
             try:
-                with self._exchange(method, target, body, headers or {}) as response:
+                with self._exchange(method, target, body, headers or {}, reply_seconds) as response:
                     return read(response)
             except _Interrupted as trouble:
                 failing_since = failing_since or time.monotonic()
@@ -119,9 +120,10 @@ class Transport:
 
     @contextmanager
     def _exchange(
-        self, method: str, target: str, body: Body, headers: Mapping[str, str]
+        self, method: str, target: str, body: Body, headers: Mapping[str, str], reply_seconds: float
     ) -> Iterator[Response]:
         connection = self._connection()
+        connection.sock.settimeout(reply_seconds)
         try:
             try:
                 response = _ask(connection, method, target, body, {**self._headers, **headers})
@@ -155,11 +157,10 @@ class Transport:
             connection.close()
             if hasattr(error, "verify_message"):
                 raise Unreachable(
-                    f"The certificate of {self.url} is not trusted: {error.verify_message}. "
+                    f"The certificate of {self.url} is not trusted: {error.verify_message.rstrip('.')}. "
                     "If your lab signs its own, set SSL_CERT_FILE to its authority's certificate."
                 ) from None
             raise _Interrupted(error, sent=False) from None
-        connection.sock.settimeout(REPLY_SECONDS)
         return connection
 
     def _check(self, response: Response) -> None:
@@ -182,6 +183,8 @@ class Transport:
             detail, errors = str(document["detail"]), document.get("errors") or []
         except (ValueError, KeyError, TypeError):
             advice = "Its log will say why." if status >= 500 else "Is that a simweb server's address?"
+            if status == 413:
+                advice = "A proxy in front of it limits uploads; its admin can raise the limit."
             detail, errors = f"{self.url} answered {status} {reason}. {advice}", []
         if status == 401:
             detail += f" Set SIMWEB_TOKEN, or run: simweb login {self.url}"
@@ -241,7 +244,7 @@ def _is_open(connection: http.client.HTTPConnection) -> bool:
 
 def _query(query: Mapping[str, object] | None) -> str:
     given = {name: _query_value(value) for name, value in (query or {}).items() if value is not None}
-    return "?" + urlencode(given) if given else ""
+    return "?" + urlencode(given, errors="replace") if given else ""
 
 
 def _query_value(value: object) -> str:

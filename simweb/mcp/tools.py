@@ -1,7 +1,7 @@
 """The tools. Their docstrings and annotations are what the agent reads."""
 
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -27,6 +27,9 @@ Source = Annotated[
 Limit = Annotated[int, Field(ge=1, le=200)]
 Index = Annotated[int, Field(ge=0)]
 Tolerance = Annotated[float, Field(ge=0)]
+Ignore = Annotated[
+    list[str] | None, Field(description="Keys to leave out, such as solve.seconds, *.seconds or solve/t.txt.")
+]
 
 LARGEST_FILE = 12_000
 
@@ -143,19 +146,29 @@ class Tools:
         rtol: Tolerance = 0,
         atol: Tolerance = 0,
         search: Annotated[str | None, Field(description="Only the keys that hold this text.")] = None,
+        ignore: Ignore = None,
     ) -> Document:
         """Runs side by side, with a verdict on what changed and what that did. Give ids, or a group."""
-        options = {"group": group, "rtol": rtol, "atol": atol, "search": search}
+        options = {"group": group, "rtol": rtol, "atol": atol, "search": search, "ignore": ignore}
         comparison = self.client.compare(runs or (), differences=only_differences, **options)
         if len(comparison["rows"]) == 1:
             comparison = self.client.compare(runs or (), **options)
         return picked(comparison, "verdict", "agree", "baseline", "rows")
 
     def compare_units(
-        self, a: int, b: int, task: str | None = None, rtol: Tolerance = 0, atol: Tolerance = 0
+        self,
+        a: int,
+        b: int,
+        task: str | None = None,
+        unit: Annotated[int | None, Field(ge=0, description="Only this unit of run a.")] = None,
+        rtol: Tolerance = 0,
+        atol: Tolerance = 0,
+        ignore: Ignore = None,
+        patches: Annotated[Literal["outputs", "logs"] | None, Field(description="Show their diffs.")] = None,
     ) -> Document:
         """The sweep points, summary values and output files that differ between two runs."""
-        return self.client.compare_units([a, b], task=task, rtol=rtol, atol=atol, differences=True)
+        options = {"task": task, "unit": unit, "rtol": rtol, "atol": atol, "ignore": ignore}
+        return self.client.compare_units([a, b], differences=True, patches=patches, **options)
 
     def diff(self, a: int, b: int) -> Document:
         """How the code changed from run a to run b, as a patch; and the workflow and environment."""

@@ -1,5 +1,7 @@
 """What the command does without a server."""
 
+import csv
+import io
 import json
 import os
 import subprocess
@@ -8,6 +10,8 @@ import sys
 import pytest
 
 from simweb.cli import VERBS, main
+from simweb.cli.printing import print_csv
+from simweb.client.submission import draft
 from simweb.up.addresses import free_port
 from tests.stack import SIMWEB, isolated_env
 
@@ -35,6 +39,7 @@ def test_every_verb_has_help(verb, capsys):
         ("run --sweep mu -- true", "takes NAME=VALUE"),
         ("validate w.yaml -p a=1 -p a=2", "twice"),
         ("validate missing.yaml", "No such file"),
+        ("diff 1 2 --task a", "go with --outputs"),
         ("up --port 99999", "not a port"),
         ("up --bind 0.0.0.0", "--trust-units"),
         ("admin verify", "no server's data"),
@@ -59,6 +64,19 @@ def test_validate_needs_no_server(tmp_path, capsys):
     (tmp_path / "w.yaml").write_text("tasks:\n- id: a\n  run: 'true'\n  resources: {memroy: 1GB}\n")
     assert main(["validate", "w.yaml"]) == 2
     assert 'w.yaml:4: unknown key "memroy"' in capsys.readouterr().err
+
+
+def test_a_piped_workflow_takes_the_current_folder_as_its_code(tmp_path):
+    (tmp_path / "w.yaml").write_text("tasks: []")
+    with (tmp_path / "w.yaml").open() as file:
+        assert draft(f"/dev/fd/{file.fileno()}").roots == {"source": tmp_path}
+
+
+def test_csv_keeps_each_value_whole_and_makes_no_formula(capsys):
+    plain, formulas = ["a\rb", 'a,"b"\n', "-1e-3", "-Infinity"], ["=1+1", " @x", "-2+3"]
+    print_csv([[*plain, *formulas, -1.5, None, [1, 2]]])
+    [row] = csv.reader(io.StringIO(capsys.readouterr().out, newline=""))
+    assert row == [*plain, *(f"'{text}" for text in formulas), "-1.5", "", "[1, 2]"]
 
 
 def test_schema_prints_a_json_schema(capsys):

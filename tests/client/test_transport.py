@@ -2,6 +2,7 @@
 
 import io
 import json
+import socket
 import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -9,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from simweb import Client, Invalid, Refused, Unreachable
-from simweb.client import credentials
+from simweb.client import api, credentials
 from simweb.client.downloads import unpack
 from simweb.up.addresses import free_port
 from simweb.up.folder import DataFolder
@@ -65,6 +66,12 @@ def test_a_refusal_carries_each_problem_with_its_place(scripted):
         client.status(1)
 
 
+def test_a_proxy_that_refuses_an_upload_is_named(scripted):
+    client, _ = scripted(reply(413, b"<html>"))
+    with pytest.raises(Refused, match="proxy in front of it limits uploads"):
+        client.runs(group="not UTF-8: \udcff")
+
+
 def test_a_redirect_is_reported_and_the_token_never_follows_it(scripted):
     client, seen = scripted(reply(301, header="Location: /elsewhere"))
     with pytest.raises(Refused, match="redirects to /elsewhere"):
@@ -75,6 +82,12 @@ def test_a_redirect_is_reported_and_the_token_never_follows_it(scripted):
 def test_a_server_that_never_answers_is_given_up_on():
     with pytest.raises(Unreachable, match="Is it running"):
         Client(f"http://127.0.0.1:{free_port()}", "t", patience=0.1).wait(1)
+
+
+def test_a_wait_with_a_timeout_gives_up_on_a_server_that_has_hung(monkeypatch):
+    monkeypatch.setattr(api, "LATE_SECONDS", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(Unreachable, match="timed out"):
+        Client(f"http://127.0.0.1:{silent.getsockname()[1]}", "t").wait(1, timeout=0)
 
 
 @pytest.mark.parametrize("url", ["lab:8000", "ftp://lab", "http://", "http://lab:port"])

@@ -7,7 +7,7 @@ import numpy
 import pytest
 
 import simweb
-from simweb.client.calls import packing
+from simweb.client.calls import packing, runner
 from simweb.client.calls.runs import Caller
 from simweb.client.snapshot.selection import select
 from simweb.client.snapshot.tree import scan
@@ -129,10 +129,21 @@ def test_map_carries_closures_and_shows_parameters_and_results(client, tmp_path)
 
 
 def test_a_function_from_the_users_own_module_runs_from_the_snapshot(client, tmp_path, monkeypatch):
-    write(tmp_path, {"src/own_model.py": "def where(_):\n    return __file__\n"})
+    write(tmp_path, {"src/runner.py": "def where(_):\n    return __file__\n"})
     monkeypatch.syspath_prepend(tmp_path / "src")
-    (place,) = client.map(__import__("own_model").where, [0])
-    assert place.endswith("src/own_model.py") and not place.startswith(str(tmp_path))
+    (place,) = client.map(__import__("runner").where, [0])
+    assert place.endswith("src/runner.py") and not place.startswith(str(tmp_path))
+
+
+def test_a_large_array_is_left_out_of_the_summary_without_being_copied(tmp_path):
+    class Huge:
+        shape = (10**5, 10**5)
+
+        def tolist(self):
+            raise MemoryError
+
+    runner.summarise({"field": Huge(), "row": numpy.ones(2)}, tmp_path / "summary.json")
+    assert (tmp_path / "summary.json").read_text() == '{"row": [1.0, 1.0]}'
 
 
 def test_an_exception_comes_back_with_its_remote_traceback(client):

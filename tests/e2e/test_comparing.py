@@ -61,6 +61,14 @@ def test_the_check_gates_on_tolerance_and_names_the_points_that_moved(stack, stu
     )
 
 
+def test_outputs_and_logs_are_diffed_even_in_a_locale_without_the_verdicts_signs(stack, study):
+    point = ["--task", "simulate", "--unit", 5]
+    outputs, logs = (stack.cli("diff", *study, kind, *point, check=True) for kind in ("--outputs", "--logs"))
+    assert f"+++ run {study[1]}: simulate/trajectory.csv at mu=2, x0=1\n@@" in outputs.stdout
+    assert logs.stdout.count("--- run") == 1 and "rk4: amplitude" in logs.stdout.partition("\n+++")[2]
+    assert "solver.py" in stack.cli("compare", *study, env={"PYTHONIOENCODING": "ascii"}, check=True).stdout
+
+
 def test_the_check_never_passes_on_runs_that_failed_or_have_not_ended(stack, client):
     failed = [client.wait(stack.submit(shell("exit 1")))["id"] for _ in range(2)]
     assert stack.cli("compare", *failed, "--check").returncode == 1
@@ -237,6 +245,17 @@ def test_the_cache_misses_when_the_hosts_program_data_or_packages_change(stack, 
         assert results[-1] not in results[:-1], change
     changed = {change["key"] for change in client.diff(results[0][0], results[-1][0])["environment"]}
     assert changed == {"executable.solve", "data.mesh", "python.packages.other"}
+
+
+def test_outputs_kept_on_a_host_are_reused_there_and_compared_by_hash(stack, client, tmp_path):
+    make = shell("date +x%n%N > $SIMWEB_OUT/t.csv", keep="host", cache=True)["tasks"][0]
+    workflow = {"tasks": [make, {"id": "read", "inputs": {"a": "a"}, "run": "cat {{ inputs.a }}/t.csv"}]}
+    first, reused, anew = (client.wait(stack.submit(workflow, cache=n < 2), check=True) for n in range(3))
+    assert client.log(first, "read") == client.log(reused, "read") != client.log(anew, "read")
+    assert client.compare_units([first, reused])["agree"]
+    [file] = client.compare_units([first, anew], task="a", rtol=1e9, patches="outputs")["units"][0]["outputs"]
+    assert (file["status"], file["patch"]) == ("different", None) and "stayed on its host" in file["detail"]
+    assert "stayed there" in stack.cli("outputs", first["id"], "a", "--to", tmp_path, check=True).stderr
 
 
 def test_an_edited_plot_script_and_a_longer_sweep_repeat_no_simulation(stack, client):

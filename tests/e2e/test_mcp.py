@@ -54,6 +54,8 @@ def test_an_agent_finds_a_failures_cause_mends_it_and_compares(stack, tmp_path):
             0.25,
         ]
         assert '+json.dump({"y": 1 / 4}' in (await call("diff", a=first, b=second))["patch"]
+        [unit] = (await call("compare_units", a=first, b=second, patches="logs", ignore=["solve.y"]))["units"]
+        assert "-ZeroDivisionError" in unit["log"]["patch"] and not unit["values"]
 
         assert (await call("units", run=second, task="solve"))["units"][0]["summary"] == {"y": 0.25}
         assert (await call("outputs", run=second, task="solve", path="summary.json"))["text"] == '{"y": 0.25}'

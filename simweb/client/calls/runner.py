@@ -6,6 +6,7 @@ The folder that holds it also holds plan.json, calls.zip and a copy of cloudpick
 from __future__ import annotations
 
 import json
+import math
 import os
 import pickle
 import shutil
@@ -35,9 +36,10 @@ def main() -> int:
         (out / "refusal.txt").write_text(message)
         print(message, file=sys.stderr)
         return 1
-    sys.path[1:1] = [os.path.normpath(os.path.abspath(path)) for path in plan["paths"]]
     import cloudpickle
 
+    # This folder leaves the path, or this file would hide a module of the user's named `runner`.
+    sys.path[:1] = [os.path.normpath(os.path.abspath(path)) for path in plan["paths"]]
     try:
         results = call_all()
         (out / "results.pickle").write_bytes(cloudpickle.dumps(results))
@@ -71,12 +73,19 @@ def summarise(result: Any, file: Path) -> None:
     summary = {}
     for name, value in values.items():
         try:
-            if len(text := json.dumps(value, default=lambda item: item.tolist())) <= LONGEST_SUMMARY:
+            if len(text := json.dumps(value, default=as_list)) <= LONGEST_SUMMARY:
                 summary[str(name)] = json.loads(text)
         except (AttributeError, TypeError, ValueError):
             continue  # not plain data: it is in the pickle only
     if summary and result is not None:
         file.write_text(json.dumps(summary))
+
+
+def as_list(array: Any) -> Any:
+    """A large array is refused before it is copied, which could take many times its memory."""
+    if math.prod(getattr(array, "shape", ())) > LONGEST_SUMMARY:
+        raise ValueError
+    return array.tolist()
 
 
 if __name__ == "__main__":
