@@ -1,6 +1,7 @@
 """Every sh and python block of the manual runs, in order, page by page, against a live server.
 
-A page's shell blocks share their variables and folder, and so do its Python blocks.
+A page's shell blocks share their variables and folder, and so do its Python blocks. Commands in console
+and text blocks install, serve or need another machine, so they are only held against what the program takes.
 """
 
 import re
@@ -12,7 +13,9 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from django.core.management import get_commands, load_command_class
 
+from simweb import cli
 from tests.stack import ROOT
 
 BLOCK = re.compile(r"^( *)```(\w*)(?: +title=\"([^\"]+)\")?[^\n]*\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
@@ -56,11 +59,32 @@ def as_script(page, scratch):
     return "\n".join(lines)
 
 
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-    if any(language in RUN and not title for language, title, _ in blocks(page))
-]
+MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [page for page in MANUAL if any(language in RUN and not title for language, title, _ in blocks(page))]
+
+
+def shown_commands():
+    """Each without its comment, redirection or explanation, and with what is optional given."""
+    texts = (text for page in MANUAL for language, _, text in blocks(page) if language in ("console", "text"))
+    for text in texts:
+        for line in re.sub(r"\n +(?=\[)", " ", text).splitlines():
+            if command := re.match(r"(?:simweb|make|pip install) .*?(?=  | [#>]|$)", line):
+                yield re.sub(r"[][]", "", command[0])
+
+
+@pytest.mark.parametrize("command", sorted(set(shown_commands())))
+def test_a_command_that_is_only_shown_is_one_that_exists(command):
+    program, verb, *words = [{"N": "1", "SIZE": "1GB"}.get(word, word) for word in shlex.split(command)]
+    if program == "make":
+        assert f"\n{verb}:" in (ROOT / "Makefile").read_text()
+    elif program == "pip":
+        assert (ROOT / words[0] / "pyproject.toml").exists()
+    else:
+        args = cli.parser_of(verb).parse_args(words)
+        if verb == "admin":
+            management = load_command_class(get_commands()[args.command], args.command)
+            management.create_parser("simweb admin", args.command).parse_args(args.arguments)
+        assert verb != "submit" or (ROOT / args.file).exists()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
