@@ -5,6 +5,7 @@ import math
 from runs.core.fleet import Demand, Held
 from runs.core.rooms import elapsed
 from runs.core.vacancies import backfill_seconds
+from workers.protocol.orders import Work
 
 # Long enough to hide the cost of a lease, and short enough that priorities take effect at once.
 BATCH_SECONDS = 5.0
@@ -16,10 +17,17 @@ ROUND_TRIP_SECONDS = 0.03
 def batch_size(demand: Demand, unstarted: int, slots: int, gap: float) -> int:
     """`unstarted` counts the task's units that wait in leases or in the queue."""
     # If its host is lost, nobody can tell which units of a batch had started.
-    if demand.unit_seconds is None or not demand.batchable or not demand.spec.restartable:
+    if demand.unit_seconds is None or not demand.spec.restartable or _chooses_programs(demand.spec.work):
         return 1
     by_time = min(BATCH_SECONDS / max(demand.unit_seconds, 1e-6), gap / backfill_seconds(demand))
     return max(1, min(MAX_BATCH, int(by_time), math.ceil(unstarted / slots)))
+
+
+def _chooses_programs(work: Work) -> bool:
+    """Whether its units may differ in their executable or packages, which a lease records only once."""
+    searched = [text for name, text in work.env.items() if name == "PATH" or name.startswith("PY")]
+    program = (work.run or [])[:1]
+    return any("{{" in text for text in program + searched) or "SIMWEB_PARAM_" in work.environment.setup
 
 
 def backlog_seconds(lease: Held, now: float) -> float:

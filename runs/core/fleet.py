@@ -42,7 +42,6 @@ class Demand:
     queued: int  # units without a lease; may be 0
     ready_at: float
     served_at: float | None = None  # when it last got a lease
-    batchable: bool = True  # false where units differ in their resources
     learned_memory: int | None = None  # booked, up to what the host has, where no memory is stated
     unit_seconds: float | None = None  # measured in this run, else learned from earlier ones
     measured: int = 0  # how many of this task's units that figure rests on

@@ -198,6 +198,20 @@ def test_a_thousand_short_units_take_a_handful_of_leases(admin, fleet):
     assert len(host.work()) <= 4
 
 
+@pytest.mark.parametrize(
+    "work",
+    [
+        "run: './{{ v }}'",
+        "run: solve, env: {PATH: '/opt/{{ v }}/bin'}",
+        "run: solve, environment: {setup: 'module load solver/$SIMWEB_PARAM_v'}",
+    ],
+)
+def test_units_that_choose_their_program_each_have_a_lease_to_record_it(admin, fleet, work):
+    host = fleet.add()
+    admin.submit(f"tasks: [{{id: a, {work}, sweep: {{grid: {{v: [x, y]}}, count: 3}}}}]")
+    assert len(host.work()) == 6
+
+
 def test_summaries_are_kept_exactly_and_served_as_strict_json(admin, fleet):
     host, run = fleet.add(), admin.submit(ONE)
     summary = {
