@@ -3,13 +3,13 @@
 import hashlib
 import marshal
 import os
-import re
 import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from runs.core.credentials import is_private_key
 from simweb.client.errors import Invalid
 from simweb.client.transport import BLOCK
 from simweb.up.folder import user_folder
@@ -18,7 +18,6 @@ from simweb.up.folder import user_folder
 # that could change again and keep its status, so its hash isn't remembered.
 SETTLED_NS = 2_000_000_000
 TRIES = 5
-_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----(?:\s|\\n)+[A-Za-z0-9+/]")
 
 Signature = tuple[int, int, int, int]
 Content = tuple[str, int, bool]  # its hash, its size, and whether it is a private key
@@ -36,7 +35,7 @@ def read(path: str, copy: IO[bytes] | None = None) -> tuple[Signature, Content]:
             before = signature(os.fstat(file.fileno()))
             digest, size, is_key = hashlib.sha256(), 0, False
             while size <= before[0] and (block := file.read(min(BLOCK, before[0] + 1))):
-                is_key = is_key or (size == 0 and bool(_PRIVATE_KEY.search(block, 0, 16384)))
+                is_key = is_key or (size == 0 and is_private_key(block))
                 digest.update(block)
                 size += len(block)
                 if copy:

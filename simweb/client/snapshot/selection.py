@@ -8,15 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from runs.core import credentials
 from simweb.client.errors import Invalid
 from simweb.client.snapshot import git
 
-# Private keys are told by their content instead: a .key file is often a solver's input deck.
-_SECRET_NAME = re.compile(
-    r"(?:^|/)(?:\.env(?:\.(?!example$|sample$|template$)[^/]+)?|\.envrc|[._]netrc|\.pgpass|\.pypirc|\.npmrc"
-    r"|\.git-credentials|id_(?:rsa|dsa|ecdsa|ed25519)|[^/]+\.(?:p12|pfx|token)"
-    r"|(?:\.ssh|\.aws|\.gnupg|\.kube|\.docker)/.+|simweb/(?:login|client)\.json)\Z"
-)
 _SERVER_MARK = "run/up.lock"
 Matcher = Callable[[str], bool]
 
@@ -146,5 +141,5 @@ def _leave_out_secrets(selection: Selection) -> None:
     servers = [path.removesuffix(_SERVER_MARK) for path in marks]
     for path in candidates:
         server = next((folder for folder in servers if path.startswith(folder)), None) if servers else None
-        if server is not None or _SECRET_NAME.search(path):
+        if server is not None or credentials.NAME.search(path):
             selection.leave_out(path, "secret", server or path)
