@@ -69,7 +69,7 @@ def _with_leased(tasks: QuerySet) -> QuerySet:
 
 
 _one_runs_tasks = rows.Prepared(lambda run: _with_leased(Task.objects.filter(run=run)), int)
-_all_tasks = rows.Prepared(
+_all_tasks = rows.Repeated(
     lambda: Task.objects.filter(state__in=(QUEUED, RUNNING)).order_by().values_list(*TaskRow._fields)
 )
 _leases = rows.Prepared(lambda: Lease.objects.filter(state=Lease.OPEN).values_list(*LeaseRow._fields))

@@ -4,7 +4,7 @@ Building a query costs the ORM ten times what it costs the database to answer, a
 short units the ORM's bulk methods cost more than the units do.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from typing import Any, TypeVar
@@ -38,15 +38,30 @@ class Prepared:
                 sql if limit is None else f"{sql} LIMIT {limit:d}", [values.get(p, p) for p in params]
             )
             found = cursor.fetchall()
-        if not converting:
-            return found
-        found = [list(row) for row in found]
-        for row in found:
+        return self._converted(found, converting, database) if converting else found
+
+    def _converted(self, found: list[Any], converting: list[Any], database: Any) -> list[Sequence[Any]]:
+        rows = [list(row) for row in found]
+        for row in rows:
             for position, (functions, expression) in converting:
                 if row[position] is not None:
                     for function in functions:
                         row[position] = function(row[position], expression, database)
-        return found
+        return list(rows)
+
+
+class Repeated(Prepared):
+    """For many distinct rows that seldom change. Each is converted once, so never alter its values."""
+
+    _last: Mapping[Any, Sequence[Any]] = {}
+
+    def _converted(self, found: list[Any], converting: list[Any], database: Any) -> list[Sequence[Any]]:
+        last = self._last
+        known = {row: last.get(row, ()) for row in found}
+        new = [row for row, converted in known.items() if not converted]
+        known.update(zip(new, super()._converted(new, converting, database), strict=True))
+        self._last = known
+        return list(known.values())
 
 
 class Fetch(Prepared):

@@ -43,7 +43,7 @@ class Glance(NamedTuple):
     unwritten: int
 
 
-_glances = rows.Prepared(lambda run: Task.objects.filter(run=run).values_list(*Glance._fields), int)
+_glances = rows.Repeated(lambda run: Task.objects.filter(run=run).values_list(*Glance._fields), int)
 
 
 def settle(change: Change) -> None:
