@@ -39,6 +39,8 @@ TRUTHS = {
 }
 NUMBERED = {"index": "INDEX", "replicate": "REPLICATE", "unit_seed": "UNIT_SEED"}
 NONE_TYPE = type(None)
+# From Python 3.14 an annotation may name what is never imported. 3 is `annotationlib.Format.FORWARDREF`.
+LENIENT: Any = {"annotation_format": 3} if sys.version_info >= (3, 14) else {}
 
 
 class BadCall(Exception):
@@ -160,7 +162,7 @@ class Function:
     def __init__(self, target: str) -> None:
         self.target, self.function = target, load(target)
         try:
-            self.parameters = list(inspect.signature(self.function).parameters.values())
+            self.parameters = list(inspect.signature(self.function, **LENIENT).parameters.values())
         except ValueError:  # a built-in that doesn't tell
             self.parameters = []
         scope = getattr(inspect.unwrap(self.function), "__globals__", {})

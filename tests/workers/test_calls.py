@@ -115,7 +115,8 @@ def test_any_other_value_is_the_result_and_the_harness_needs_no_package(alone):
 
 @pytest.mark.parametrize("version", ["3.6", "3.7", "3.8", "3.9", "3.10", "3.12", "3.13", "3.14"])
 def test_a_call_runs_under_the_tasks_own_python(rig, version):
-    places = [*Path.home().glob(f".pyenv/versions/{version}.*/bin"), Path("/usr/bin")]
+    places = [*Path.home().glob(f".pyenv/versions/{version}.*/bin")]
+    places += [Path(folder) for folder in os.get_exec_path() if not folder.endswith("shims")]
     found = [place / f"python{version}" for place in places if (place / f"python{version}").exists()]
     if not found:
         pytest.skip(f"needs Python {version}")
@@ -128,6 +129,8 @@ def test_a_call_runs_under_the_tasks_own_python(rig, version):
             (out / "x").write_text(repr([x, many, day.day, "%d.%d" % sys.version_info[:2]]))
             return [1 / index, random.random(), own.random()]
     """
+    if version == "3.14":
+        code = code.replace("out):", "out) -> KnownOnlyToTypeCheckers:")
     (folder := rig.folder / version).mkdir()
     (folder / "python3").symlink_to(found[0])
     work = {"env": {"PATH": f"{folder}:/usr/bin:/bin", "LC_ALL": "C"}}
