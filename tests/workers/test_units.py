@@ -86,7 +86,7 @@ def test_nothing_that_a_unit_writes_reaches_the_next(rig):
 
 
 def test_folders_nested_too_deep_for_python_are_removed_all_the_same(rig):
-    results = rig.run("[ ! -e d ]; mkdir -p $(printf 'd/%.0s' {1..1500})", units=2)
+    results = rig.run("[ ! -e d ]; [ $SIMWEB_INDEX = 1 ] || mkdir -p $(printf 'd/%.0s' {1..1500})", units=2)
     assert [result.outcome for result in results] == ["succeeded"] * 2
 
 

@@ -346,7 +346,7 @@ class Attempt:
             machine.services.cache.unpin_all_but(self.lease.id, self._spool.unsent(self.lease.id))
             machine.make_room()
             message = (
-                "Its files don't fit on this host's disk, which needs room for them twice over. "
+                f"{message} Its files don't fit on the disk, which needs room for them twice over. "
                 "State its `scratch`, so that it goes where there is room, or give large files as `data`."
             )
         if machine.scratch.shortage():
