@@ -103,6 +103,7 @@ def test_slurm_states_map_to_outcomes_and_an_unheard_of_one_is_not_the_end():
 1|CANCELLED by 1000|simweb-1
 2|OUT_OF_MEMORY|simweb-2
 9|RUNNING|simweb-only-in-sacct
+10_[0,2-3]|CANCELLED by 0|simweb-10
 Down on 12|13 March
 3_7|PENDING|simweb-3|JobHeldUser
 4|SUSPENDED|x|None
@@ -117,6 +118,7 @@ CLUSTER: cobra
     assert listed("slurm", 0, out) == {
         "1": ("over", "cancelled"),
         "2": ("over", "out_of_memory"),
+        **dict.fromkeys(["10_0", "10_2", "10_3"], ("over", "cancelled")),
         "3_7": ("queued", None),
         "4": ("active", None),
         "5": ("active", None),
@@ -130,7 +132,8 @@ CLUSTER: cobra
 def test_slurm_is_asked_about_a_job_on_the_cluster_that_has_it():
     slurm = SCHEDULERS["slurm"]
     assert slurm.cancel(["1;cobra", "2_3;cobra"]) == "scancel --clusters=cobra 1 2_3"
-    query = slurm.query(["1;cobra", "2;cobra"], ["2;cobra"], [])
+    query = slurm.query(["1;cobra", "2_3;cobra"], ["2_3;cobra"], [])
+    assert " -j 2 " in query
     assert query.count("squeue --clusters=cobra") == query.count("sacct --clusters=cobra") == 1
 
 

@@ -60,6 +60,15 @@ def test_logs_are_live_and_each_way_to_end_has_its_outcome(server, beds, new_clu
 
 
 @pytest.mark.slow
+def test_a_waiting_array_task_that_is_cancelled_is_not_judged_by_what_another_printed(beds, new_cluster):
+    cluster = new_cluster("slurm", setup="echo Loading modules").start()
+    run = cluster.submit(shell=cluster.gate(), sweep={"count": 3}, resources={"cpus": 8})
+    array = running_job(cluster).partition("_")[0]
+    beds.run("scancel", f"{array}_1")
+    assert until(lambda: cluster.attempts(run, 1)[0]["outcome"]) == "cancelled"
+
+
+@pytest.mark.slow
 def test_a_held_suspended_or_requeued_job_is_not_failed(beds, new_cluster):
     cluster = new_cluster("slurm", options=["--requeue"]).start()
     script = f'echo up; [ "$SIMWEB_ATTEMPT" = 1 ] || {cluster.gate()}'

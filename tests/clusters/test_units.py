@@ -224,6 +224,8 @@ def test_kept_outputs_never_leave_the_cluster_and_feed_the_next_task(site):
     tree = site.blob(b"".join(manifest_lines(outputs)))
     result = site.run_one('sha256sum <"$SIMWEB_INPUT_a/field"', inputs={"a": tree})
     assert site.text(result).split()[0] == outputs[0]["sha256"]
+    next(site.remote.glob(f"kept/{outputs[0]['sha256']}")).unlink()
+    assert "work_dir/kept" in site.run_one("true", inputs={"a": tree}, outcome="failed").message
 
 
 def test_paths_are_checked_on_the_cluster(site):

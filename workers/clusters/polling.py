@@ -101,8 +101,8 @@ class Poller:
         lines = [call("retire", job.plan.name) for job in shared if job.retiring and job.unwanted_at is None]
         lines += [call("look_at_job", job.plan.name) for job in shared]
         idle = [unit.job for unit in units if unit.job and unit.claim in ("", "withdrawn")]
-        stillborn = {job.plan.name for job in [*idle, *(j for j in shared if not j.began)] if job.is_over}
-        return lines + [call("job_log", name) for name in stillborn]
+        stillborn = {job for job in [*idle, *(j for j in shared if not j.began)] if job.is_over}
+        return lines + [call("job_log", j.plan.name, j.element, len(j.plan.leases)) for j in stillborn]
 
     def _read(self, answer: list[list[str]], units: list[Unit]) -> None:
         skew = time.time() - int(answer.pop()[2])
@@ -132,8 +132,8 @@ class Poller:
             jobs[0].retired = True
             self.hurry()
         elif kind == "said":
-            for job in jobs:
-                job.said = decoded(values[0]) if job.is_over else None
+            job = jobs[int(values[0])]
+            job.said = decoded(values[1]) if job.is_over else None
 
     def _read_receipt(self, jobs: list[Job], reply: Reply) -> None:
         ids = self._scheduler.accepted(reply, len(jobs))

@@ -117,7 +117,13 @@ class Stager:
         """A tree is made of links to its blobs, which tar makes without a process for each."""
         entries, root = self._tree(lease, tree), self._channel.site.login.root
         lacking = {blob_name(e): e for e in entries if "link" not in e and blob_name(e) not in places}
-        self._cache.fetch(lease.id, [entry["sha256"] for entry in lacking.values()])
+        try:
+            self._cache.fetch(lease.id, [entry["sha256"] for entry in lacking.values()])
+        except Unavailable as error:
+            if tree in lease.sources.values():
+                raise
+            hint = "An input made under `keep: host` may have been removed from work_dir/kept"
+            raise CannotRun(f"{str(error).rstrip('.')}. {hint}") from None
         for name, entry in lacking.items():
             opener = partial(self._cache.open, entry["sha256"])
             archive.add_stream(f"blobs/{name}", opener, entry["size"], entry.get("executable", False))

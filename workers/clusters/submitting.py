@@ -90,10 +90,11 @@ class Submitter:
             request, name=plan.name, folder=f"{login.root}/jobs/{plan.name}", count=count
         )
         command = after_setup(self.cluster.setup, ["bash", f"{login.scripts}/job.sh", login.root, plan.name])
+        output = f"{shlex.quote(request.folder)}/output.$(({self._element(count)}))"
         # Only some schedulers pass the submitter's variables on. Their own file for a job's output may
         # come late, be overwritten by the rest of the array, or end in a long report.
         script = (
-            f"#!/bin/bash\nexec >>{shlex.quote(request.folder)}/output.$HOSTNAME.$$ 2>&1\n"
+            f"#!/bin/bash\nexec >>{output} 2>&1\n"
             f"export SIMWEB_JOB_BEGAN=$(date +%s) PATH={shlex.quote(login.path)}:$PATH\n"
             f"{preamble}exec {shlex.join(command)} {arguments}"
         )
@@ -117,5 +118,7 @@ class Submitter:
         preamble = f"leases=({shlex.join(unit.lease.id for unit in units)})\n"
         if self.cluster.scheduler == "none":
             preamble += f"export CUDA_VISIBLE_DEVICES={','.join(plan.gpus)}\n"
-        element = self.scheduler.element if len(units) > 1 else "0"
-        self.submit(plan, request, f'unit "${{leases[{element}]}}"', preamble)
+        self.submit(plan, request, f'unit "${{leases[{self._element(len(units))}]}}"', preamble)
+
+    def _element(self, count: int) -> str:
+        return self.scheduler.element if count > 1 else "0"

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Literal
 
 from workers.clusters.schedulers.adapter import NoAnswer, Reply, Request, Seen
 from workers.protocol.reports import Outcome
@@ -24,7 +25,7 @@ _QUEUED = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD"
 # An accounting database that hangs must leave time for squeue.
 _SACCT_SECONDS = 20
 _ID = re.compile(r"^(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )([\w.-]+))?\s*$", re.MULTILINE)
-_ROW = re.compile(r"(\d+)(?:_(\d+))?\|([A-Z_]+)( by \d+)?\|([^|]*)(?:\|(.*))?")
+_ROW = re.compile(r"(\d+)(?:_\[?([\d,-]+)(?:%\d+)?\]?)?\|([A-Z_]+)(?: by \d+)?\|([^|]*)(?:\|(.*))?")
 
 
 class Slurm:
@@ -59,9 +60,10 @@ class Slurm:
             where = f" --clusters={shlex.quote(cluster)}" if cluster else ""
             lines.append(f"echo {shlex.quote(f'@{cluster}')}")
             if gone := _by_cluster(missing).get(cluster):
-                fields = "-n -P -X -o JobID,State,JobName"
-                jobs = shlex.quote(",".join(gone))
-                lines.append(f"timeout {_SACCT_SECONDS} sacct{where} {fields} -j {jobs} 2>/dev/null")
+                # An array's tasks that never started are found only by the array's id, folded into one row.
+                jobs = shlex.quote(",".join(dict.fromkeys(job.partition("_")[0] for job in gone)))
+                sacct = f"sacct{where} -n -P -X -o JobID,State,JobName -j {jobs}"
+                lines.append(f"SLURM_BITSTR_LEN=0 timeout {_SACCT_SECONDS} {sacct} 2>/dev/null")
             lines.append(f"squeue{where} -h -a -r -t all -u \"$(id -un)\" -o '%i|%T|%j|%r' || exit")
         return "\n".join(lines)
 
@@ -73,22 +75,14 @@ class Slurm:
             if re.fullmatch(r"@[\w.-]*", line):
                 suffix = f";{line[1:]}" if line[1:] else ""
             elif row := _ROW.fullmatch(line.strip()):
-                number, element, state, _, name, reason = row.groups()
+                number, tasks, state, name, reason = row.groups()
                 # Only squeue gives a reason. The database can show as running a job that is long gone.
                 if reason is None and state not in _OVER:
                     continue
-                job = (f"{number}_{element}" if element else number) + suffix
-                seen.append(
-                    Seen(
-                        job,
-                        state,
-                        "over" if state in _OVER else "queued" if state in _QUEUED else "active",
-                        "" if reason in (None, "None") else reason,
-                        _OVER.get(state),
-                        name,
-                        int(element or 0),
-                    )
-                )
+                reason = "" if reason in (None, "None") else reason
+                for task in _unfold(tasks) if tasks else [None]:
+                    job = (number if task is None else f"{number}_{task}") + suffix
+                    seen.append(Seen(job, state, _phase(state), reason, _OVER.get(state), name, task or 0))
         return seen
 
     def cancel(self, ids: Sequence[str]) -> str:
@@ -96,6 +90,15 @@ class Slurm:
             shlex.join(["scancel", *([f"--clusters={cluster}"] if cluster else []), *jobs])
             for cluster, jobs in _by_cluster(ids).items()
         )
+
+
+def _phase(state: str) -> Literal["queued", "active", "over"]:
+    return "over" if state in _OVER else "queued" if state in _QUEUED else "active"
+
+
+def _unfold(tasks: str) -> list[int]:
+    spans = re.findall(r"(\d+)(?:-(\d+))?", tasks)
+    return [task for first, last in spans for task in range(int(first), int(last or first) + 1)]
 
 
 def _by_cluster(ids: Sequence[str]) -> dict[str, list[str]]:

@@ -88,14 +88,14 @@ look_at_job() {
 
 retire() { : >"jobs/$1/retired"; }
 
-# What the job's script said, or else what the scheduler did.
+# job_log NAME ELEMENT JOBS: what its script said, or else, if it is the only job, what the scheduler did.
 job_log() {
-    local kind said
-    for kind in output log; do
-        said=$(cat -- /dev/null "jobs/$1/$kind"* 2>/dev/null | tail -c 4000 | encoded)
-        [[ ! $said ]] || break
-    done
-    echo "said $1 $said"
+    local files=()
+    (($3 > 1)) || files=("jobs/$1"/log*)
+    [[ ! -s jobs/$1/output.$2 ]] || files=("jobs/$1/output.$2")
+    printf 'said %s %s ' "$1" "$2"
+    ((${#files[@]} == 0)) || cat -- "${files[@]}" 2>/dev/null | tail -c 4000 | encoded
+    echo
 }
 
 # withdraw LEASE: writes the file that a job must write to start it, so exactly one of the two wins.
