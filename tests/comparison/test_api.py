@@ -121,6 +121,11 @@ def test_sweeps_align_by_point_and_replicate_not_by_index(ran, compare):
     assert (moved["indexes"], moved["values"][0]["delta"]["absolute"]) == ([2, 0], 0.5)
 
 
+def test_a_point_that_has_yet_to_run_is_not_said_to_have_moved(admin, ran, compare):
+    done, waiting = ran(doubled, sweep("[1, 2]")), admin.submit(sweep("[1, 2]"))
+    assert "In s, 2 of 2 points did not end the same way in both." in compare(done, waiting)["verdict"]
+
+
 def test_points_that_swap_results_disagree_though_their_statistics_match(ran, compare, monkeypatch):
     runs = [ran(lambda unit: {"y": unit.index}, sweep(values)) for values in ("[1, 2]", "[2, 1]")]
     found = compare(*runs, differences=True)

@@ -103,12 +103,14 @@ class Sweep:
     task: str
     counts: dict[str, int]
     largest: Pair | None
+    uneven: int  # of the points that differ, those whose units are not in the same state
 
     @classmethod
     def of(cls, run: int, task: str, pairs: list[Pair]) -> "Sweep":
-        moved = (pair for pair in pairs if pair.status == DIFFERENT)
+        moved = [pair for pair in pairs if pair.status == DIFFERENT]
+        uneven = sum(len({side.state for side in pair.sides if side}) > 1 for pair in moved)
         largest = max(moved, key=lambda pair: pair.distance, default=None)
-        return cls(run, task, count(pair.status for pair in pairs), largest)
+        return cls(run, task, count(pair.status for pair in pairs), largest, uneven)
 
     @property
     def agrees(self) -> bool:

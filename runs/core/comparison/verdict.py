@@ -177,9 +177,11 @@ class Verdict:
     def _point_counts(self, sweep: Sweep) -> Iterator[str]:
         counts = sweep.counts
         shared = sum(counts.values()) - counts[ADDED] - counts[REMOVED]
-        if counts[DIFFERENT]:
-            yield f"{counts[DIFFERENT]:,} of {counted(shared, 'point')} moved"
-        elif shared:
+        if moved := counts[DIFFERENT] - sweep.uneven:
+            yield f"{moved:,} of {counted(shared, 'point')} moved"
+        if sweep.uneven:
+            yield f"{sweep.uneven:,} of {counted(shared, 'point')} did not end the same way in both"
+        if shared and not counts[DIFFERENT]:
             yield f"the {counted(shared, 'shared point')} {'agrees' if shared == 1 else 'agree'}"
         for status, run in ((ADDED, sweep.run), (REMOVED, self.table.baseline.id)):
             if counts[status]:
