@@ -44,6 +44,7 @@ class BlobCache:
         self._fetching: set[str] = set()
         self._remembered: OrderedDict[str, bytes] = OrderedDict()
         self._remembered_size = 0
+        self._expired_at = 0.0
         self._size: int | None = None  # an upper bound, once the cache has been measured
 
     def open(self, sha256: str) -> IO[bytes]:
@@ -144,6 +145,18 @@ class BlobCache:
             if self._size is None or self._size > limit:
                 self._evict(limit)
 
+    def expire_kept(self, seconds: float) -> None:
+        """Remove the kept outputs that were last made or read so long ago. Most calls do nothing."""
+        if (now := time.time()) < self._expired_at + min(seconds / 10, 3600):
+            return
+        self._expired_at = now
+        with os.scandir(self._kept) as found:
+            old = [item for item in found if item.stat().st_mtime < now - seconds]
+        for item in old:
+            with self._lock:
+                if not self._is_pinned(item.name) and os.stat(item).st_mtime < now - seconds:
+                    os.unlink(item)
+
     def _evict(self, limit: int) -> None:
         self._size = 0
         with os.scandir(self._cache) as found:
@@ -167,11 +180,12 @@ class BlobCache:
     def _touch(self, sha256: str) -> bool:
         if sha256 in self._remembered:
             return True
-        try:
-            os.utime(f"{self._cache}/{sha256}")
-        except FileNotFoundError:
-            return os.path.exists(f"{self._kept}/{sha256}")
-        return True
+        found = False
+        for folder in (self._cache, self._kept):
+            with suppress(FileNotFoundError):
+                os.utime(f"{folder}/{sha256}")
+                found = True
+        return found
 
     @contextmanager
     def _claim(self, hashes: list[str]) -> Iterator[list[str]]:

@@ -39,6 +39,7 @@ class Settings:
     cache_size: int = 20 * 1000**3
     min_free: int = 200 * 1000**2
     keep_failed: float = 3 * 86400
+    keep_time: float | None = None
     checkpoint_interval: float = 300
 
 
@@ -94,6 +95,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "cache_size": parse_size,
     "min_free": parse_size,
     "keep_failed": parse_time,
+    "keep_time": _positive(parse_time),
     "checkpoint_interval": _positive(parse_time),
 }
 _LIST_FLAGS = {"gpus": "gpu", "tags": "tag", "aliases": "alias", "mounts": "mount"}

@@ -146,6 +146,8 @@ class Worker:
                 self._cache.release_all_but(self._spool.held())
             with suppress(OSError):
                 self._cache.trim(self._settings.cache_size)
+                if self._settings.keep_time:
+                    self._cache.expire_kept(self._settings.keep_time)
             if _malloc_trim and not self._spool.held():
                 _malloc_trim(0)
             before, self._status = self._status, self._launcher.status(self._check_paths)

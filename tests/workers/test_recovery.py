@@ -1,5 +1,6 @@
 """A worker loses nothing, and repeats nothing, whichever part goes away."""
 
+import io
 import os
 import random
 import signal
@@ -10,6 +11,7 @@ import pytest
 
 from simweb.up.addresses import free_port
 from tests.stack import is_alive, until
+from workers.blobs import BlobCache
 
 
 def gate(path):
@@ -190,6 +192,17 @@ def test_the_cache_is_bounded_but_outputs_kept_on_the_host_stay(own_rig):
     )
     assert rig.text(reader) == "500000\n100000\n"
     until(lambda: not os.path.exists(failed.folder))
+
+
+def test_kept_outputs_go_once_nobody_has_read_them_for_the_keep_time(tmp_path):
+    cache = BlobCache(tmp_path, server=None)
+    unread, read, in_use = (cache.add(name, io.BytesIO(name.encode()), keep=True)[0] for name in "abc")
+    for path in (tmp_path / "kept").iterdir():
+        os.utime(path, (0, 0))
+    cache.fetch("b", [read])
+    cache.release_all_but(["c"])
+    cache.expire_kept(3600)
+    assert {unread, read, in_use} - set(os.listdir(tmp_path / "kept")) == {unread}
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can run units as another user")
