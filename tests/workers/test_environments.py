@@ -54,6 +54,15 @@ def test_setup_lines_come_first_and_their_program_is_the_one_recorded(rig, tmp_p
     }
 
 
+def test_a_program_that_setup_chooses_by_a_parameter_is_recorded_for_each_value(rig, tmp_path):
+    work = {"run": ["solver"], "environment": {"setup": f"PATH={tmp_path}/$SIMWEB_PARAM_version:$PATH"}}
+    for version in "12":
+        (solver := tmp_path / version / "solver").parent.mkdir()
+        solver.symlink_to(shutil.which("true"))
+        result = rig.run_one(work, params={"version": version}, run=21)
+        assert rig.described(result).facts["executable"]["path"] == str(solver)
+
+
 def test_a_failing_setup_line_fails_the_unit(rig):
     result = rig.run_one({"shell": "echo ran", "environment": {"setup": "nonsense\ntrue"}}, outcome="failed")
     assert "nonsense: command not found" in rig.text(result) and "ran" not in rig.text(result)

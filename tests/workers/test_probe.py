@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from tests.stack import until
-from workers.local import cgroups
+from workers.local import cgroups, probe
 from workers.local.gpus import probe_gpus
 from workers.local.probe import cpu_share, gpu_tags, memory_share
-from workers.settings import CannotStart, load_settings
+from workers.settings import CannotStart, Settings, load_settings
 
 GIB = 1024**3
 
@@ -108,6 +108,14 @@ def test_flags_beat_the_file_and_paths_are_kept_current_within_the_mounts(own_ri
     until(lambda: own_rig.capabilities.paths == {str(tmp_path / "mesh"): False, "/etc": False})
     (tmp_path / "mesh").touch()
     until(lambda: own_rig.capabilities.paths[str(tmp_path / "mesh")])
+
+
+def test_dockers_client_alone_is_no_container_runtime(tmp_path, monkeypatch):
+    monkeypatch.setattr(probe, "DOCKER_FOLDER", str(tmp_path))
+    (tmp_path / "docker").touch(0o755)
+    assert probe.container_runtime(Settings(tmp_path), {"PATH": str(tmp_path)}) == ""
+    (tmp_path / "docker.sock").touch()
+    assert probe.container_runtime(Settings(tmp_path), {"PATH": str(tmp_path)}) == "docker"
 
 
 def test_check_lists_the_offer_and_tries_the_token(own_rig):

@@ -164,6 +164,8 @@ class Describer:
             map(os.path.isabs, plan.env.get("PYTHONPATH", "/").split(":"))
         ):
             parts += [lease.run, lease.task, plan.program, view.env()]
+        if "SIMWEB_PARAM_" in lease.work.environment.setup:
+            parts += [view.params]
         key = json.dumps(parts).replace(workspace.root, "")
         steps.wait_for(lock := self._probing.setdefault(key, threading.Lock()))
         try:
