@@ -17,6 +17,9 @@ SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "bar": "|", "space": 
 _ONE_COLUMN = "\0"
 _PADDING = " \t\xa0\u200b\ufeff"
 _SAMPLE_ROWS = 200
+_SPREADSHEET_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
+# As NumPy's savetxt and gnuplot's files have it: the last of the comments above the numbers.
+_HEADER_IN_COMMENT = re.compile(r"((?:#.*\n)*)#[ \t]*(?=.+\n[ \t]*[-+.]*\d[-+\d.,;eE \t]*(?:\n|\Z))")
 
 
 def read_delimited(data: bytes, options: Mapping[str, str], max_rows: int) -> tuple[list[Row], str]:
@@ -25,10 +28,15 @@ def read_delimited(data: bytes, options: Mapping[str, str], max_rows: int) -> tu
     separator = SEPARATORS.get(options.get("separator", ""), "")
     if hint := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text):
         text, separator = text[hint.end() :], separator or hint[1]
+    if comments := _HEADER_IN_COMMENT.match(text):
+        text = "\n" * comments[1].count("\n") + text[comments.end() :]
     separator = separator or _separator(text)
     rows = list(islice(_rows(text, separator), max_rows + 1))
     if len(rows) > max_rows:
         raise TableError("the table has more rows than the limit on a sweep's units")
+    for row in rows if "#" in text else ():
+        if errors := _SPREADSHEET_ERRORS.intersection(row.cells):
+            raise TableError(f"a cell holds the spreadsheet's error {min(errors)}", row.line)
     return rows, separator
 
 
@@ -42,7 +50,10 @@ def _text(data: bytes, encoding: str) -> str:
             'this is not text in a known encoding; save it as UTF-8, or give "encoding"'
         ) from None
     if "\0" in text:
-        raise TableError("this is not a text file; a table is CSV, TSV or xlsx")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise TableError("this is not text, as it holds a NUL character; a table is CSV, TSV or xlsx", line)
+    if text.startswith("```"):
+        raise TableError("this line is a Markdown code fence; remove it, and the closing one", 1)
     return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
 
 
@@ -54,7 +65,9 @@ def _separator(text: str) -> str:
         and all(re.fullmatch(r"[-+\d,.eE]+", line) for line in lines[1:])
         and NAME.match(lines[0])
     ):
-        return _ONE_COLUMN
+        # Where commas are quoted they separate cells, so "64,32" is as likely a list as a number.
+        quoted = re.search(r'(?m)^"[^"\n]*,', text)
+        return "," if quoted else _ONE_COLUMN
     best, most = _ONE_COLUMN, 0
     for separator in SEPARATORS.values():
         if separator == " " and (most or not lines or NAME.match(lines[0])):

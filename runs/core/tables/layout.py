@@ -9,6 +9,9 @@ from runs.core.wording import counted, quoted, suggestion
 
 _NUMERIC = re.compile(r"[-+]?[.,]?\d[-+\d.,eE]*\Z")
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|average|mean):?\Z")
+# Words that are as likely a parameter's value, or that stand in for a number.
+_STATISTICS = ("sum", "average", "mean")
+_STAND_INS = ("", "inf", "-inf", "nan", "none", "auto")
 _MOST_TITLE_ROWS = 50
 
 
@@ -21,7 +24,7 @@ def header_and_body(rows: list[Row], table: Table, ragged: bool) -> tuple[list[s
     width = max(i for i, cell in enumerate(header.cells) if cell) + 1
     body = [row for row in body if row.cells != header.cells and not _is_comment(row, width)]
     for row in body:
-        _fit(row, width, ragged)
+        _fit(row, header, width, ragged)
     kept = _named_columns(header, body, width)
     if len(kept) < width:
         for row in body:
@@ -50,21 +53,47 @@ def _header_index(rows: list[Row], table: Table) -> int:
         if _is_comment(row, 2) and not names:
             continue
         indexed = row.cells[0] == "" and row.filled == widest - 1 and top[index + 1].cells[0] == "0"
-        if indexed or (names and (row.filled > 1 or widest == 1)):
+        if indexed:
             return index
+        if row.filled < widest and any(_opens_table(later, widest) for later in top[index + 1 : -1]):
+            continue
+        if names and (row.filled > 1 or widest == 1):
+            return _header_among_words(top, index, widest)
         if row.filled == widest and not top[index + 1].after_blank and widest > 1:
             return index
     return 0
 
 
+def _opens_table(row: Row, widest: int) -> bool:
+    return row.after_blank and sum(1 for cell in row.cells if NAME.match(cell)) == widest
+
+
+def _header_among_words(top: list[Row], index: int, widest: int) -> int:
+    """A row of names with only words below it may be a unit, under a header that needs renaming."""
+    row, below = top[index : index + 2]
+    if not index or any(map(_NUMERIC.match, below.cells)):
+        return index
+    above = top[index - 1]
+    if widest == 1:
+        title = row.after_blank and not below.after_blank
+    else:
+        title = above.filled == 1 or (above.filled < widest and row.after_blank)
+    return index if title or _is_comment(above, 2) else index - 1
+
+
 def _is_comment(row: Row, width: int) -> bool:
-    return row.cells[0].startswith("# ") or (row.cells[0].startswith("#") and row.filled == 1 < width)
+    first = row.cells[0]
+    alone = row.filled == 1 < width and (len(row.cells) == 1 or " " in first)
+    return first.startswith("# ") or (first.startswith("#") and alone)
 
 
-def _fit(row: Row, width: int, ragged: bool) -> None:
+def _fit(row: Row, header: Row, width: int, ragged: bool) -> None:
     if any(row.cells[width:]):
-        advice = "name every column, and put a value that holds the separator in quotes"
-        raise TableError(f"this row has more cells than the header's {width}; {advice}", row.line)
+        raise TableError(
+            f"this row has more cells than the {width} of the header on line {header.line}; name every "
+            'column, put a value that holds the separator in quotes, or give "header_row"',
+            row.line,
+        )
     if len(row.cells) < width and not ragged:
         found = counted(len(row.cells), "cell")
         raise TableError(f"this row has {found}, but the header has {width}; fill it or remove it", row.line)
@@ -110,13 +139,17 @@ def _refuse_strays(body: list[Row]) -> None:
     label = next(filter(None, last.cells), "")
     if _TOTAL.match(label) and (last.after_blank or all(not c or _NUMERIC.match(c) for c in last.cells[1:])):
         statistics = any(_TOTAL.match(row.cells[0]) or row.cells[0] in ("min", "max") for row in body[:-1])
-        if not statistics and len(last.cells) > 1:
+        a_value = label in _STATISTICS and not last.after_blank and NAME.match(first.cells[0])
+        if not statistics and not a_value and len(last.cells) > 1:
             raise TableError(f"this row looks like a total, not a unit; {advice}", last.line)
+    if 0 < len(marked := [row for row in body if row.cells[0][:1] == "#"]) < len(body):
+        raise TableError(f"this row looks commented out; {advice}", marked[0].line)
     if all(row.filled > 1 for row in body[: len(body) // 2 + 1]):
         for row in body:
             if row.filled == 1 and row.cells[0] and " " in row.cells[0]:
                 raise TableError(f"this row looks like a note, not a unit; {advice}", row.line)
     numeric = [i for i in range(len(first.cells)) if all(_NUMERIC.match(row.cells[i]) for row in body[1:50])]
     texts = [first.cells[i] for i in numeric if not _NUMERIC.match(first.cells[i])]
-    if len(texts) == len(numeric) and any(texts) and (len(texts) > 1 or texts[0][0] in "[("):
+    values = all(text.lower() in _STAND_INS for text in texts)
+    if len(texts) == len(numeric) and not values and (len(texts) > 1 or texts[0][0] in "[("):
         raise TableError(f"this row looks like a second header, not a unit; {advice}", first.line)

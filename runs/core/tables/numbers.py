@@ -18,19 +18,22 @@ def _spelling(decimal: str, thousands: str) -> re.Pattern[str]:
 _SPELLINGS = {"point": _spelling(".", ","), "comma": _spelling(",", ".")}
 _TO_PLAIN = {"point": str.maketrans("−", "-", "," + _GAPS), "comma": str.maketrans("−,", "-.", "." + _GAPS)}
 _BOOKKEEPING = re.compile(r"(\(\d[\d.]*\)|\d[\d.]*-)\Z")
+_DIGIT = re.compile(r"\d")
 _MARKED = re.compile(f"[,−{_GAPS}]")
 
 
 def plain_numbers(body: list[Row], separator: str, decimal: str) -> None:
-    """Rewrite the columns that hold only numbers. All other text stays as it was written."""
+    """Rewrite the columns of numbers, which may have gaps such as "n/a". Other text stays as written."""
     if decimal == "as-written":
         return
     _refuse_bookkeeping(body)
     if not (decimal or any(_MARKED.search("".join(row.cells)) for row in body)):
         return
     width = len(body[0].cells) if body else 0
-    columns = [i for i in range(width) if all(not row.cells[i] or _readings(row.cells[i]) for row in body)]
-    cells = [(row, i) for row in body for i in columns if row.cells[i]]
+    columns = [
+        i for i in range(width) if all(_readings(r.cells[i]) or not _DIGIT.search(r.cells[i]) for r in body)
+    ]
+    cells = [(row, i) for row in body for i in columns if _DIGIT.search(row.cells[i])]
     mark = decimal or _decimal_mark(cells, separator)
     for row, i in cells:
         if not _SPELLINGS[mark].match(row.cells[i]):

@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import re
 import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,6 +14,7 @@ from runs.core.wording import listed, suggestion
 MAX_UNPACKED = 50_000_000
 MAX_CELLS = 5_000_000
 _LAST_ROW = 1_048_576
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d{1,7}):[A-Z]+(\d{1,7})"')
 
 
 def read_workbook(data: bytes, options: Mapping[str, str], max_rows: int) -> list[Row]:
@@ -86,10 +88,30 @@ def _check_formulas(values: Any, formulas: Any) -> None:
                 )
 
 
+def _merges(sheet: Any) -> dict[int, list[tuple[int, int]]]:
+    """By their first line, the column and last line of cells that are merged downwards."""
+    from openpyxl.utils import column_index_from_string
+
+    found: dict[int, list[tuple[int, int]]] = {}
+    with sheet._get_source() as source:  # a sheet that is read as a stream doesn't tell of them
+        for column, first, last in _MERGED.findall(source.read()):
+            if first != last:
+                found.setdefault(int(first), []).append(
+                    (column_index_from_string(column.decode()) - 1, int(last))
+                )
+    return found
+
+
 def _rows(sheet: Any, max_rows: int) -> Iterator[Row]:
-    last = 0
+    last, merges = 0, _merges(sheet)
+    carried: dict[int, tuple[str, int]] = {}  # a column's merged value, and the last line that it covers
     for line, row in enumerate(_cells(sheet), 1):
         if any(cells := [_text(cell) for cell in row]):
+            carried = {column: pair for column, pair in carried.items() if pair[1] >= line}
+            carried |= {at: (cells[at], end) for at, end in merges.get(line, ()) if at < len(cells)}
+            for column, (text, _) in carried.items():
+                cells += [""] * (column + 1 - len(cells))
+                cells[column] = text
             if line > max_rows:
                 raise TableError("the table has more rows than the limit on a sweep's units")
             yield Row(line, cells, line > last + 1)
