@@ -31,7 +31,8 @@ def outlooks(tasks: Sequence[Task], *, whole_queue: bool = False) -> dict[int, O
     if not (active := [task for task in tasks if task.state in ACTIVE]):
         return {}
     now = time.time()
-    situation = queue.Situation(None if whole_queue else {task.run_id for task in active})
+    runs = {task.run_id for task in active}
+    situation = queue.Situation(None if whole_queue else runs)
     states = {(task.run_id, task.name): task.state for task in tasks}
     found = {}
     for task in active:
@@ -40,7 +41,7 @@ def outlooks(tasks: Sequence[Task], *, whole_queue: bool = False) -> dict[int, O
             outlook.waiting_for += _for_inputs(task, states)
         if demand := situation.demands.get(task.id):
             if demand.queued:
-                if task.uneven and whole_queue:
+                if task.uneven and (whole_queue or len(runs) == 1):
                     with suppress(Invalid):
                         demand = queue.for_next_units(demand)
                 explanation = matching.explain(

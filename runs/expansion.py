@@ -1,19 +1,21 @@
 """A task's units, a part at a time. Each is its index, its point as JSON, and its replicate."""
 
 import json
-from collections.abc import Sequence
 from functools import lru_cache
 
 from django.conf import settings
 
 from runs import inputs
 from runs.core import sweeps
+from runs.core.names import name_problem
 from runs.core.problems import Invalid
-from runs.core.spec import Table
+from runs.core.spec import Table, TaskSpec
+from runs.core.wording import suggestion
 from runs.errors import NotFound
 from runs.models import Run, Task, Unit
 from runs.models.task import read_spec
 from runs.store import blobs, trees
+from workers.protocol import placeholders
 
 Row = tuple[int, str, int]
 
@@ -23,6 +25,8 @@ def computed(run: Run, task: Task, start: int, limit: int) -> tuple[int, list[Ro
     sweep = task.spec.sweep
     tables = (sweep.table, sweep.from_task) if sweep else ()
     points = _points(task.spec_json, tuple((t.task, t.path, _locate(run, t)) for t in tables if t))
+    if sweep and sweep.from_task and points and not start:
+        _check_placeholders(task.spec, [*points.names, *run.params], sweep.from_task)
     part = (points[index] for index in range(start, min(len(points), start + limit)))
     return len(points), [
         (i, json.dumps(point), replicate) for i, (point, replicate) in enumerate(part, start)
@@ -37,8 +41,16 @@ def copied(task_id: int, start: int, limit: int) -> list[Row]:
     ]
 
 
+def _check_placeholders(spec: TaskSpec, given: list[str], table: Table) -> None:
+    """Only now are the table's columns known. Without this, every unit would start and fail alike."""
+    for text in (*(spec.work.run or ()), *spec.work.env.values(), *spec.unit_resources.values()):
+        for name in placeholders.names(text):
+            if name not in given and not name_problem(name):
+                raise Invalid(f'{table.task}/{table.path} has no column "{name}"{suggestion(name, given)}')
+
+
 @lru_cache(maxsize=4)
-def _points(spec_json: str, tables: tuple[tuple[str, str, str], ...]) -> Sequence[tuple[dict[str, str], int]]:
+def _points(spec_json: str, tables: tuple[tuple[str, str, str], ...]) -> sweeps.Points:
     hashes = {(task, path): sha256 for task, path, sha256 in tables}
 
     def read(table: Table) -> bytes:

@@ -16,7 +16,7 @@ from runs import notices, queue, ranking, values
 from runs.core import binding, learning, matching, priorities, sweeps, workflow
 from runs.core.fleet import Claimant, Demand, HostView
 from runs.core.problems import Invalid, Problem
-from runs.core.spec import Table, TaskSpec, Workflow
+from runs.core.spec import Resources, Table, TaskSpec, Workflow
 from runs.core.wording import listed, suggestion
 from runs.errors import Conflict, Forbidden, NotFound
 from runs.models import History, Identity, Profile, Project, Run, Task, rows
@@ -103,7 +103,8 @@ class Plan:
     workflow: Workflow
     hosts: list[HostView]
     totals: dict[str, int | None]  # each task's units, where they can be counted yet
-    demands: dict[str, Demand] = field(default_factory=dict)
+    sizes: dict[str, list[Resources]]  # what its units ask for, the largest first
+    demands: dict[str, Demand] = field(default_factory=dict)  # of each task's largest unit
 
 
 _profiles = rows.Prepared(lambda: Profile.objects.values_list("name", "resources"))
@@ -182,12 +183,12 @@ def plan(submission: Submission, by: Identity) -> Plan:
         directory=context.directory,
         use_cache=submission.cache,
     )
-    planned = Plan(run, parsed, hosts, _totals(parsed, context))
+    planned = Plan(run, parsed, hosts, *_survey(parsed, context))
     quotas = queue.quotas_of(*((i.name, i.max_cpus, i.max_gpus) for i in (by, by.responsible)))
     claimant = Claimant(0, run.priority, by.name, by.responsible.name, quotas)
     for spec in parsed.tasks:
-        units = planned.totals[spec.id] or 1
-        planned.demands[spec.id] = Demand(0, claimant, spec, spec.resources, units, 0, reserve=run.reserve_id)
+        units, largest = planned.totals[spec.id] or 1, planned.sizes[spec.id][0]
+        planned.demands[spec.id] = Demand(0, claimant, spec, largest, units, 0, reserve=run.reserve_id)
     return planned
 
 
@@ -195,12 +196,17 @@ def refuse_impossible(planned: Plan) -> None:
     problems = [
         Problem(refusal, planned.run.file, demand.spec.line)
         for demand in planned.demands.values()
-        if (refusal := matching.impossible(demand, planned.hosts))
+        if (refusal := _refusal(demand, planned))
     ]
     if problems:
         raise Invalid(problems)
     for group in binding.groups(planned.workflow.tasks) if planned.hosts else ():
         _choose_host(planned, [demand for name, demand in planned.demands.items() if name in group])
+
+
+def _refusal(demand: Demand, planned: Plan) -> str | None:
+    demands = (replace(demand, resources=size) for size in planned.sizes[demand.spec.id])
+    return next(filter(None, (matching.impossible(each, planned.hosts) for each in demands)), None)
 
 
 def _choose_host(planned: Plan, group: list[Demand]) -> None:
@@ -317,18 +323,36 @@ def _recorded(source: Source) -> dict[str, Any]:
     }
 
 
-def _totals(parsed: Workflow, context: workflow.Context) -> dict[str, int | None]:
+def _survey(
+    parsed: Workflow, context: workflow.Context
+) -> tuple[dict[str, int | None], dict[str, list[Resources]]]:
+    """How many units each task has, where that is known yet, and what they ask for."""
+
     def read(table: Table) -> bytes:
         assert context.read
         return context.read(table.path)
 
+    uneven = any(spec.unit_resources for spec in parsed.tasks)
     totals: dict[str, int | None] = {}
+    examples: dict[str, list[sweeps.Point]] = {}
     for spec in parsed.tasks:
         if spec.sweep and (spec.sweep.each or spec.sweep.from_task):
-            totals[spec.id] = totals.get(spec.sweep.each)
+            totals[spec.id], examples[spec.id] = (
+                totals.get(spec.sweep.each),
+                examples.get(spec.sweep.each, []),
+            )
         else:
-            totals[spec.id] = len(sweeps.points(spec.sweep, read, max_units=context.max_units))
-    return totals
+            points = sweeps.points(spec.sweep, read, max_units=context.max_units)
+            totals[spec.id], examples[spec.id] = len(points), points.examples() if uneven else []
+    return totals, {spec.id: _sizes(spec, parsed.params, examples[spec.id]) for spec in parsed.tasks}
+
+
+def _sizes(spec: TaskSpec, params: dict[str, str], points: list[sweeps.Point]) -> list[Resources]:
+    if not (spec.unit_resources and points):
+        return [spec.resources]
+    asked = (workflow.unit_resources(spec, params | point) for point in points)
+    distinct = {tuple(dict(resources).values()): resources for resources in asked}
+    return sorted(distinct.values(), key=lambda r: (r.nodes, r.gpus, r.cpus, r.memory or 0), reverse=True)
 
 
 def _create(change: Change, planned: Plan) -> None:

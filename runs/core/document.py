@@ -32,6 +32,7 @@ class Node:
     plain: bool = False  # written without quotes
     block: bool = False  # written after `|`, so its lines are the file's next lines
     key_line: int = 0
+    wrapped: bool = False  # written over several lines
 
     @property
     def is_null(self) -> bool:
@@ -141,12 +142,19 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str, file: str) -> Proble
     elif spaced := re.search(r"(?m)(^ *|[:-])[\xa0\u3000]", text):
         message = "this line is laid out with a no-break space; YAML needs ordinary ones"
         number = text.count("\n", 0, spaced.start())
+    elif comment := re.search(r"(?m)\A\s*//|^[ \t]*(//|/\*) ", text):
+        message = "YAML and JSON have no // or /* comments; remove this one, or start it with #"
+        number = text.count("\n", 0, comment.end())
     elif line.startswith("```"):
         message = "this line is a Markdown code fence; remove it, and the closing one"
     elif "nesting depth" in message:
         message = "the workflow is nested deeper than the limit of the YAML reader"
     elif "{{" in line:
         message += "; put a value that holds {{ }} in quotes"
+    elif "unknown escape" in message:
+        message += "; write a backslash between double quotes twice"
+    elif "unexpected ':'" in message:
+        message += "; put a space after the colon"
     elif "alias" in message:
         message += "; put a value that starts with * in quotes"
     elif "mapping values" in message:
@@ -215,7 +223,8 @@ class _Composer:
             if "\0" in event.value:
                 self.problems.append(Problem("a value can't hold a NUL character", self.file, line))
             plain = not event.style and event.tag != "tag:yaml.org,2002:str"
-            return Node(event.value, line, plain, event.style == "|")
+            wrapped = event.end_mark is not None and event.end_mark.line >= line
+            return Node(event.value, line, plain, event.style == "|", wrapped=wrapped)
         self._grow(1, 0, depth, line)
         children = []
         while not isinstance(child := next(self.events), yaml.CollectionEndEvent):

@@ -7,7 +7,7 @@ from runs.core.fleet import Demand, HostView, Reason
 from runs.core.matcher import Matcher, is_named
 from runs.core.placement import Pass, in_order
 from runs.core.turns import Usage, exceeds, latest_moment
-from runs.core.wording import counted, listed, suggestion
+from runs.core.wording import counted, listed, nearest, suggestion
 
 _MOST_SENTENCES = 8
 
@@ -37,8 +37,13 @@ def impossible(demand: Demand, hosts: Sequence[HostView]) -> str | None:
     if pin and not any(is_named(host, pin) for host in hosts):
         names = [name for host in hosts for name in (host.name, *host.capabilities.aliases)]
         return f'{opening}: there is no host "{pin}"{suggestion(pin, names)}'
+    tags = {tag for host in hosts for tag in host.capabilities.tags}
+    close = next(
+        filter(None, (nearest(tag, tags) for tag in demand.spec.requires.tags if tag not in tags)), ""
+    )
     host, lasting = min(misses, key=lambda miss: _distance(demand, *miss))
-    return f"{opening}; the nearest is {host.name}, which {_joined(lasting)}"
+    hint = f'; did you mean "{close}"?' if close else ""
+    return f"{opening}; the nearest is {host.name}, which {_joined(lasting)}{hint}"
 
 
 def explain(

@@ -20,6 +20,7 @@ Point = dict[str, str]
 _NUMBER = re.compile(r"([+-]?)(?=\.?[0-9])([0-9]*)(?:\.([0-9]*))?(?:[eE]([+-]?[0-9]{1,9}))?")
 # Python refuses to convert much longer ones.
 _MOST_DIGITS = 4000
+_EXAMPLES = 500
 
 
 def as_number(text: str) -> int | float | None:
@@ -110,6 +111,19 @@ class Points(Sequence[tuple[Point, int]]):
             which, twins = factor.repeats.get(row, (0, 1))
             occurrence = occurrence * twins + which
         return point, occurrence * self._replicates + replicate
+
+    def examples(self) -> list[Point]:
+        """All of a small sweep's points, or some that hold each value of every part that is small."""
+        if self._distinct <= _EXAMPLES:
+            return [point for point, _ in self[:: self._replicates]]
+        return [
+            {
+                name: value
+                for factor in self._factors
+                for name, value in zip(factor.names, factor.row(step * factor.size // _EXAMPLES), strict=True)
+            }
+            for step in range(_EXAMPLES)
+        ]
 
 
 def points(sweep: Sweep | None, read: Callable[[Table], bytes], *, max_units: int) -> Points:

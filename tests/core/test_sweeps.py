@@ -18,10 +18,12 @@ def table(data, **options):
     return [point for point, _ in points(data, table=Table(path="t", options=options))]
 
 
-def workbook(*rows):
+def workbook(*rows, merged=()):
     book, saved = openpyxl.Workbook(), io.BytesIO()
     for row in rows:
         book.active.append(row)
+    for cells in merged:
+        book.active.merge_cells(cells)
     book.save(saved)
     return saved.getvalue()
 
@@ -77,8 +79,9 @@ def test_a_stratified_sample_has_one_point_in_each_stratum(method, n):
         'My study,,\n\nmu, n, s\n0.5, 3, "é"\n1.25 , 4, b\n'.encode("utf-8-sig"),
         ",mu,n,s\n0,0.5,3,é\n1,1.25,4,b\n".encode(),
         workbook(["Study"], [], ["mu", "n", "s"], [0.5, 3.0, "é"], [1.25, 4, "b"]),
+        "Author,Ada\nDate,2024-01-01\n\nmu,n,s\n0.5,3,é\n1.25,4,b".encode(),
     ],
-    ids=["clean", "european", "tabs", "title", "pandas", "xlsx"],
+    ids=["clean", "european", "tabs", "title", "pandas", "xlsx", "preamble"],
 )
 def test_a_table_as_people_save_it_gives_the_clean_result(data):
     assert table(data) == [{"mu": "0.5", "n": "3", "s": "é"}, {"mu": "1.25", "n": "4", "s": "b"}]
@@ -93,12 +96,52 @@ def test_a_table_as_people_save_it_gives_the_clean_result(data):
         (b"a,b\n1,2\nTotal,2\n", "t:3: .*total"),
         (b"a,b\n1,2\n(2.5),2\n", "t:3: .*negative"),
         (workbook(["a"], ["=1+1"]), "no saved value"),
+        (b"mesh file\ncoarse\nfine\n", 't:1: the header "mesh file"'),
+        (b"the mesh,the solver\n\ncoarse,rk4\nfine,euler\n", 't:1: the header "the mesh"'),
+        (b'layers\n"64,32"\n"16,8"\n', "t:2: .*more than one way"),
+        (b"a,b\n1,2\n#3,4\n", "t:3: .*commented out"),
+        (b"```csv\na\n1\n```\n", "t:1: .*code fence"),
+        (b"a,b\n1,2\n3,#DIV/0!\n", "t:3: .*error #DIV/0!"),
     ],
-    ids=["comma", "wide", "headless", "total", "brackets", "formula"],
+    ids=[
+        "comma",
+        "wide",
+        "headless",
+        "total",
+        "brackets",
+        "formula",
+        "spaced",
+        "apart",
+        "list",
+        "hash",
+        "fence",
+        "error",
+    ],
 )
 def test_an_ambiguous_table_is_refused_with_its_cause(data, message):
     with pytest.raises(Invalid, match=message):
         table(data)
+
+
+@pytest.mark.parametrize(
+    ("data", "rows"),
+    [
+        (b"# made today\n# a b\n1.0e+00 2\n3 4\n", [("1.0e+00", "2"), ("3", "4")]),
+        (b"a;b\n0,5;n/a\n1,5;2,5\n", [("0.5", "n/a"), ("1.5", "2.5")]),
+        (b"a,b\n#f00,\n#0f0,3\n", [("#f00", ""), ("#0f0", "3")]),
+        (b"a,b\nmedian,1\nmean,2\n", [("median", "1"), ("mean", "2")]),
+        (b"a,b\ninf,auto\n1,2\n", [("inf", "auto"), ("1", "2")]),
+        (workbook(["a", "b"], [1, "x"], [2], [3], merged=["B2:B3"]), [("1", "x"), ("2", "x"), ("3", "")]),
+    ],
+    ids=["savetxt", "gap", "colours", "statistic", "infinity", "merged"],
+)
+def test_every_row_becomes_a_unit_with_the_values_that_were_meant(data, rows):
+    assert table(data) == [{"a": a, "b": b} for a, b in rows]
+
+
+def test_examples_of_a_large_sweep_hold_every_value_of_its_small_parts():
+    found = points(grid={"a": list(map(str, range(999))), "cpus": ["1", "64"]}).examples()
+    assert {point["cpus"] for point in found} == {"1", "64"}
 
 
 def test_an_option_settles_the_decimal_mark_and_quotes_keep_a_value_whole():

@@ -1,4 +1,5 @@
 import json
+import textwrap
 
 import jsonschema
 import pytest
@@ -8,6 +9,7 @@ from runs.core.workflow import Context, decode, includes, json_schema, parse, sc
 from workers.protocol.capabilities import TaskType
 
 FILES = {"deck.in": b"a\n{{ rr }}\n", "t.csv": b"R (ohm),c\n1,2\n", "f.py": b""}
+FILES["wide.in"] = "é\n{{ rr }}\n".encode("utf-16")
 SETTINGS = {
     "properties": {"n": {"type": "integer"}, "tag": {"type": "string"}},
     "additionalProperties": False,
@@ -66,6 +68,7 @@ def test_all_problems_come_at_once_with_their_lines():
         ({"shell": "echo {{ r }}"}, r"\$SIMWEB_PARAM_r"),
         ({"run": "./build/solver"}, 'list it under "include"'),
         ({"run": "a", "templates": ["deck.in"]}, 'deck.in:2: unknown placeholder .*"r"'),
+        ({"run": "a", "templates": ["wide.in"]}, 'wide.in:2: unknown placeholder .*"r"'),
         ({"call": "g.py:f"}, 'did you mean "f.py"'),
         ({"run": "a", "resources": {"memory": 500}}, "not a size"),
         (
@@ -82,6 +85,71 @@ def test_all_problems_come_at_once_with_their_lines():
 def test_a_mistake_is_refused_with_its_cause(keys, message):
     with pytest.raises(Invalid, match=message):
         task(**keys)
+
+
+def written(lines):
+    text = "params: {r: 1}\ntasks:\n- id: a\n" + textwrap.indent(lines, "  ")
+    return parse(text, file="w", context=CONTEXT).tasks[0]
+
+
+@pytest.mark.parametrize("start", ["", ">\n  ", "|\n  "])
+@pytest.mark.parametrize("end", ["\\", "\\ "])
+def test_a_backslash_continues_a_command_in_any_style_of_yaml(start, end):
+    assert written(f"run: {start}p a\\ b {end}\n  --x 1").work.run == ["p", "a b", "--x", "1"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("shell: |\n  a\n  b $SIMWEB_PARAM_R", 'w:6: .SIMWEB_PARAM_R is not set.*"SIMWEB_PARAM_r"'),
+        ("shell: a ${SIMWEB_INPUT_mesh}/x", "SIMWEB_INPUT_mesh is not set"),
+        ("shell: a > $SIMWEB_OUTPUT/x", 'did you mean "SIMWEB_OUT"'),
+        ('run: p "$SIMWEB_OUT/x"', "write {{ out }}"),
+        ("run: [python3 a.py, python3 b.py]", "each item of a list is one argument"),
+        ("run: source env.sh", "needs a shell"),
+        ("run: p\nenv: {PATH: '/opt/bin:$PATH'}", "w:5: env: no shell would expand"),
+        ("run: p\noutputs: a.csv, b.csv", r"write a list as \[a.csv, b.csv\]"),
+        ("run: p\nsweep:\n  grid:\n    x: 1, 2", r"w:7: grid.x: write a list as \[1, 2\]"),
+        ("run: p\nsweep: {grid: {x: [1 2]}}", "write a list"),
+        ("run: p\nsweep: {grid: {x: range(9)}}", "no ranges"),
+        ("run: p\nsweep: {zip: {x: [1, ..., 9]}}", "no ranges"),
+        ("run: p\nsweep: {grid: {x: [1], count: 3}}", '"count" belongs beside "grid"'),
+        ("run: p\nsweep: {x: [1]}", 'belongs under "grid"'),
+        ("run: p\nresources: {cpus:2}", "a space after the colon"),
+        ("run: p\nsetup: x", 'belongs under "environment"'),
+        ("run: p\ninputs: {x: deck.in}", "an input is a task's outputs"),
+        ("run: p\ntemplates: ['*.in']", "name each file"),
+        ("run: p\nenvironment: {python: 3.12}", "takes no version"),
+        ("run: p\n// note\nretries: 1", "w:5: .*no // "),
+    ],
+)
+def test_a_slip_of_the_hand_is_named_before_anything_runs(lines, message):
+    with pytest.raises(Invalid, match=message):
+        written(lines)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        'shell: p "${SIMWEB_PARAM_x:-1}" $SIMWEB_PARAM_r $SIMWEB_URL',
+        'shell: test -z "$SIMWEB_INPUT_x" || p "$SIMWEB_INPUT_x"',
+        "shell: |\n  # not $SIMWEB_PARAM_x\n  p",
+        "shell: p $SIMWEB_PARAM_x\nsweep: {grid: {x: ['1 2', '1..9'], count: [3]}}",
+        'run: bash -c "$SIMWEB_OUT/tool"',
+        "run: p\noutputs: '*.{a,b}'",
+    ],
+)
+def test_what_only_resembles_a_slip_is_taken(lines):
+    assert written(lines).id == "a"
+
+
+def test_cluster_options_in_one_string_are_split():
+    assert task(run="a", cluster_options="-p main -J 'a b'").work.cluster_options == [
+        "-p",
+        "main",
+        "-J",
+        "a b",
+    ]
 
 
 def test_a_command_may_write_or_build_an_ignored_file():

@@ -124,6 +124,22 @@ def test_a_swept_parameter_can_set_each_units_resources(admin, fleet):
     ]
 
 
+def test_units_of_unequal_size_are_checked_estimated_and_explained_by_their_own_sizes(admin, fleet):
+    fleet.add(cpus=4)
+    uneven = task("sweep: {grid: {n: [%s]}}, resources: {cpus: '{{ n }}'}")
+    assert "has 4 CPUs, not 64" in admin.refusal(uneven % "1, 64, 2")
+    [estimate] = admin.call("POST", "estimate/", {"workflow": uneven % "1, 4, 2"}, 200).json()["tasks"]
+    assert estimate["resources"]["cpus"] == 4
+    run = admin.submit(uneven % "1, 4")
+    fleet.schedule()
+    assert admin.task(run, "a")["waiting_for"] == ["box has 3 of 4 CPUs free, not 4."]
+
+
+def test_a_misspelt_tag_is_refused_with_the_nearest(admin, fleet):
+    fleet.add(tags=["matlab"])
+    assert 'did you mean "matlab"?' in admin.refusal(task("requires: {tags: [matlb]}"))
+
+
 def test_a_newcomer_takes_a_slot_from_a_sweep_and_the_unit_runs_again(api_for, fleet):
     host, ada, bob = fleet.add(cpus=2), api_for("ada"), api_for("bob")
     sweep = ada.submit(task("sweep: {count: 2}"))

@@ -193,6 +193,14 @@ def test_a_missing_table_fails_the_task_and_says_what_was_written(admin, fleet):
     assert "points.csv is not among the outputs of a; it wrote point.csv" in admin.run(run)["message"]
 
 
+def test_a_table_that_lacks_a_column_fails_the_task_before_any_unit_starts(admin, fleet):
+    host = fleet.add()
+    run = admin.submit("tasks: [{id: a, run: a}, {id: b, run: 'b {{ mu }}', sweep: {from: a/points.csv}}]")
+    host.finish(host.lease(), outputs={"points.csv": "Mu\n3\n"})
+    assert 'a/points.csv has no column "mu"; did you mean "Mu"?' in admin.run(run)["message"]
+    assert not host.leases()
+
+
 def test_a_large_sweep_is_written_in_parts_and_survives_a_cancel_between_them(admin, fleet, monkeypatch):
     monkeypatch.setattr(change, "ROW_BUDGET", 7)
     host, run = fleet.add(), admin.submit(EACH.replace("grid: {n: [1, 2, 3]}", "count: 30") % 0)

@@ -87,5 +87,7 @@ def _why_missing(context: Context, path: str) -> str:
         return hint
     if not context.files:
         return "; the run was submitted without files"
+    if "*" in path or any(file.startswith(f"{path}/") for file in context.files):
+        return "; name each file, not a folder or a pattern"
     close = nearest(path, context.files)
     return f'; did you mean "{posixpath.relpath("/" + close, "/" + context.directory)}"?' if close else ""

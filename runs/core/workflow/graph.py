@@ -9,13 +9,18 @@ from graphlib import CycleError, TopologicalSorter
 from runs.core.document import Node
 from runs.core.spec import Input, Sweep
 from runs.core.wording import quoted, suggestion
-from runs.core.workflow import plugins, schema
+from runs.core.workflow import files, plugins, schema
 from runs.core.workflow.reader import Reader
 from runs.core.workflow.sweep import read_sweep
 from workers.protocol.files import is_inside
 
 _LONGEST_ID = 80
-_SECTIONS = {"resources": schema.RESOURCES, "requires": schema.REQUIRES, "sweep": schema.SWEEP}
+_SECTIONS = {
+    "resources": schema.RESOURCES,
+    "requires": schema.REQUIRES,
+    "sweep": schema.SWEEP,
+    "environment": schema.ENVIRONMENT,
+}
 
 
 @dataclass
@@ -47,14 +52,13 @@ def _draft(reader: Reader, node: Node) -> Draft:
     sweep = read_sweep(reader, keys.get("sweep"))
     draft = Draft(_task_id(reader, keys.get("id"), node.line), node.line, keys, sweep)
     for name, child in reader.named(keys.get("inputs"), "inputs").items():
-        task, dot, folder = reader.text(child, f"inputs.{name}").partition(".")
+        written = reader.text(child, f"inputs.{name}")
+        task, dot, folder = written.partition(".")
         if "/" in task or (dot and not is_inside(folder := posixpath.normpath(folder))):
-            reader.refuse(
-                child.line, f"inputs.{name}: expected TASK or TASK.FOLDER, not {quoted(str(child.value))}"
-            )
+            reader.refuse(child.line, f"inputs.{name}: expected TASK or TASK.FOLDER, not {quoted(written)}")
         draft.inputs[name] = Input(task=task.partition("/")[0], folder=folder)
         draft.needs.setdefault(draft.inputs[name].task, child.line)
-    for child in reader.items(keys.get("after"), "after"):
+    for child in reader.bracketed(keys.get("after"), "after"):
         draft.needs.setdefault(str(child.value), child.line)
     if sweep and (sweep.each or sweep.from_task):
         draft.needs.setdefault(sweep.from_task.task if sweep.from_task else sweep.each, keys["sweep"].line)
@@ -78,7 +82,10 @@ def _check_references(reader: Reader, draft: Draft, by_id: dict[str, Draft]) -> 
     for task, line in list(draft.needs.items()):
         if task not in by_id:
             others = [other for other in by_id if other != draft.id]
-            reader.refuse(line, f"unknown task {quoted(task)}{suggestion(task, others)}")
+            hint = suggestion(task, others)
+            if any(given.task == task and _is_file(reader, given) for given in draft.inputs.values()):
+                hint = "; an input is a task's outputs, and files of the source are there without one"
+            reader.refuse(line, f"unknown task {quoted(task)}{hint}")
             del draft.needs[task]
     for source in draft.inputs.values():
         kind = plugins.task_type(reader, by_id[source.task].keys) if source.task in by_id else None
@@ -97,6 +104,10 @@ def _check_references(reader: Reader, draft: Draft, by_id: dict[str, Draft]) -> 
         for taken in (f"{draft.id}-count", f"{draft.id}-compute"):
             if taken in by_id:
                 reader.refuse(by_id[taken].line, f'the id "{taken}" is taken by a part of "{draft.id}"')
+
+
+def _is_file(reader: Reader, given: Input) -> bool:
+    return files.from_root(reader.context, f"{given.task}.{given.folder}") in (reader.context.files or ())
 
 
 def _ordered(reader: Reader, by_id: dict[str, Draft]) -> list[Draft]:

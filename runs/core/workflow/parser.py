@@ -52,8 +52,10 @@ def _workflow(reader: Reader, root: Node, overrides: Mapping[str, str]) -> Workf
     split = reader.value(keys.get("split"), "split", _SPLIT, "fastest")
     swept: dict[str, Swept] = {}
     tasks = []
-    for draft in read_graph(reader, _task_nodes(reader, keys.get("tasks"), root.line)):
-        swept[draft.id] = _swept(reader, draft, swept)
+    drafts = read_graph(reader, _task_nodes(reader, keys.get("tasks"), root.line))
+    varying = any("resources" in d.keys and "{{" in str(d.keys["resources"].value) for d in drafts)
+    for draft in drafts:
+        swept[draft.id] = _swept(reader, draft, swept, varying)
         tasks += _tasks(_scope(reader, draft, swept[draft.id]), draft, environment, split)
     stem = posixpath.splitext(posixpath.basename(reader.file))[0][:_LONGEST_NAME]
     return Workflow(
@@ -73,7 +75,8 @@ def _name(text: str) -> str:
 
 def _read_params(reader: Reader, node: Node | None, overrides: Mapping[str, str]) -> None:
     for name, child in reader.named(node, "params").items():
-        reader.params[name] = reader.text(child, f"the parameter {quoted(name)}")
+        advice = 'list values under a task\'s "sweep", or put it in quotes if it is text'
+        reader.params[name] = reader.text(child, f"the parameter {quoted(name)}", advice)
     for name, value in overrides.items():
         if name not in reader.params:
             hint = suggestion(name, reader.params) or '; give it a default under "params"'
@@ -86,6 +89,9 @@ def _read_params(reader: Reader, node: Node | None, overrides: Mapping[str, str]
 
 def _task_nodes(reader: Reader, node: Node | None, line: int) -> list[Node]:
     example = 'such as "- {id: hello, run: echo hello}"'
+    if node and isinstance(node.value, dict) and node.value:
+        reader.refuse(node.line, '"tasks" is a list, not a mapping; start each task with "- id: NAME"')
+        return []
     if node is None or not isinstance(node.value, list) or not node.value:
         reader.refuse(node.key_line if node else line, f'a workflow needs "tasks": a list of items {example}')
         return []
@@ -100,10 +106,9 @@ def _task_nodes(reader: Reader, node: Node | None, line: int) -> list[Node]:
     return [item for item in node.value if isinstance(item.value, dict)]
 
 
-def _swept(reader: Reader, draft: Draft, earlier: dict[str, Swept]) -> Swept:
+def _swept(reader: Reader, draft: Draft, earlier: dict[str, Swept], varying: bool) -> Swept:
     if draft.sweep and draft.sweep.each:
         return earlier.get(draft.sweep.each, Swept(open=True))
-    varying = "resources" in draft.keys and "{{" in str(draft.keys["resources"].value)
     return survey(reader, draft.sweep, draft.keys.get("sweep"), examples=varying)
 
 

@@ -1,5 +1,6 @@
 """Typed reading of a document's nodes. A bad value is noted and read as a default, and reading goes on."""
 
+import re
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
@@ -7,7 +8,7 @@ from runs.core.document import Node
 from runs.core.names import name_problem
 from runs.core.problems import Invalid, Problem
 from runs.core.sweeps import as_number
-from runs.core.wording import listed, quoted, suggestion
+from runs.core.wording import listed, nearest, quoted, suggestion
 from runs.core.workflow.context import Context
 from workers.protocol import placeholders
 
@@ -31,7 +32,11 @@ _OTHER_WORDS = {
     "min": "low",
     "max": "high",
     "file": "path",
+    "replicates": "count",
+    "repeats": "count",
+    "container": "image",
 }
+_NO_SPACE = "; put a space after the colon"
 
 
 def whole_number(text: str, least: int = 0, most: int = 2**31 - 1) -> int:
@@ -86,7 +91,8 @@ class Reader:
         found = {}
         for key, child in self.mapping(node, what).items():
             if key not in known:
-                self.refuse(child.key_line, f"unknown key {quoted(key)}{_hint(key, known, inner or {})}")
+                hint = _hint(key, child, known, inner or {})
+                self.refuse(child.key_line, f"unknown key {quoted(key)}{hint}")
             elif not child.is_null:
                 found[key] = child
         return found
@@ -96,25 +102,36 @@ class Reader:
         found = self.mapping(node, what)
         for name, child in found.items():
             if problem := name_problem(name):
-                self.refuse(child.key_line, f"{what}: {problem}; choose another")
+                hint = _NO_SPACE if ":" in name else "; choose another"
+                self.refuse(child.key_line, f"{what}: {problem}{hint}")
         return found
 
-    def text(self, node: Node, what: str) -> str:
+    def text(self, node: Node, what: str, advice: str = "put it in quotes if it is text") -> str:
         if isinstance(node.value, str):
             return node.value
         kind = "list" if isinstance(node.value, list) else "mapping"
-        self.refuse(node.line, f"{what} must be one value, not a {kind}; put it in quotes if it is text")
+        self.refuse(node.line, f"{what} must be one value, not a {kind}; {advice}")
         return ""
 
     def items(self, node: Node | None, what: str) -> list[Node]:
         """A list's values. One value is a list of one."""
         if node is None or node.is_null:
             return []
+        if isinstance(node.value, dict):
+            self.refuse(node.line, f"{what} must be a list, written as [a, b], not a mapping")
+            return []
         nodes = node.value if isinstance(node.value, list) else [node]
         return [item for item in nodes if self.text(item, f"each item of {what}") or item.value == ""]
 
+    def bracketed(self, node: Node | None, what: str) -> list[Node]:
+        """The items, where commas without brackets are surely a slip."""
+        if node and node.plain and re.search(r",\s|\A[^{]*,", text := str(node.value)):
+            self.refuse(node.line, f"{what}: write a list as [{text[:80]}], or put one value in quotes")
+            return []
+        return self.items(node, what)
+
     def texts(self, node: Node | None, what: str) -> list[str]:
-        return [str(item.value) for item in self.items(node, what)]
+        return [str(item.value) for item in self.bracketed(node, what)]
 
     def filled(self, node: Node, what: str) -> str | None:
         """The text with the run's parameters in it; None if that can't be done."""
@@ -144,13 +161,21 @@ class Reader:
         return {key: value for key, value in values.items() if value is not None}
 
 
-def _hint(key: str, known: Collection[str], inner: dict[str, Any]) -> str:
+def _hint(key: str, node: Node, known: Collection[str], inner: dict[str, Any]) -> str:
     ours = _OTHER_WORDS.get(key, key)
+    if ":" in key:
+        return _NO_SPACE
+    if key in ("description", "comment", "doc", "notes"):
+        return "; write notes as comments, after #"
+    if key in ("params", "seed", "include", "reserve") and "id" in known:
+        return f'; "{key}" belongs at the top of the workflow'
     if ours in known:
         return f'; did you mean "{ours}"?'
     for section, keys in inner.items():
         if ours in keys:
             return f'; "{ours}" belongs under "{section}"'
+    if "grid" in known and isinstance(node.value, list) and not nearest(key, known):
+        return '; a list of values belongs under "grid"'
     return suggestion(key, known)
 
 

@@ -80,7 +80,7 @@ def read_resources(
 ) -> tuple[Resources, dict[str, str]]:
     """The task's resources, and those that differ from unit to unit, as written."""
     reader = scope.reader
-    keys = reader.keys(node, "resources", schema.RESOURCES)
+    keys = reader.keys(node, "resources", schema.RESOURCES, {"requires": set(schema.REQUIRES) - {"gpu"}})
     values = _inherited(reader, keys.pop("profile", None), line, hint)
     if gpu is False:
         values = {key: value for key, value in values.items() if key not in ("gpus", "vram")}
@@ -99,11 +99,12 @@ def read_resources(
 
 
 def read_requires(reader: Reader, node: Node | None) -> Requires:
-    keys = reader.keys(node, "requires", schema.REQUIRES)
+    keys = reader.keys(node, "requires", schema.REQUIRES, {"resources": schema.RESOURCES})
     return Requires(
-        tags=[reader.value(item, "tags", str, "") for item in reader.items(keys.get("tags"), "tags")],
+        tags=[reader.value(item, "tags", str, "") for item in reader.bracketed(keys.get("tags"), "tags")],
         paths=[
-            reader.value(item, "paths", host_path, "") for item in reader.items(keys.get("paths"), "paths")
+            reader.value(item, "paths", host_path, "")
+            for item in reader.bracketed(keys.get("paths"), "paths")
         ],
         **reader.settings(keys, host=str, arch=str, os=str, gpu=truth),
     )

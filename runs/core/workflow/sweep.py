@@ -1,6 +1,7 @@
 """A task's `sweep`."""
 
 import posixpath
+import re
 from typing import Any
 
 from runs.core import sobol, sweeps
@@ -16,8 +17,9 @@ from runs.core.workflow.reader import Reader, one_of, whole_number
 from runs.core.workflow.scope import Swept
 from workers.protocol.files import is_inside
 
-# Resources that differ by unit are tried on this many points before anything runs.
-_EXAMPLES = 500
+# How other tools, and people, abbreviate a list of numbers.
+_RANGE = re.compile(r"(\w+\.)?(a?range|linspace|logspace|seq)\(.*|[-\d.]*\.\.[-\d.]+|…")
+_NUMBERS = re.compile(r"[-+\d.eE]+( +[-+\d.eE]+)+")
 
 
 def read_sweep(reader: Reader, node: Node | None) -> Sweep | None:
@@ -58,8 +60,7 @@ def survey(reader: Reader, sweep: Sweep | None, node: Node | None, examples: boo
         for problem in error.problems:
             reader.refuse(problem.line if problem.file else node.key_line, problem.message, problem.file)
         return Swept(open=True)
-    tried = points[:: len(points) // _EXAMPLES + 1] if examples and not unread else []
-    return Swept(points.names, unread, [point for point, _ in tried])
+    return Swept(points.names, unread, points.examples() if examples and not unread else [])
 
 
 def _positive(text: str) -> int:
@@ -71,9 +72,29 @@ def _lists(reader: Reader, node: Node | None, what: str) -> dict[str, list[str]]
     for name, child in reader.named(node, what).items():
         if child.is_null or child.value == []:
             reader.refuse(child.key_line, f"{what}: {quoted(name)} has no values")
-        items = reader.items(child, f"{what}.{name}")
+        if name == "count" and child.plain:
+            reader.refuse(
+                child.key_line, f'"count" belongs beside "{what}"; write a parameter\'s values in [ ]'
+            )
+        items = _values(reader, child, f"{what}.{name}")
         lists[name] = [reader.filled(item, "a sweep") or "" for item in items] or [""]
     return lists
+
+
+def _values(reader: Reader, node: Node, what: str) -> list[Node]:
+    """Refuse shorthand that would run as one value."""
+    no_ranges = 'a sweep has no ranges; list every value, or use "sample", "count" or "table"'
+    written = node.value if isinstance(node.value, list) else [node]
+    bare = [str(item.value) for item in written if item.plain]
+    if isinstance(node.value, dict):
+        reader.refuse(node.line, f"{what}: {no_ranges}")
+    elif short := next(filter(_RANGE.fullmatch, bare), None):
+        reader.refuse(node.line, f"{what}: {quoted(short)} would be one value, as {no_ranges}")
+    elif len(written) == len(bare) == 1 and _NUMBERS.fullmatch(bare[0]):
+        reader.refuse(node.line, f"{what}: write a list as [a, b], or put {quoted(bare[0])} in quotes")
+    else:
+        return reader.bracketed(node, what)
+    return []
 
 
 def _zip(reader: Reader, node: Node | None) -> dict[str, list[str]]:

@@ -12,13 +12,18 @@ _TOKEN = re.compile(
     | (?P<plain>[^\s'"\\|&;<>`$]+|.)""",
     re.VERBOSE | re.DOTALL,
 )
+_LEADING_VARIABLE = re.compile(r"(?:-[\w-]+=)?(\$\{?SIMWEB_\w+)")
+_SCRIPT_FOLLOWS = re.compile(r"-[a-z]*c\Z")
 _USE_SHELL = 'use "shell" instead of "run"'
 
 
-def split_command(text: str) -> list[str]:
-    """Raises ValueError for what only a shell could do."""
+def split_command(text: str, wrapped: bool = False) -> list[str]:
+    """Raises ValueError for what only a shell could do. `wrapped` text was written over several lines."""
     words: list[str] = []
-    for kind, word in _words(text):
+    for kind, word in _words(text, wrapped):
+        # A shell's own script, after -c, may well start with a variable.
+        if kind == "quoted variable" and not any(_SCRIPT_FOLLOWS.match(earlier) for earlier in words):
+            kind = "variable"
         if kind == "operator":
             raise ValueError(f'"{word}" needs a shell; {_USE_SHELL}, or put it in quotes to pass it on')
         if kind == "variable":
@@ -28,7 +33,7 @@ def split_command(text: str) -> list[str]:
             raise ValueError("it ends in a backslash" if word == "\\" else f"a {word} quote is never closed")
         if kind == "word":
             words.append(word)
-        elif words:
+        elif kind == "newline" and words:
             raise ValueError(f"it takes one command; end a line with \\ to go on, or {_USE_SHELL}")
     return words
 
@@ -44,13 +49,17 @@ def script_commands(script: str) -> list[list[str]]:
     return commands
 
 
-def _words(text: str) -> Iterator[tuple[str, str]]:
+def _words(text: str, wrapped: bool = False) -> Iterator[tuple[str, str]]:
     masked = _masked(text)
     word: list[str] = []
     for token in _TOKEN.finditer(masked):
         kind = token.lastgroup or ""
         part = text[token.start(kind) : token.end(kind)]
+        if kind == "escaped" and part == " " and wrapped and not word:
+            continue  # a backslash ended a line, which YAML has joined to the next with a space
         if kind == "double":
+            if variable := _LEADING_VARIABLE.match(part):
+                yield "quoted variable", variable[1]
             word.append(re.sub(r'\\([$`"\\])|\\\n', lambda escape: escape[1] or "", part))
         elif kind in ("plain", "single", "escaped"):
             word.append(part)

@@ -1,21 +1,25 @@
 """What each unit of a task does: its command, files and environment."""
 
+import codecs
 import posixpath
 import re
 from typing import Any
 
 from runs.core.document import Node
-from runs.core.names import NAME, UNIT_PLACEHOLDERS
+from runs.core.names import NAME
 from runs.core.wording import listed, quoted
 from runs.core.workflow import files, schema
 from runs.core.workflow.plugins import read_settings
-from runs.core.workflow.reader import Reader, line_at, one_of, truth
+from runs.core.workflow.reader import Reader, one_of, truth
 from runs.core.workflow.resources import host_path, seconds
 from runs.core.workflow.scope import Scope
+from runs.core.workflow.scripts import check_variables, read_script
 from runs.core.workflow.words import script_commands, split_command
 from workers.protocol import placeholders
 from workers.protocol.orders import Environment, Work
 
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_SHELL_ONLY = ("cd", "source", ".", "export")
 _CALL = re.compile(r"(?:(?P<file>.+\.py)|[^\W\d]\w*(?:\.[^\W\d]\w*)*):[^\W\d]\w*(?:\.\w+)*\Z")
 
 
@@ -33,15 +37,14 @@ def read_work(scope: Scope, keys: dict[str, Node], line: int, shared: Environmen
         **_command(scope, keys),
         **reader.settings(keys, keep=one_of("server", "host"), reuse_process=truth, grace=seconds),
         env=_env(scope, keys.get("env")),
-        templates=[_template(scope, node) for node in reader.items(keys.get("templates"), "templates")],
-        outputs=[_output(reader, node) for node in reader.items(keys.get("outputs"), "outputs")],
+        templates=[_template(scope, node) for node in reader.bracketed(keys.get("templates"), "templates")],
+        outputs=[_output(reader, node) for node in reader.bracketed(keys.get("outputs"), "outputs")],
         data={name: reader.value(node, f"data.{name}", host_path, "") for name, node in data.items()},
         environment=read_environment(reader, keys.get("environment"), shared),
-        cluster_options=[
-            reader.value(node, "cluster_options", str, "")
-            for node in reader.items(keys.get("cluster_options"), "cluster_options")
-        ],
+        cluster_options=_cluster_options(reader, keys.get("cluster_options")),
     )
+    if "shell" in keys:
+        check_variables(scope, keys["shell"], work.env)
     if reader.context.left_out and given:
         commands = script_commands(f"{work.environment.setup}\n{work.shell or ''}")
         words = [_with_params(scope, word) for word in work.run or []]
@@ -55,8 +58,11 @@ def read_environment(reader: Reader, node: Node | None, shared: Environment) -> 
     found = reader.settings(keys, python=str, image=str)
     if "setup" in keys:
         lines = reader.items(keys["setup"], "setup")
-        found["setup"] = "\n".join(_script(reader, line, "setup") for line in lines)
-    if found.get("python"):
+        found["setup"] = "\n".join(read_script(reader, line, "setup") for line in lines)
+    if re.fullmatch(r"(python)?[23]\.\d+|python3?", found.get("python", "")):
+        advice = "it takes a requirements file or a project, which may ask for a version"
+        reader.refuse(keys["python"].line, f"environment.python takes no version or program; {advice}")
+    elif found.get("python"):
         files.source_file(reader, found["python"], keys["python"].line, "environment.python", folder=True)
     return shared.model_copy(update=found) if found else shared
 
@@ -67,7 +73,7 @@ def _command(scope: Scope, keys: dict[str, Node]) -> dict[str, Any]:
     if "run" in keys:
         found["run"] = _run(scope, keys["run"])
     if "shell" in keys:
-        found["shell"] = _script(reader, keys["shell"], "shell")
+        found["shell"] = read_script(reader, keys["shell"], "shell")
     if "call" in keys:
         found["call"] = _call(reader, keys["call"])
     if "type" in keys:
@@ -82,7 +88,7 @@ def _run(scope: Scope, node: Node) -> list[str]:
         words = [scope.text(item, "run") for item in reader.items(node, "run")]
     else:
         try:
-            words = split_command(scope.text(node, "run"))
+            words = split_command(scope.text(node, "run"), node.wrapped)
         except ValueError as error:
             reader.refuse(node.line, f"run: {error}")
             return []
@@ -90,28 +96,25 @@ def _run(scope: Scope, node: Node) -> list[str]:
         reader.refuse(node.line, "run: the command is empty")
     elif words and re.match(r"[A-Za-z_]\w*=", words[0]):
         reader.refuse(node.line, f'run: {quoted(words[0])} is no program; set variables under "env"')
+    elif words and words[0] in _SHELL_ONLY:
+        reader.refuse(node.line, f'run: "{words[0]}" needs a shell; use "shell" instead of "run"')
+    elif words and re.fullmatch(r"[\w.+-]+ .*", words[0]) and not _in_source(reader, words[0]):
+        advice = (
+            'each item of a list is one argument; write one command as a string, or several under "shell"'
+        )
+        reader.refuse(node.line, f"run: {quoted(words[0])} is no program, as {advice}")
     return words
 
 
-def _script(reader: Reader, node: Node, what: str) -> str:
-    text = reader.text(node, what)
-    found = [(start, name) for start, _, name in placeholders.spans(text) if name is not None]
-    # Other braces, as in awk's {{print}} or docker's {{.Id}}, are the script's own business.
-    for start, name in found:
-        if re.fullmatch(r"[A-Za-z_][\w.-]*", name):
-            message = f"{what} takes no placeholders, so that no value is read as code"
-            reader.refuse(line_at(node, start), f"{message}; for {{{{ {name} }}}} use {_variable(name)}")
-    return re.sub(r'\{\{\s*"\{\{"\s*\}\}', "{{", text)
+def _in_source(reader: Reader, path: str) -> bool:
+    return files.from_root(reader.context, path) in (reader.context.files or ())
 
 
-def _variable(placeholder: str) -> str:
-    kind, _, name = placeholder.rpartition(".")
-    if kind == "sources":
-        return 'a variable that you set to it under "env"'
-    if placeholder in UNIT_PLACEHOLDERS:
-        return f'"$SIMWEB_{name.upper()}"'
-    prefix = {"inputs": "INPUT", "data": "DATA"}.get(kind, "PARAM")
-    return f'"$SIMWEB_{prefix}_{name}"'
+def _cluster_options(reader: Reader, node: Node | None) -> list[str]:
+    """A string is split as `run` is."""
+    if node and isinstance(node.value, str):
+        return reader.value(node, "cluster_options", split_command, [])
+    return [reader.value(item, "cluster_options", str, "") for item in reader.items(node, "cluster_options")]
 
 
 def _call(reader: Reader, node: Node) -> str:
@@ -130,6 +133,9 @@ def _env(scope: Scope, node: Node | None) -> dict[str, str]:
     for name, child in variables.items():
         if not NAME.match(name):
             scope.reader.refuse(child.key_line, f"env: {quoted(name)} is not a variable's name")
+        elif re.search(rf"(?:^|:)\$\{{?{name}\}}?(?::|$)", str(child.value)):
+            advice = 'extend it with "export" under "environment: {setup: ...}"'
+            scope.reader.refuse(child.line, f"env: no shell would expand ${name}; {advice}")
     return {name: scope.text(child, f"env.{name}") for name, child in variables.items()}
 
 
@@ -137,10 +143,11 @@ def _template(scope: Scope, node: Node) -> str:
     path = scope.reader.value(node, "templates", str, "")
     full = files.source_file(scope.reader, path, node.line, "the template")
     if full and (data := files.content(scope.reader, full, node.line)):
-        if b"\0" in data:
+        text = data.decode("utf-16" if data.startswith(_UTF16_MARKS) else "utf-8", errors="replace")
+        if "\0" in text:
             scope.reader.refuse(node.line, f"the template {quoted(path)} is not text; save it as UTF-8")
         else:
-            scope.check(Node(data.decode(errors="replace"), 0, block=True), full)
+            scope.check(Node(text, 0, block=True), full)
     return posixpath.normpath(path)
 
 
