@@ -111,6 +111,10 @@ class Dispatcher:
         """A task that raises is put off, so that it can't stall the others."""
         try:
             self._grant(demand, places)
+        except Invalid as error:
+            with changing() as change:
+                if (task := change.task(demand.task)).state in ACTIVE:
+                    progress.fail_unstarted(change, task, str(error))
         except (Deposed, OperationalError, InterfaceError):
             raise
         except Exception:

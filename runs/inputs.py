@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from runs.core import summaries
+from runs.core.problems import Invalid
 from runs.core.states import SUCCEEDED
+from runs.core.wording import listed
 from runs.models import Attempt, Run, Task, rows
 from runs.store import blobs, trees
 from workers.protocol.files import Entry
@@ -35,8 +37,25 @@ def resolve(run: Run, task: Task) -> dict[str, str]:
         if given.task != task.each:
             source = task_named(run.id, given.task)
             assert source
+            if given.folder and source.succeeded and not source.spec.work.type:
+                _check_folder(source, name, given.folder)
             resolved[name] = trees.put(outputs_of(run, source, given.folder))
     return resolved
+
+
+def _check_folder(source: Task, name: str, folder: str) -> None:
+    """A misspelt folder would be an empty input, and the task might well succeed on it."""
+    written: dict[str, None] = {}
+    for low in range(0, source.total or 0, PAGE):
+        for _, outputs in _results(source.id, low, low + PAGE):
+            if any(within(outputs, folder)):
+                return
+            written = written or dict.fromkeys("".join(e["path"].partition("/")[:2]) for e in outputs or ())
+    raise Invalid(
+        f'the input "{name}" is the folder "{folder}" of {source.name}, which wrote no file in it '
+        f"(it wrote {listed(written) or 'nothing'}); for a file, or a folder that may be empty, "
+        f'write "{name}: {source.name}"'
+    )
 
 
 def own_inputs(task: Task, indexes: list[int]) -> dict[int, dict[str, list[Entry]]]:

@@ -58,6 +58,15 @@ def test_an_input_can_be_one_folder_of_a_tasks_outputs(admin, fleet):
     assert files_of(host.lease().inputs["mesh"]) == {"nodes": "n"}
 
 
+def test_an_input_folder_that_was_never_written_fails_its_reader(admin, fleet):
+    host = fleet.add()
+    run = admin.submit("tasks: [{id: a, run: a}, {id: b, run: b, inputs: {mesh: a.mehs}}]")
+    host.finish(host.lease(), outputs={"mesh/nodes": "n", "log": "l"})
+    assert not host.leases()
+    assert admin.run(run)["state"] == "failed"
+    assert '"mehs" of a, which wrote no file in it (it wrote ' in admin.run(run)["message"]
+
+
 def test_a_failure_skips_what_depends_on_it_and_names_its_cause(admin, fleet):
     host, run = fleet.add(), admin.submit(STUDY)
     host.finish(host.lease(), "failed", exit_code=139, log=b"step 1\nSegmentation fault\n")
