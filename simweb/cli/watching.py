@@ -46,7 +46,8 @@ def run_why(args: argparse.Namespace) -> int:
             print(f"\n{task['id']}: {task['state']}")
             for reason in task["waiting_for"]:
                 print(f"  {cell(reason)}")
-            print_hosts(task["hosts"])
+            told = {word.rstrip(".,") for reason in task["waiting_for"] for word in reason.split()}
+            print_hosts([host for host in task["hosts"] if host["name"] not in told])
     print_failures(answer)
     return 0
 
