@@ -104,8 +104,10 @@ def test_slurms_own_time_limit_is_a_time_out(new_cluster):
 @pytest.mark.slow
 def test_jobs_that_slurm_has_forgotten_are_judged_by_their_exit_files(server, beds, new_cluster):
     cluster = new_cluster("slurm").start()
-    script = f"""echo up $SLURM_JOB_ID; [ "$SIMWEB_ATTEMPT" = 0 ] || exit 0; {cluster.gate()}
-        case $SIMWEB_INDEX in 1) exit 3;; 2) scancel --signal=KILL --full "$SLURM_JOB_ID"; sleep 60;; esac"""
+    # The last task's own job id is that of the whole array.
+    kill = 'scancel --signal=KILL --full "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"'
+    script = f"""echo up; [ "$SIMWEB_ATTEMPT" = 0 ] || exit 0; {cluster.gate()}
+        case $SIMWEB_INDEX in 1) exit 3;; 2) {kill}; sleep 60;; esac"""
     run = cluster.submit(shell=script, sweep={"count": 3})
     for index in range(3):
         cluster.wait_for_log(run, "up", index)
