@@ -106,14 +106,13 @@ def test_snapshots_and_failed_folders_are_removed_when_their_time_is_up(new_site
     until(lambda: site.is_tidy() and not [*site.remote.glob("*/blobs/*"), *site.remote.glob("*/trees/*")])
 
 
-def test_kept_outputs_are_removed_only_if_the_file_sets_a_time(new_site):
+def test_kept_outputs_are_removed_only_if_the_worker_is_given_a_time(new_site):
     site = new_site(cache_time="1s").start()
     site.run_one({"shell": 'cp f "$SIMWEB_OUT"; echo field >"$SIMWEB_OUT/g"', "keep": "host"}, {"f": "x"})
     until(lambda: not list(site.remote.glob("*/blobs/*")))
     assert len(list(site.remote.glob("kept/*"))) == 2
     site.stop_worker()
-    site.settings["keep_time"] = "1s"
-    site.start()
+    site.start("--keep-time", "1s")
     until(lambda: not list(site.remote.glob("kept/*")))
 
 

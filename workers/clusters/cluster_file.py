@@ -114,7 +114,6 @@ class ClusterFile(_Section):
     # NFS may take this long, by its default settings, to show a new file on another machine.
     file_delay: Time = 60
     cache_time: Time = 86400
-    keep_time: Period | None = None
 
     @model_validator(mode="after")
     def _agrees(self) -> Self:

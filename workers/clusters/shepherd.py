@@ -106,10 +106,9 @@ class Shepherd:
             work = partial(self._stager.stage, [Staged(unit.lease, unit.ticket) for unit in new])
             self._uploads.start(work, self._staged, partial(self._retry, new, "new"))
         elif now >= self._prune_at:
-            self._prune_at = now + max(
-                min(self._cluster.cache_time, self._cluster.keep_time or 3600, 3600), 1
-            )
-            prune = partial(self._stager.prune, self._services.settings.keep_failed)
+            settings = self._services.settings
+            self._prune_at = now + max(min(self._cluster.cache_time, settings.keep_time or 3600, 3600), 1)
+            prune = partial(self._stager.prune, settings.keep_failed, settings.keep_time)
             self._uploads.start(prune, lambda _: None, partial(log.info, "The cluster isn't tidied: %s"))
         return self._prune_at
 

@@ -50,9 +50,8 @@ class Stager:
         self._send(archive)
         return units
 
-    def prune(self, keep_failed: float) -> None:
-        cluster = self._channel.site.cluster
-        ages = (keep_failed, cluster.cache_time, cluster.keep_time or 0)
+    def prune(self, keep_failed: float, keep_time: float | None) -> None:
+        ages = (keep_failed, self._channel.site.cluster.cache_time, keep_time or 0)
         self._channel.ask(call("prune", *map(math.ceil, ages)))
 
     def _try(self, step: Any, unit: Staged, *arguments: object) -> None:
