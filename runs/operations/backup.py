@@ -71,9 +71,11 @@ class _Writer:
         self.add(name, io.BytesIO(json.dumps(document).encode() + b"\n"))
 
 
-def write(path: Path) -> list[str]:
-    """The file appears whole or not at all. Returns what was damaged or missing on the server."""
+def write(path: Path) -> tuple[Path, list[str]]:
+    """The file appears whole or not at all. Returns it, and what was damaged or missing on the server."""
     migration = _migration()
+    if path.exists() and path.stat().st_size and not _is_backup(path):
+        raise Invalid(f"{path} exists, and is not a simweb backup. Give another name, or remove it.")
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.") as draft:
         mode = "w|gz" if path.suffix in (".gz", ".tgz") else "w|"
         with (
@@ -83,10 +85,20 @@ def write(path: Path) -> list[str]:
             problems = _fill(_Writer(archive, path.parent), migration)
         draft.flush()
         os.fsync(draft.fileno())
+        if problems and path.exists():  # the earlier backup may hold the only sound copies
+            path = path.with_name(f"faulty-{path.name}")
         os.replace(draft.name, path)
         Path(draft.name).touch()  # for its context to remove
     sync_folder(path.parent)
-    return problems
+    return path, problems
+
+
+def _is_backup(path: Path) -> bool:
+    try:
+        with tarfile.open(path, "r|*") as archive:
+            return getattr(archive.next(), "name", None) == "backup.json"
+    except tarfile.TarError:
+        return False
 
 
 def _migration() -> str:

@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from runs import control
 from runs.core.states import ACTIVE
-from runs.errors import Forbidden
+from runs.errors import Conflict, Forbidden
 from runs.models import Identity, Run, Snapshot
 from runs.operations import references
 from runs.store import blobs, logs
@@ -95,8 +95,7 @@ def _remove_files(before: datetime, outcome: Outcome) -> None:
         for snapshot in unused:
             old.filter(id=snapshot).delete()  # unless a submission has claimed it since
         unused.clear()
-    with references.one_moment():
-        needed = {found.sha256 for found in references.all_references(gone, unused)}
+    needed = _needed(gone, unused)
     store, moment = blobs.storage(), before.timestamp()
     for entry, status in store.files():
         if entry.name in needed or not (SHA256.match(entry.name) or entry.name.startswith(DRAFT)):
@@ -106,6 +105,19 @@ def _remove_files(before: datetime, outcome: Outcome) -> None:
             outcome.freed += status.st_size
         else:
             outcome.recent += status.st_size
+
+
+def _needed(gone: set[int], unused: set[str]) -> set[str]:
+    needed = set()
+    with references.one_moment():
+        for found in references.all_references(gone, unused):
+            if found.unreadable and found.run:  # its files would look unused, and be lost along with it
+                raise Conflict(
+                    f"No file was removed: {found.what} of run {found.run} can't be read. "
+                    "Mend what `simweb admin verify` lists, or delete that run."
+                )
+            needed.add(found.sha256)
+    return needed
 
 
 def _remove_orphan_logs(outcome: Outcome) -> None:

@@ -3,7 +3,7 @@
 import fcntl
 import json
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from django.conf import settings
@@ -21,6 +21,7 @@ class Reference(NamedTuple):
     run: int | None  # one of those that refer to it
     what: str
     required: bool = True  # not so for an output that was kept on its host
+    unreadable: bool = False  # a list of files, so there may be references that can't be known
 
 
 @contextmanager
@@ -107,9 +108,12 @@ def _of_order(order: dict, run: int) -> Iterator[Reference]:
 
 
 def _tree(tree: str, run: int | None, kind: str, *, required: bool) -> Iterator[Reference]:
-    yield Reference(tree, run, f"the {kind}'s list of files")
-    with suppress(NotFound, ValueError):  # `verify` tells of a manifest that is missing or damaged
+    unreadable = False
+    try:
         yield from _files(trees.entries(tree), run, f"{kind} file", required=required)
+    except (NotFound, ValueError):
+        unreadable = True
+    yield Reference(tree, run, f"the {kind}'s list of files", unreadable=unreadable)
 
 
 def _files(entries: Iterable[Entry], run: int | None, kind: str, *, required: bool) -> Iterator[Reference]:

@@ -43,11 +43,12 @@ def test_a_backup_that_fails_leaves_the_last_one_as_it_was(runs, tmp_path, monke
         raise OSError(errno.ENOSPC, "No space left on device")
 
     (folder := tmp_path / "backups").mkdir()
-    (folder / "backup.tar").write_text("the last one")
+    call_command("backup", folder / "backup.tar")
+    last = (folder / "backup.tar").read_bytes()
     monkeypatch.setattr(tables, "dump", full_disk)
     with pytest.raises(CommandError, match=r"was not written.*No space left"):
         call_command("backup", folder / "backup.tar")
-    assert [path.read_text() for path in folder.iterdir()] == ["the last one"]
+    assert [path.read_bytes() for path in folder.iterdir()] == [last]
 
 
 def test_a_damaged_file_is_told_and_the_rest_is_still_saved(runs, tmp_path):
@@ -56,3 +57,22 @@ def test_a_damaged_file_is_told_and_the_rest_is_still_saved(runs, tmp_path):
     with pytest.raises(CommandError, match=f"{name} is damaged"):
         call_command("backup", tmp_path / "backup.tar")
     assert b"said\n" in (tmp_path / "backup.tar").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["backup.tar", "backup.tar.gz"])
+def test_a_backup_of_damaged_files_never_replaces_a_sound_one(runs, tmp_path, name):
+    for _ in range(2):
+        call_command("backup", tmp_path / name)
+    sound = (tmp_path / name).read_bytes()
+    blobs.storage().delete(blobs.name_of(hashlib.sha256(b"result").hexdigest()))
+    with pytest.raises(CommandError, match="is missing"):
+        call_command("backup", tmp_path / name)
+    assert (tmp_path / name).read_bytes() == sound
+    assert (tmp_path / f"faulty-{name}").exists()
+
+
+def test_a_backup_replaces_no_other_kind_of_file(runs, tmp_path):
+    (other := tmp_path / "simweb.sqlite3").write_text("SQLite format 3")
+    with pytest.raises(CommandError, match="is not a simweb backup"):
+        call_command("backup", other)
+    assert other.read_text() == "SQLite format 3"

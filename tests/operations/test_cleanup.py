@@ -153,6 +153,17 @@ def test_leftovers_of_a_crash_go_and_files_that_are_not_simwebs_stay(admin, sett
     assert stored() == {"notes.txt"} and not list(settings.LOGS.iterdir())
 
 
+def test_files_stay_while_the_list_that_names_them_cannot_be_read(admin, ended):
+    run = ended(admin)
+    Path(blobs.storage().path(blobs.name_of(Snapshot.objects.get().id))).write_text("rotten")
+    age()
+    assert f"of run {run} can't be read" in clean(admin, 409)["detail"]
+    assert sha("code of x") in stored()
+    admin.call("DELETE", f"runs/{run}/")
+    clean(admin)
+    assert stored() == set()
+
+
 def test_cleanup_gives_way_to_a_backup(admin):
     with references.holding_files():
         assert "backup" in clean(admin, 409)["detail"]

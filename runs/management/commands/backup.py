@@ -21,11 +21,13 @@ class Command(BaseCommand):
         if file.exists() and not file.is_file():
             raise CommandError(f"{file} is not a file. Give the name of the file to write.", returncode=2)
         try:
-            problems = backup.write(file)
+            written, problems = backup.write(file)
         except Invalid as error:
             raise CommandError(str(error), returncode=2) from None
         except OSError as error:
             raise CommandError(f"{file} was not written: {error}", returncode=2) from None
-        self.stdout.write(f"Wrote {file} ({format_size(file.stat().st_size)}). It holds secrets.")
+        self.stdout.write(f"Wrote {written} ({format_size(written.stat().st_size)}). It holds secrets.")
+        if written != file:
+            self.stdout.write(f"Left {file} as it was, since it may hold what the server has lost.")
         if problems:
             raise CommandError("\n".join(["The server's files have faults; see `verify`.", *problems[:20]]))
