@@ -67,8 +67,9 @@ def _abandon(delivery: Delivery, reason: str) -> None:
 
 def _send(delivery: Delivery) -> None:
     run, identity = delivery.run, delivery.identity
-    if run.is_active:
-        raise Invalid("the run has started again, and its next ending will be told")
+    later = run.deliveries.filter(id__gt=delivery.id, identity=identity, channel=delivery.channel)
+    if run.is_active or later.exists():
+        raise Invalid("the run was started again, and its next ending is told instead")
     if not identity.is_enabled:
         raise Invalid(f"{identity} is disabled")
     shown = present.runs([run], _server_url())[0]

@@ -99,6 +99,15 @@ def test_a_receiver_that_never_takes_it_is_given_up_in_the_runs_events(admin, fl
     assert "given up: it answered 503" in admin.read(f"events/?run={run}")["results"][0]["message"]
 
 
+def test_a_run_that_was_retried_while_its_receiver_was_down_is_told_once(admin, fleet, hook):
+    run, host = admin.submit(ONE), fleet.add()
+    host.work("failed")
+    admin.call("POST", f"runs/{run}/retry/")
+    host.work()
+    send_all()
+    assert [json.loads(call.body)["run"]["state"] for call in hook.got] == ["succeeded"]
+
+
 def test_an_address_that_is_no_longer_allowed_is_not_called(admin, fleet, hook):
     admin.submit(ONE)
     fleet.add().work()
