@@ -1,5 +1,6 @@
 """My account: password, tokens, notifications, and for admins, invitations."""
 
+import time
 from datetime import timedelta
 from typing import Any
 
@@ -21,6 +22,7 @@ from runs.models.fields import valid_name
 from runs.operations import webhooks
 from runs.pages.addresses import server_url
 from runs.pages.responses import page, paged, viewer, whole
+from runs.pages.sign_in import RESET_UNTIL
 
 Shown = dict[str, Any]
 
@@ -83,7 +85,7 @@ def account(request: HttpRequest) -> HttpResponse:
     context = {
         "page": paged(request, tokens.select_related("identity"), 20),
         "token_form": TokenForm(),
-        "password_form": _password_form(person),
+        "password_form": _password_form(request, person),
         "notification_form": NotificationForm(initial=vars(person)),
         "sends_email": bool(settings.EMAIL_HOST),
         "webhook_secret": person.webhook_url and webhooks.secret_of(person),
@@ -92,8 +94,9 @@ def account(request: HttpRequest) -> HttpResponse:
     return page(request, "account/account.html", context | shown)
 
 
-def _password_form(person: Identity, data: Any = None) -> SetPasswordForm:
-    form = (PasswordChangeForm if person.has_usable_password() else SetPasswordForm)(person, data)
+def _password_form(request: HttpRequest, person: Identity, data: Any = None) -> SetPasswordForm:
+    needs_old = person.has_usable_password() and request.session.get(RESET_UNTIL, 0) < time.time()
+    form = (PasswordChangeForm if needs_old else SetPasswordForm)(person, data)
     for field in form.fields.values():
         field.help_text = ""
         field.widget.attrs.pop("autofocus", None)
@@ -103,9 +106,10 @@ def _password_form(person: Identity, data: Any = None) -> SetPasswordForm:
 
 # Each action gives what the page must show once, such as errors or a secret, or None if there is nothing.
 def _set_password(request: HttpRequest, person: Identity) -> Shown | None:
-    if not (form := _password_form(person, request.POST)).is_valid():
+    if not (form := _password_form(request, person, request.POST)).is_valid():
         return {"password_form": form}
     form.save()
+    request.session.pop(RESET_UNTIL, None)
     update_session_auth_hash(request, person)
     accounts.recheck_sockets(person)
     messages.success(request, "Your password is set. Your other browsers are signed out.")

@@ -14,6 +14,7 @@ from django.http import (
     HttpRequest,
     HttpResponse,
     HttpResponseBase,
+    HttpResponseNotAllowed,
     HttpResponseRedirect,
     StreamingHttpResponse,
 )
@@ -44,7 +45,7 @@ def explained(view: View) -> View:
         try:
             if "%00" in request.get_full_path():
                 raise Invalid("This address holds a NUL character.")
-            return view(request, **arguments)
+            response = view(request, **arguments)
         except (Refusal, Invalid) as error:
             if request.method == "POST" and "Referer" in request.headers:
                 messages.error(request, str(error))
@@ -53,6 +54,10 @@ def explained(view: View) -> View:
             return page(
                 request, "error.html", {"heading": status.phrase.capitalize(), "detail": error}, status
             )
+        if isinstance(response, HttpResponseNotAllowed):  # where signing in leads after a POST
+            detail = "If you had to sign in first, go back and press the button again."
+            return page(request, "error.html", {"heading": "Nothing was done", "detail": detail}, 405)
+        return response
 
     return wrapper
 

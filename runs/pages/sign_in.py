@@ -1,5 +1,7 @@
 """Signing in, by password or by a one-time link, and signing out."""
 
+import time
+
 from django.contrib import auth
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
@@ -8,6 +10,9 @@ from django.views.decorators.http import require_POST
 
 from runs import accounts
 from runs.pages.responses import page, safe_address, viewer
+
+# A link is how someone who has forgotten their password gets in, so for a while they need no old one.
+RESET_UNTIL, RESET_SECONDS = "reset_until", 3600
 
 
 def _onwards(request: HttpRequest) -> HttpResponseRedirect:
@@ -35,6 +40,7 @@ def by_link(request: HttpRequest, secret: str) -> HttpResponse:
     if request.method == "POST":
         if person := accounts.use_sign_in_link(secret):
             auth.login(request, person)
+            request.session[RESET_UNTIL] = time.time() + RESET_SECONDS
             return _onwards(request)
     elif link := accounts.find_sign_in_link(secret):
         switches = request.user.is_authenticated and request.user != link.identity

@@ -103,3 +103,19 @@ def test_notifications_are_saved_only_when_they_can_work(web):
     shown = web.post("/account/", form | {"webhook_url": "https://chat.lab.test/hook"}, follow=True).text
     saved = Identity.objects.get(email="admin@lab.test", notify_by_email=True, webhook_url__endswith="/hook")
     assert webhooks.secret_of(saved) in shown
+
+
+def test_a_forgotten_password_is_replaced_after_signing_in_by_link(client, ada):
+    ada.identity.set_password("forgotten")
+    ada.identity.save()
+    client.post(accounts.make_sign_in_link(ada.identity))
+    form = {"action": "password", "new_password1": "first of many", "new_password2": "first of many"}
+    assert client.post("/account/", form).status_code == 302
+    assert Identity.objects.get(name="ada").check_password("first of many")
+    assert "old_password" in client.get("/account/").text
+
+
+def test_a_button_pressed_while_signed_out_ends_in_a_page_that_says_so(client, ada):
+    query = client.post("/runs/act/", {"action": "cancel", "run": 1}).url.partition("?")[2]
+    landed = client.post(f"{accounts.make_sign_in_link(ada.identity)}?{query}", follow=True)
+    assert "Nothing was done" in landed.text
