@@ -18,6 +18,7 @@ _PLAIN = {
     LOST: "its host was lost",
     CANCELLED: "it was cancelled",
 }
+_FIGURE = re.compile(r"[-+]?\d[\d.e+-]*( [kMGT]B)?")
 _SIGNALS = {128 + number.value: number.name for number in signal.Signals}
 
 
@@ -50,18 +51,18 @@ class Failure:
 
 
 def grouped(run: Run, tasks: list[Task]) -> list[Failure]:
-    """Alike is the same cause and the same last line of the log, but for its numbers. Largest group first."""
+    """Alike is the same cause and the same last line of the log, but for figures. Largest group first."""
     failed = {task.id: task for task in tasks if task.failed}
     if not failed:
         return []
     attempts = Attempt.objects.counting().filter(unit__task__in=failed, unit__state=FAILED)
-    groups: dict[tuple[int, str, str], Failure] = {}
+    groups: dict[tuple[int, int | None, str], Failure] = {}
     for attempt in attempts.select_related("unit", "lease__host").order_by("index", "id")[:EXAMINED]:
         tail = Log.of(attempt, run.id).tail(TAIL_BYTES)
         why = cause(attempt.outcome, attempt.exit_code, attempt.message)
-        last_line = re.sub(r"[-+]?\d[\d.e+-]*", "#", tail.rstrip().rpartition("\n")[2])
+        words = _FIGURE.sub("#", why + tail.rstrip().rpartition("\n")[2])
         unit = attempt.unit
-        if (key := (unit.task_id, why, last_line)) in groups:
+        if (key := (unit.task_id, attempt.exit_code, words)) in groups:
             groups[key].count += 1
         else:
             groups[key] = Failure(failed[unit.task_id], attempt, run.params | unit.point, why, tail)

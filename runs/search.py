@@ -13,7 +13,7 @@ from runs.models import Run
 
 class RunFilter(filters.FilterSet):
     state = filters.CharFilter(method="in_states", help_text="One state, or several with commas.")
-    group = filters.CharFilter()
+    group = filters.CharFilter(strip=False)
     project = filters.CharFilter("project__name")
     owner = filters.CharFilter("owner__name")
     agent = filters.CharFilter("agent__name")

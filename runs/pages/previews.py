@@ -9,7 +9,7 @@ import posixpath
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 from django.utils.safestring import SafeString
@@ -100,10 +100,25 @@ def _indented(text: str) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)[: TEXT_CHARACTERS * 5] if plain else text
 
 
+def _header_and_body(text: str) -> tuple[list[str], list[list[str]]]:
+    """Programs put comments above a table, of which the last may be its header, or write no header at all."""
+    lines = io.StringIO(text, newline="").readlines()
+    comments = list(takewhile(lambda line: line.startswith("#"), lines))
+    lines = lines[len(comments) :]
+    separator = max("\t;,", key="".join(lines[:1]).count)
+    first, *rest = islice(filter(None, csv.reader(lines, delimiter=separator)), PLOTTED_ROWS + 1)
+    if all(as_number(cell) is None for cell in first):
+        return first, rest
+    named = next(csv.reader([line.lstrip("# ") for line in comments[-1:]], delimiter=separator), [])
+    if len(named) == len(first):
+        return named, [first, *rest]
+    if any(as_number(cell) is None for cell in first):
+        return first, rest
+    return [f"column {n + 1}" for n in range(len(first))], [first, *rest]
+
+
 def _table(text: str, cut: bool) -> Preview:
-    separator = max("\t;,", key=text.partition("\n")[0].count)
-    rows = filter(None, csv.reader(io.StringIO(text, newline=""), delimiter=separator))
-    header, *body = islice(rows, PLOTTED_ROWS + 1)
+    header, body = _header_and_body(text)
     curves = []
     for column, name in enumerate(header[:TABLE_COLUMNS]):
         values = [as_number(row[column]) if column < len(row) else None for row in body]

@@ -63,6 +63,7 @@ def _causes(run: Run, tasks: list[Task]) -> dict[str, Any]:
     told = {failure.task.id for failure in groups}
     return {
         "failures": groups[:SHOWN_FAILURES],
+        "examined": failures.EXAMINED if sum(task.failed for task in tasks) > failures.EXAMINED else None,
         "more_failures": groups[SHOWN_FAILURES:],
         "unstarted": [task for task in tasks if task.state == FAILED and task.id not in told][
             :SHOWN_FAILURES

@@ -119,17 +119,18 @@ def _sample(found: Task, wanted: list[unit_table.Condition], names: list[str]) -
         nonlocal total
         for row in unit_table.matching(found.units.filter(state=SUCCEEDED), wanted):
             total += 1
-            yield row["index"] * 2654435761 % 2**32, [_plottable(row.get(name)) for name in names]
+            yield row["index"] * 2654435761 % 2**32, [_plottable(name, row.get(name)) for name in names]
 
     return sorted(
         (values for _, values in heapq.nsmallest(PLOTTED_UNITS, ranked())), key=lambda v: v[0]
     ), total
 
 
-def _plottable(value: Any) -> Any:
+def _plottable(name: str, value: Any) -> Any:
+    """One unit's "diverged" must not turn a result's axis into a list of words."""
     if summaries.is_number(value):
         return value if math.isfinite(summaries.as_float(value)) else None
-    return value[:100] if isinstance(value, str) else None
+    return value[:100] if isinstance(value, str) and not name.startswith("summary.") else None
 
 
 def export(request: HttpRequest, **address: Any) -> HttpResponseBase:

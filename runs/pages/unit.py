@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shlex
 from contextlib import suppress
 from itertools import islice
@@ -25,6 +26,7 @@ from workers.protocol import placeholders
 SHOWN_RESULTS = 100
 CURVES, CURVE_POINTS = 24, 2000
 WHOLE_PROGRESS_BYTES = 1 << 20
+_ROUTABLE = re.compile("[^\n\ud800-\udfff]+")
 
 
 def _render(request: HttpRequest, place: Place, tab: str, **extra: Any) -> HttpResponse:
@@ -126,7 +128,11 @@ def _browse(request: HttpRequest, entries: list[Any], path: str) -> dict[str, An
 
 def _stored_preview(place: Place, number: int, entry: Any) -> dict[str, Any]:
     path = entry["path"]
-    source = f"/api/v1{place.path}outputs/{quote(path, errors='surrogateescape')}?attempt={number}"
+    # An address can't carry a name with a line end in it, or one that isn't Unicode.
+    route = (
+        f"{place.path}outputs/{quote(path)}" if _ROUTABLE.fullmatch(path) else f"/blobs/{entry['sha256']}/"
+    )
+    source = f"/api/v1{route}?attempt={number}"
     try:
         start = blobs.read(entry["sha256"], 0 if previews.is_image(path) else previews.READ_BYTES)
     except NotFound:
@@ -134,7 +140,7 @@ def _stored_preview(place: Place, number: int, entry: Any) -> dict[str, Any]:
     shown = (
         previews.Preview("image") if previews.is_image(path) else previews.preview(path, start, entry["size"])
     )
-    return {"source": source, "preview": shown}
+    return {"source": source, "preview": shown, "name": previews.spelled(path).rpartition("/")[2]}
 
 
 def files(request: HttpRequest, **address: Any) -> HttpResponse:

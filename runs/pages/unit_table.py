@@ -23,7 +23,7 @@ Values = dict[str, Any]
 SAMPLED_UNITS = 50
 MOST_KEYS = 500
 BUILT_IN = ("index", "replicate", "state", "seconds", "peak_memory")
-_CONDITION = re.compile(r'\s*([^\s<>=!]+)\s*(<=|>=|!=|==?|<|>)\s*("[^"]*"|[^\s<>=,]+),?')
+_CONDITION = re.compile(r'\s*("[^"]*"|[^\s<>=!]+)\s*(<=|>=|!=|==?|<|>)\s*("[^"]*"|[^\s<>=,]+),?')
 _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "=": operator.eq,
     "==": operator.eq,
@@ -85,18 +85,17 @@ def rows(units: QuerySet[Unit]) -> Iterator[Values]:
 def keys_of(task: Task) -> Keys:
     """Of a sweep under way, as far as its first results tell."""
     params = [f"params.{name}" for point in task.units.values_list("point", flat=True)[:1] for name in point]
-    results: Values = {}
+    is_numeric: dict[str, bool] = {}
     for summary in (
         task.units.filter(state=SUCCEEDED).values_list("summary", flat=True)[:SAMPLED_UNITS].iterator(5)
     ):
-        results.update(
-            (key, v) for key, v in summaries.leaves(summary, "summary.") if results.get(key) is None
-        )
-        if len(results) > MOST_KEYS:
+        for key, value in summaries.leaves(summary, "summary."):
+            is_numeric[key] = is_numeric.get(key) or summaries.is_number(value)
+        if len(is_numeric) > MOST_KEYS:
             break
-    results |= {f"summary.{key}": 0 for key in task.stats or {}}
-    named = [key for key in results if key.isprintable()]  # an address can't carry the others
-    return Keys(params, named, [key for key in named if summaries.is_number(results[key])])
+    is_numeric |= {f"summary.{key}": True for key in task.stats or {}}
+    named = [key for key in is_numeric if key.isprintable()]  # an address can't carry the others
+    return Keys(params, named, [key for key in named if is_numeric[key]])
 
 
 def conditions(text: str, keys: Keys) -> list[Condition]:
@@ -106,8 +105,8 @@ def conditions(text: str, keys: Keys) -> list[Condition]:
         raise Invalid(f"Write conditions such as {example}>1, with spaces between. They take = != < <= > >=.")
     known = {short(key): key for key in reversed(keys.all)} | {key: key for key in keys.all}
     found = []
-    for name, sign, wanted in _CONDITION.findall(text):
-        if name not in known:
+    for written, sign, wanted in _CONDITION.findall(text):
+        if (name := written.strip('"')) not in known:
             raise Invalid(f'There is no column "{name}"{suggestion(name, [short(key) for key in keys.all])}')
         found.append(Condition(known[name], _OPERATORS[sign], wanted.strip('"')))
     return found

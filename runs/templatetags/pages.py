@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any
+from urllib.parse import quote
 
 from django import template
 from django.template import Context
@@ -98,6 +99,13 @@ def pairs(mapping: Mapping[str, Any] | None) -> list[tuple[str, Any]]:
 @register.filter
 def assignments(params: Mapping[str, str]) -> str:
     return ", ".join(f"{name}={text}" for name, text in params.items())
+
+
+@register.filter
+def group_path(name: str) -> str:
+    """A name that no path can carry leads to the list of runs, narrowed to it."""
+    spelled = quote(name, safe="")
+    return f"/?group={spelled}" if name in (".", "..") or "\n" in name else f"/groups/{spelled}/"
 
 
 @register.filter

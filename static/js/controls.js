@@ -37,9 +37,16 @@ on("click", "[data-confirm]", (button, event) => {
   dialog.querySelector("p").textContent = button.dataset.confirm;
   dialog.querySelector("[value=yes]").textContent = button.textContent.trim();
   dialog.returnValue = "";
-  dialog.onclose = () => dialog.returnValue === "yes" && button.form.requestSubmit(button);
+  dialog.onclose = () => dialog.returnValue === "yes" && button.form?.requestSubmit(button); // an update may remove it
   dialog.showModal();
 });
+
+// Signing in again, in any tab, changes the token that this page's forms were rendered with.
+function renewTokens() {
+  const token = document.cookie.match(/(?:^|; )csrftoken=(\w+)/)?.[1];
+  if (token) for (const field of document.getElementsByName("csrfmiddlewaretoken")) field.value = token;
+}
+for (const type of ["input", "submit"]) document.addEventListener(type, renewTokens, { capture: true });
 
 on("click", "[data-opens]", (button) => document.getElementById(button.dataset.opens).showModal());
 on("click", "[data-closes]", (button) => button.closest("dialog").close());
@@ -69,7 +76,10 @@ function applyFilters(form) {
   const cleared = emptied.filter(([name]) => touched.has(name) && !given.some(([other]) => other === name));
   setQuery([...kept, ...given, ...cleared]);
   touched.clear();
-  for (const field of form.querySelectorAll("[data-on-enter]")) field.value = "";
+  for (const field of form.querySelectorAll("[data-on-enter]")) {
+    for (const box of form.querySelectorAll("[type=checkbox]")) box.checked ||= box.value === field.value;
+    field.value = "";
+  }
   refresh.now();
 }
 

@@ -110,3 +110,34 @@ def test_a_run_is_cancelled_retried_annotated_and_deleted_from_its_page(page, ga
     confirm.get_by_role("button", name="Delete run").click()
     expect(page.get_by_text(f"Deleted run {run}.")).to_be_visible()
     assert stack.http.get(f"runs/{run}/").status_code == 404
+
+
+def test_going_back_ticks_no_run_that_was_not_ticked(page, gates):
+    ticked = gates.submit("true")
+    page.goto("/")
+    page.get_by_label(f"Select run {ticked}", exact=True).check()
+    page.get_by_role("link", name="Hosts").click()
+    expect(page.get_by_role("heading", name="Hosts")).to_be_visible()
+    newer = gates.submit("true")
+    page.go_back()
+    expect(page.locator("#connection")).to_have_text("Live")
+    expect(page.get_by_label(f"Select run {newer}", exact=True)).not_to_be_checked()
+
+
+def test_a_grid_of_many_colours_has_a_line_for_each_and_a_scale_of_their_names(page, gates):
+    run = gates.submit("true", sweep={"grid": {"n": [1, 2], "solver": list("abcdefghi")}})
+    page.goto(f"/runs/{run}/tasks/work/?plot=constructor&x=params.n&y=toString&colour=params.solver")
+    expect(page.locator(".scatterlayer .point")).to_have_count(18)
+    expect(page.locator(".scatterlayer .js-line")).to_have_count(9)
+    expect(page.locator(".cbaxis text")).to_have_text(list("abcdefghi"))
+
+
+def test_a_column_that_is_typed_back_in_is_ticked_again(page, gates):
+    page.goto(f"/runs/{gates.submit('true', sweep={'grid': {'n': [1]}})}/tasks/work/")
+    page.get_by_text("Columns").click()
+    page.get_by_label("params.n").uncheck()
+    expect(page.get_by_role("columnheader", name="n", exact=True)).to_have_count(0)
+    page.get_by_label("Another column's key").fill("params.n")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("columnheader", name="n", exact=True)).to_have_count(1)
+    expect(page.get_by_label("params.n")).to_be_checked()

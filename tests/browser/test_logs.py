@@ -145,6 +145,28 @@ def test_a_dropped_socket_goes_on_where_it_was(page, gates, stack):
     assert shown_stretch(page) == (1, 2500)
 
 
+def test_an_outage_is_not_blamed_on_websockets(page, gates):
+    # The server is down until two reads of the log have failed.
+    page.add_init_script("""
+        Object.assign(window, { down: 0, sockets: [], realFetch: fetch });
+        window.fetch = (url, options) =>
+            down && url.includes("/log/?") ? Promise.reject(down--) : realFetch(url, options);
+        window.WebSocket = class extends WebSocket {
+            constructor(url) { super(down ? url.replace("/ws/", "/no/") : url); sockets.push(this); }
+        };
+    """)
+    page.excused.append("WebSocket connection")
+    open_log(page, gates.submit("gate a"))
+    status = page.locator("[data-status]")
+    expect(status).to_have_text("Live")
+    page.evaluate("down = 2; sockets.find(({ url }) => url.includes('/log/')).close(4000)")
+    expect(status).to_contain_text("lost")
+    told = page.wait_for_function(
+        "() => document.querySelector('[data-status]').innerText.match(/Live|polled/)"
+    )
+    assert told.json_value() == ["Live"]
+
+
 def test_with_websockets_blocked_the_page_polls_and_says_so(page, gates):
     # As behind a proxy that won't upgrade: the handshake gets an ordinary answer.
     page.add_init_script("""

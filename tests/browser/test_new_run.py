@@ -83,3 +83,21 @@ def test_an_uploaded_archive_runs_in_its_workflows_folder(page, stack, study, tm
     expect(page.get_by_text("Uploaded 3 files. Left out as secrets: study/.env")).to_be_visible()
     run = submitted(page, stack)
     assert (run["directory"], stack.unit_log(run, "show")) == ("study", b"from the upload\n")
+
+
+def test_a_workflow_outlasts_going_back_and_signing_in_again(page, stack):
+    page.goto("/new/")
+    write(page, "{params: {word: mine}, tasks: [{id: say, run: 'echo {{ word }}'}]}")
+    expect(page.get_by_label("word")).to_have_value("mine")
+    page.get_by_role("link", name="Hosts").first.click()
+    expect(page.get_by_role("heading", name="Hosts")).to_be_visible()
+    page.go_back()
+    expect(page.get_by_label("word")).to_have_value("mine")
+
+    cookies = page.context.cookies()
+    page.context.clear_cookies(name=re.compile("^simweb"))
+    page.get_by_label("word").fill("ours")
+    expect(page.locator("#problems")).to_contain_text("you are signed out")
+    # Signing in gives a new token against CSRF.
+    page.context.add_cookies([c | {"value": "x" * 32} if c["name"] == "csrftoken" else c for c in cookies])
+    assert submitted(page, stack)["params"] == {"word": "ours"}

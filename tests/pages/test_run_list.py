@@ -1,5 +1,7 @@
 import csv
 import io
+import re
+from urllib.parse import urljoin
 
 import pytest
 
@@ -48,6 +50,15 @@ def test_a_groups_page_starts_with_the_columns_that_differ(web, study):
     assert "/groups/mesh%2F1/" in web.get("/groups/").text
     assert web.get("/groups/mesh%2F1/").context["columns"] == ["params.dt", "solve.error"]
     assert web.get("/groups/mesh%2F1/", {"column": ""}).context["columns"] == []
+
+
+@pytest.mark.parametrize("name", ["..", ".", " padded ", "two\nlines", "a/../b", "100%?#"])
+def test_the_link_to_any_group_leads_to_its_runs(web, admin, name):
+    admin.submit(STUDY)
+    run = admin.submit(STUDY, group=name)
+    link = re.search(r'<a class="plain" href="(.*?)">', web.get("/groups/").text)[1]
+    assert [row.run.id for row in web.get(urljoin("/groups/", link)).context["rows"]] == [run]
+    assert listed(web, group=name) == [run]
 
 
 def test_the_export_has_every_match_exactly_and_no_formula(web, study):

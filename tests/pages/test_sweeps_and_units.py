@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from runs import failures
 from runs.pages import graph, log_search, previews, timeline
 from runs.store.logs import Log
 
@@ -57,6 +58,47 @@ def test_plots_leave_out_what_is_not_finite_and_the_export_keeps_it(web, sweep):
     assert columns["summary.error"] == [3, None, -1e-12, None, None]
     rows = csv.DictReader(io.StringIO(web.get(sweep + "export/").getvalue().decode()))
     assert [row["summary.error"] for row in rows] == ["3", "NaN", "-1e-12", "", "Infinity"]
+
+
+def test_a_result_with_a_word_among_its_numbers_is_plotted_and_filtered_as_numbers(web, admin, fleet):
+    host = fleet.add()
+    run = admin.submit("tasks: [{id: s, run: 'true', sweep: {count: 3}}]")
+    host.work(summary=lambda unit: {"max error": unit.index or "diverged"})
+    points = f"/runs/{run}/tasks/s/points/"
+    assert web.get(points).json()["columns"]["summary.max error"] == [None, 1, 2]
+    assert web.get(points, {"where": '"max error">1'}).json()["columns"]["index"] == [2]
+
+
+def test_failures_that_differ_only_in_figures_are_alike_and_a_partial_count_says_so(
+    web, admin, fleet, monkeypatch
+):
+    monkeypatch.setattr(failures, "EXAMINED", 3)
+    host = fleet.add()
+    run = admin.submit("tasks: [{id: s, run: 'true', sweep: {count: 4}}]")
+    host.work("failed", message=lambda unit: f"It used {['990 MB', '1.2 GB'][unit.index % 2]} of memory.")
+    shown = web.get(f"/runs/{run}/")
+    assert [failure.count for failure in shown.context["failures"]] == [3]
+    assert "only the first 3 of the 4 failed units" in shown.text
+
+
+def test_a_file_with_a_line_end_in_its_name_can_be_downloaded(web, unit_with):
+    shown = web.get(unit_with(outputs={"a\nb": "kept"}) + "outputs/", {"path": "a\nb"}).context
+    assert web.get(shown["source"]).getvalue() == b"kept"
+
+
+@pytest.mark.parametrize(
+    ("head", "names"),
+    [
+        ("", ["column 1", "column 2"]),
+        ("# solver 2.1\n# t,x\n", ["t", "x"]),
+        ("# solver 2.1\nt,x\n", ["t", "x"]),
+        ("# solver 2.1\n", ["column 1", "column 2"]),
+        ("t,0.5\n", ["t", "0.5"]),
+    ],
+)
+def test_a_tables_plot_has_every_row_whatever_stands_above_them(head, names):
+    content = f"{head}0,1\n2,3\n".encode()
+    assert previews.preview("a.csv", content, len(content)).curves == [[names[0], [0, 2]], [names[1], [1, 3]]]
 
 
 def test_odd_names_and_values_break_no_page(web, unit_with):

@@ -49,6 +49,7 @@ export class Source {
         if (chunk?.complete && offset >= chunk.size) return tell("complete");
         if (!chunk || !opened) tell(chunk ? "polling" : "lost");
         if (!chunk || offset >= chunk.size) await pause(POLL_MS);
+        if (!chunk) break; // the server was down, which says nothing against sockets
       }
     }
   }

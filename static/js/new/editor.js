@@ -42,8 +42,17 @@ export function mount(form) {
     URL.revokeObjectURL(href);
   }
 
-  form.addEventListener("htmx:afterRequest", ({ detail: { xhr, successful } }) => {
-    if (!successful || !xhr.responseURL.endsWith("/check/")) return;
+  function tellUnchecked(reason) {
+    const problems = document.getElementById("problems");
+    problems.dataset.state = "warning";
+    problems.replaceChildren(make("p", {}, `This hasn't been checked: ${reason}`));
+    markProblems();
+  }
+
+  form.addEventListener("htmx:sendError", () => tellUnchecked("the server can't be reached."));
+  form.addEventListener("htmx:afterOnLoad", ({ detail: { xhr } }) => {
+    if (xhr.status !== 200) return tellUnchecked(`the server answered ${xhr.status}.`);
+    if (xhr.responseURL.includes("/sign-in/")) return tellUnchecked("you are signed out. Use another tab to sign in, and go on here.");
     for (const part of [...new DOMParser().parseFromString(xhr.responseText, "text/html").body.children]) {
       morph(document.getElementById(part.id), part);
     }
@@ -57,4 +66,6 @@ export function mount(form) {
     if (target.closest("[data-action=download]")) download();
   });
   markProblems();
+  // After Back, the browser restores the text, but the rest of the page was rendered for the first one.
+  if (field.value !== field.defaultValue) form.dispatchEvent(new Event("input"));
 }

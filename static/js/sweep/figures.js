@@ -12,7 +12,14 @@ const SCALE = VIRIDIS.map((colour, i) => [i / (VIRIDIS.length - 1), colour]);
 export const short = (key) => key.replace(/^(params|summary)\./, "");
 const brief = (value) => (typeof value === "number" ? `${Number(value.toPrecision(6))}` : label(value ?? "–"));
 const spellsNumber = (value) => value === null || (value !== "" && Number.isFinite(Number(value)));
+const shade = (fraction) => VIRIDIS[1 + Math.round(fraction * (VIRIDIS.length - 2))]; // the first is lost on a dark page
 const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
+
+/** For a scale on which each label lies at its own index. */
+function ticks(labels) {
+  const tickvals = [...labels.keys()].filter((i) => i % Math.ceil(labels.length / 12) === 0);
+  return { tickvals, ticktext: tickvals.map((i) => labels[i]) };
+}
 
 export class Column {
   constructor(key, written, log = false) {
@@ -41,7 +48,8 @@ export class Column {
   }
 
   get colourBar() {
-    return { title: { text: this.log ? `log₁₀ ${this.name}` : this.name }, thickness: 12, outlinewidth: 0, exponentformat: "e" };
+    const title = { text: this.log ? `log₁₀ ${this.name}` : this.name };
+    return { title, thickness: 12, outlinewidth: 0, exponentformat: "e", ...(this.numeric ? {} : ticks(this.levels)) };
   }
 }
 
@@ -83,13 +91,16 @@ function series(data, joined) {
   const { x, y, colour, units } = data;
   const all = [...units.keys()];
   const layout = { xaxis: x.axis, yaxis: y.axis, showlegend: Boolean(colour), legend: { title: { text: colour?.name } } };
+  const groups = groupBy(all, (row) => colour?.values[row] ?? null);
   if (colour && colour.levels.length > MOST_SERIES) {
     const trace = markers(data, all);
     const color = colour.values.map((value) => colour.scaled(value));
     Object.assign(trace.marker, { color, colorscale: SCALE, colorbar: colour.colourBar });
-    return [joined ? [meanLine(data, all), trace] : [trace], { ...layout, showlegend: false }];
+    const lineOf = (level) => ({ ...meanLine(data, groups.get(level)), line: { color: shade(colour.fraction(level)) } });
+    const isGrid = colour.levels.length <= Math.min(MOST_BINS, units.length / 2);
+    const lines = !joined ? [] : isGrid ? colour.levels.map(lineOf) : [meanLine(data, all)];
+    return [[...lines, trace], { ...layout, showlegend: false }];
   }
-  const groups = groupBy(all, (row) => colour?.values[row] ?? null);
   const levels = [...(colour?.levels ?? []), ...groups.keys()];
   const traces = [...new Set(levels)].flatMap((level, i) => {
     const rows = groups.get(level);
@@ -135,10 +146,7 @@ function heat(data) {
     xgap: 1,
     ygap: 1,
   };
-  const axis = (column, { labels }) => {
-    const tickvals = [...labels.keys()].filter((i) => i % Math.ceil(labels.length / 12) === 0);
-    return { title: { text: column.name }, showgrid: false, tickvals, ticktext: tickvals.map((i) => labels[i]) };
-  };
+  const axis = (column, { labels }) => ({ title: { text: column.name }, showgrid: false, ...ticks(labels) });
   return [[trace], { xaxis: axis(x, across), yaxis: axis(y, up) }];
 }
 
@@ -150,7 +158,6 @@ function parallel(data) {
   const axes = [...others.slice(0, MOST_AXES - 1), colour];
   const rows = [...units.keys()].sort((a, b) => ((a * 40503) % 65537) - ((b * 40503) % 65537)).slice(0, MOST_LINES);
   const traces = rows.map((row) => {
-    const shade = colour.fraction(colour.values[row]) ?? 0;
     return {
       y: axes.map((column) => column.fraction(column.values[row])),
       customdata: axes.map(() => units[row]),
@@ -159,7 +166,7 @@ function parallel(data) {
       mode: "lines+markers",
       marker: { size: 4 },
       opacity: 0.75,
-      line: { width: 1.5, color: VIRIDIS[1 + Math.round(shade * (VIRIDIS.length - 2))] },
+      line: { width: 1.5, color: shade(colour.fraction(colour.values[row]) ?? 0) },
     };
   });
   const annotations = axes.flatMap((column, x) =>

@@ -15,7 +15,7 @@ function suggest({ params, results, columns }, asked) {
   const [first = "index", second] = [...params].sort((a, b) => levels(b) - levels(a));
   const result = results[0] ?? "seconds";
   const isSample = second && levels(second) > Math.min(GRID_LEVELS, Math.max(2, columns.index.length / 2));
-  const plot = asked in FIGURES ? asked : isSample ? "scatter" : "line";
+  const plot = Object.hasOwn(FIGURES, asked) ? asked : isSample ? "scatter" : "line";
   if (plot === "heat") return { plot, x: first, y: second ?? "index", colour: result };
   return { plot, x: first, y: result, colour: plot === "parallel" ? result : (second ?? NONE) };
 }
@@ -31,7 +31,7 @@ export function mount(element, signal) {
     const chosen = { ...suggest(points, query.get("plot")), log: query.getAll("log") };
     for (const role of ROLES) {
       const key = query.get(role);
-      if (key in points.columns || (key === NONE && role === "colour")) chosen[role] = key;
+      if (Object.hasOwn(points.columns, key) || (key === NONE && role === "colour")) chosen[role] = key;
     }
     return chosen;
   }
