@@ -10,16 +10,20 @@ import sys
 from datetime import timedelta
 
 import django
-from django.core.management import call_command
 
 
 def main() -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "simweb.settings")
     django.setup()
     from runs import accounts
+    from runs.core.problems import Invalid
     from runs.models import Identity
+    from runs.operations import database
 
-    call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+    try:
+        database.prepare()
+    except Invalid as error:
+        sys.exit(str(error))
     known = json.loads(sys.stdin.read() or "{}")
 
     token = accounts.authenticate_token(known.get("token", ""))

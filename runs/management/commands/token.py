@@ -2,13 +2,13 @@ from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
-from django.core.management import BaseCommand, CommandError, CommandParser, call_command
-from django.db import connection
+from django.core.management import BaseCommand, CommandError, CommandParser
 from django.utils import timezone
 
 from runs import accounts
 from runs.core.problems import Invalid
 from runs.models import Identity, Token
+from runs.operations import database
 from workers.protocol.quantities import parse_time
 
 
@@ -38,9 +38,9 @@ class Command(BaseCommand):
         verbs.add_parser("revoke").add_argument("prefix", metavar="PREFIX", help="as `token list` shows it")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        if Token._meta.db_table not in connection.introspection.table_names():
-            call_command("migrate", verbosity=0, interactive=False)
         try:
+            if not database.exists():
+                database.prepare()
             getattr(self, f"_{options['verb']}")(options)
         except (Invalid, ValueError, OverflowError) as error:
             raise CommandError(str(error), returncode=2) from None
