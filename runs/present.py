@@ -57,6 +57,7 @@ def _task(task: Task, outlook: answers.Outlook) -> Object:
         "id": task.name,
         "state": task.state,
         "message": task.message,
+        "warning": task.warning,
         "swept": task.swept,
         "depends_on": task.depends_on,
         "total": task.total,

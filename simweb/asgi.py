@@ -9,12 +9,14 @@ import gc
 import os
 import re
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 from a2wsgi import WSGIMiddleware
 from channels.routing import ProtocolTypeRouter, URLRouter
 from django.conf import settings
 from django.core.wsgi import get_wsgi_application
 from django.urls import get_resolver
+from django.utils.encoding import repercent_broken_unicode
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "simweb.settings")
 _django: Any = get_wsgi_application()
@@ -29,6 +31,8 @@ _for_hosts: Any = WSGIMiddleware(_django, workers=4)
 
 
 async def _http(scope: dict[str, Any], receive: Any, send: Any) -> None:
+    if "\ufffd" in scope["path"]:  # an output's name need not be UTF-8; its odd bytes stay percent-encoded
+        scope["path"] = repercent_broken_unicode(unquote_to_bytes(scope["raw_path"])).decode()
     if scope["method"] == "GET" and (match := _WAIT.fullmatch(scope["path"])):
         await waiting.hold(scope, int(match[1]))
     await (_for_hosts if scope["path"] == "/api/v1/host/report/" else _for_people)(scope, receive, send)

@@ -47,6 +47,7 @@ class Task(Shape):
     id: str
     state: str
     message: str
+    warning: str
     swept: bool
     depends_on: list[str]
     total: int | None

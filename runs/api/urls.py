@@ -1,5 +1,6 @@
 from django.contrib.auth.decorators import login_not_required, login_required
-from django.urls import include, path, re_path
+from django.urls import include, path, re_path, register_converter
+from django.urls.converters import PathConverter
 from django.views.decorators.csrf import csrf_exempt
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
@@ -7,13 +8,20 @@ from runs.api import errors, files, fleet, host, runs, units
 from runs.comparison import urls as comparison
 from runs.operations import urls as operations
 
+
+class FileName(PathConverter):
+    regex = r"[\s\S]+"  # line ends too
+
+
+register_converter(FileName, "file")
+
 _task = [
     path("units/", units.Units.as_view()),
     path("units/<int:index>/", units.OneUnit.as_view()),
     path("units/<int:index>/log/", units.UnitLog.as_view()),
     path("units/<int:index>/progress/", units.UnitProgress.as_view()),
     path("units/<int:index>/outputs/", units.Outputs.as_view()),
-    path("units/<int:index>/outputs/<path:path>", units.Output.as_view()),
+    path("units/<int:index>/outputs/<file:path>", units.Output.as_view()),
     path("outputs/", units.OutputArchive.as_view()),
 ]
 

@@ -523,6 +523,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("message", models.TextField(blank=True)),
+                ("warning", models.TextField(blank=True)),
                 ("waiting", models.PositiveIntegerField(default=0)),
                 ("queued", models.PositiveIntegerField(default=0)),
                 ("running", models.PositiveIntegerField(default=0)),

@@ -32,6 +32,7 @@ class Task(models.Model):
 
     state = models.CharField(max_length=20, choices=choices(STATES), default=WAITING)
     message = models.TextField(blank=True)
+    warning = models.TextField(blank=True)  # the first from a unit that succeeded
     # Its units by state. `leased` counts those, queued or running, that a lease holds.
     waiting = models.PositiveIntegerField(default=0)
     queued = models.PositiveIntegerField(default=0)

@@ -64,6 +64,7 @@ def _causes(run: Run, tasks: list[Task]) -> dict[str, Any]:
     return {
         "failures": groups[:SHOWN_FAILURES],
         "examined": failures.EXAMINED if sum(task.failed for task in tasks) > failures.EXAMINED else None,
+        "warned": [task for task in tasks if task.warning][:SHOWN_FAILURES],
         "more_failures": groups[SHOWN_FAILURES:],
         "unstarted": [task for task in tasks if task.state == FAILED and task.id not in told][
             :SHOWN_FAILURES

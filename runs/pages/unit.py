@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import shlex
 from contextlib import suppress
 from itertools import islice
@@ -26,7 +25,6 @@ from workers.protocol import placeholders
 SHOWN_RESULTS = 100
 CURVES, CURVE_POINTS = 24, 2000
 WHOLE_PROGRESS_BYTES = 1 << 20
-_ROUTABLE = re.compile("[^\n\ud800-\udfff]+")
 
 
 def _render(request: HttpRequest, place: Place, tab: str, **extra: Any) -> HttpResponse:
@@ -128,11 +126,7 @@ def _browse(request: HttpRequest, entries: list[Any], path: str) -> dict[str, An
 
 def _stored_preview(place: Place, number: int, entry: Any) -> dict[str, Any]:
     path = entry["path"]
-    # An address can't carry a name with a line end in it, or one that isn't Unicode.
-    route = (
-        f"{place.path}outputs/{quote(path)}" if _ROUTABLE.fullmatch(path) else f"/blobs/{entry['sha256']}/"
-    )
-    source = f"/api/v1{route}?attempt={number}"
+    source = f"/api/v1{place.path}outputs/{quote(path, errors='surrogateescape')}?attempt={number}"
     try:
         start = blobs.read(entry["sha256"], 0 if previews.is_image(path) else previews.READ_BYTES)
     except NotFound:

@@ -207,6 +207,8 @@ class Attempts:
             self.task.summary = ending.summary
         if ending.outcome == SUCCEEDED:
             self._learn(ending)
+            if ending.warnings and not self.task.warning:
+                self.task.warning = f"unit {seat.index}: " * self.task.swept + ending.warnings[0]
         elif ending.outcome != CANCELLED and not ending.presumed and self.task.failed <= NOTED_FAILURES:
             self._note_setback(seat, ending)
 

@@ -113,6 +113,7 @@ def wait_and_show(
         print_json(ended)
     elif briefly:
         note(f"Run {ended['id']}: {ended['state']}. {cell(ended['message'])}".rstrip())
+        _warn(ended)
     else:
         print_run(ended)
         if ended["state"] == "failed":
@@ -145,6 +146,13 @@ def print_run(run: Run) -> None:
         for task in run["tasks"]
     ]
     print_table(["task", "state", "units", "time", "left", ""], rows)
+    _warn(run)
+
+
+def _warn(run: Run) -> None:
+    for task in run["tasks"]:
+        if task["warning"]:
+            note(f"Warning from {task['id']}: {cell(task['warning'])}")
 
 
 def print_hosts(hosts: list[Mapping[str, Any]]) -> None:

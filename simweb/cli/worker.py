@@ -53,9 +53,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--cache-size", metavar="SIZE", help="for snapshots and inputs (default: 20GB)")
     add("--min-free", metavar="SIZE", help="take no work with less disk space than this (default: 200MB)")
     add("--keep-failed", metavar="TIME", help="how long failed units' folders stay (default: 3d)")
-    add(
-        "--keep-time", metavar="TIME", help="for unread outputs of `keep: host` (default: for ever)"
-    )
+    add("--keep-time", metavar="TIME", help="for unread outputs of `keep: host` (default: for ever)")
     add("--checkpoint-interval", metavar="TIME", help="the longest time between saves (default: 5m)")
 
 

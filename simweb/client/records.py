@@ -13,6 +13,7 @@ class Task(TypedDict):
     id: str
     state: str
     message: str
+    warning: str
     swept: bool
     depends_on: list[str]
     total: int | None

@@ -43,7 +43,7 @@ def failure(error: SimwebError) -> CallToolResult:
 
 def brief_run(run: Mapping[str, Any]) -> Document:
     sources = [picked(source, "name", "commit", "branch", "changed_files") for source in run["sources"]]
-    keys = ("id", "state", "message", "counts", "summary", "stats", "waiting_for")
+    keys = ("id", "state", "message", "warning", "counts", "summary", "stats", "waiting_for")
     return picked(
         {**run, "sources": sources, "tasks": [picked(task, *keys) for task in run["tasks"]]},
         *(

@@ -115,6 +115,14 @@ def test_run_sweeps_a_command_and_keeps_each_argument_whole(stack, tmp_path):
     assert done.stdout.endswith("==> main, unit 1 <==\n[2][][a $b\n'c'][--json][|][1e-3][null]")
 
 
+def test_a_broken_summary_is_warned_of_and_an_output_of_any_name_can_be_fetched(stack):
+    script = r"""cd "$SIMWEB_OUT"; echo { > summary.json; echo 1 > $'a\nb'; echo 2 > $'\xff'"""
+    done = stack.cli("wait", run := stack.submit({"tasks": [{"id": "a", "shell": script}]})["id"], check=True)
+    assert "Warning from a: summary.json" in done.stderr
+    fetched = [stack.http.get(f"runs/{run}/tasks/a/units/0/outputs/{name}").text for name in ("a%0Ab", "%FF")]
+    assert fetched == ["1\n", "2\n"]
+
+
 def test_a_failure_exits_with_1_says_why_and_can_be_retried(stack, tmp_path):
     done = stack.cli("run", "--wait", "--group", tmp_path.name, "--", "cat", tmp_path / "late", cwd=tmp_path)
     assert done.returncode == 1 and "No such file" in done.stdout

@@ -241,6 +241,7 @@ def test_a_broken_or_huge_summary_warns_and_fails_nothing(admin, fleet, settings
     [unit] = admin.units(run, "a")
     assert (unit["state"], unit["summary"]) == ("succeeded", None)
     assert warning in unit["attempts"][0]["warnings"][0]
+    assert warning in admin.run(run)["tasks"][0]["warning"]
 
 
 def tar_of(*members):
