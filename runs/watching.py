@@ -1,15 +1,15 @@
 """For requests that stay open: who is watching, and waiting for notices on their behalf."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+import logging
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-import redis
 from channels.layers import get_channel_layer
 from django.conf import settings
 from django.contrib.auth import get_user
@@ -20,6 +20,8 @@ from django.http.request import split_domain_port, validate_host
 from runs import accounts
 from runs.api.access import bearer_secret
 from runs.models import Identity
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -78,6 +80,17 @@ class Notices:
         return groups
 
 
+@contextmanager
+def _despite_redis() -> Iterator[None]:
+    """As Redis returns, the layer's reader and a subscription may both reconnect their one socket.
+    That raises asyncio's errors, not Redis's, so no narrower class would do.
+    """
+    try:
+        yield
+    except Exception as error:
+        logger.info("Notices are out of reach: %r", error)
+
+
 @asynccontextmanager
 async def listening(groups: Iterable[str]) -> AsyncIterator[Notices]:
     """While Redis is down no notice comes, and the caller's own timeouts keep it going."""
@@ -88,7 +101,7 @@ async def listening(groups: Iterable[str]) -> AsyncIterator[Notices]:
         while True:
             notices.add((await layer.receive(name))["group"])
 
-    with suppress(redis.RedisError, OSError):
+    with _despite_redis():
         channel = await layer.new_channel()
         for group in groups:
             await layer.group_add(group, channel)
@@ -99,6 +112,6 @@ async def listening(groups: Iterable[str]) -> AsyncIterator[Notices]:
         if relaying:
             await asyncio.sleep(0)  # the layer forgets a channel only when a receive on it is cancelled
             relaying.cancel()
-            with suppress(redis.RedisError, OSError):
+            with _despite_redis():
                 for group in groups:
                     await layer.group_discard(group, channel)

@@ -1,0 +1,32 @@
+"""A request that waits outlives whatever the channel layer raises."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import redis
+from channels.layers import InMemoryChannelLayer
+
+from runs import watching
+
+RECONNECTED_TWICE = RuntimeError("readuntil() called while another coroutine is already waiting")
+
+
+@pytest.mark.parametrize("step", ["new_channel", "group_add", "group_discard"])
+@pytest.mark.parametrize("error", [redis.ConnectionError("refused"), RECONNECTED_TWICE])
+def test_a_failing_layer_only_silences_notices(monkeypatch, step, error):
+    layer, failed = InMemoryChannelLayer(), []
+
+    async def fail(*_):
+        failed.append(step)
+        raise error
+
+    async def listen():
+        async with watching.listening(["runs"]) as heard:
+            return await heard.take(0)
+
+    monkeypatch.setattr(layer, step, fail)
+    monkeypatch.setattr(watching, "get_channel_layer", lambda: layer)
+    with ThreadPoolExecutor(1) as thread:  # Playwright may hold this thread's event loop
+        assert thread.submit(asyncio.run, listen()).result() == set()
+    assert failed == [step]
