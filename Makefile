@@ -33,7 +33,7 @@ chaos: $(VENV)/.dev  ## Seeded crashes and network cuts; needs root
 	$(BIN)/python -m tests.chaos.run $(or $(ARGS),--seeds 20)
 
 bench: $(VENV)/.dev  ## The figures of docs/performance.md
-	@scripts/need redis-server ip
+	@scripts/need redis-server postgresql ip
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(VENV)/.dev

@@ -10,11 +10,13 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
-from benchmarks import comparison, growth, speed
+from benchmarks import ceilings, comparison, growth, speed
 from benchmarks.bench import ROOT, TOOLS, Bench
 
 WORKLOADS = {
-    function.__name__: function for function in (*speed.WORKLOADS, *growth.WORKLOADS, *comparison.WORKLOADS)
+    function.__name__: function
+    for module in (speed, growth, comparison, ceilings)
+    for function in module.WORKLOADS
 }
 
 
@@ -44,9 +46,8 @@ def main():
         install("hyperqueue", "hyperqueue")
         install("jobd", "jobd[worker]")
         if not args.checkout:
-            install(
-                "simweb", "--reinstall-package=simweb", f"--constraints={ROOT / 'requirements.txt'}", ROOT
-            )
+            pins = (f"--constraints={ROOT / name}" for name in ("requirements.txt", "requirements-dev.txt"))
+            install("simweb", "--reinstall-package=simweb", *pins, f"{ROOT}[postgres]")
         isolated = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
         loopback = ["sh", "-c", 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"', "sh"]
         os.execvp(

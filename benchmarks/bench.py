@@ -27,8 +27,9 @@ class Bench:
         self.cleanup, self.repeats = cleanup, repeats
         self.python = TOOLS / "simweb/bin/python" if installed else Path(sys.executable)
 
-    def new_stack(self, *flags):
-        stack = self.cleanup.enter_context(Stack(*flags, command=[str(self.python.with_name("simweb"))]))
+    def new_stack(self, *flags, env=None):
+        command = [str(self.python.with_name("simweb"))]
+        stack = self.cleanup.enter_context(Stack(*flags, env=env, command=command))
         self.cleanup.callback(lambda: stack.log_file.write_text(""))  # or it is printed
         return stack
 

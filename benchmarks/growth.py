@@ -11,6 +11,7 @@ import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from urllib.parse import urlsplit
 
 import httpx
@@ -33,29 +34,34 @@ def fetch(client, path):
     return timed(lambda: client.get(path).raise_for_status())
 
 
+def _watched_sweep(bench, units):
+    """On a new server: the seconds a unit, each part's peak memory, and the seconds of each answer."""
+    stack, answers = bench.new_stack(), []
+    pages = browser(bench, stack)
+
+    def ask(state):
+        answers.append(fetch(stack.http, f"runs/{state['id']}/tasks/a/units/"))
+        answers.append(fetch(pages, f"/runs/{state['id']}/"))
+
+    each = run(stack, sweep(units, run="true"), ask) / units
+    peaks = {name: peak_memory(process) for name, process in parts(stack).items()}
+    stack.stop()
+    return each, peaks, answers
+
+
 def big_sweep(bench):
-    """a sweep of 100,000 × true against 10,000, with the API and the run's page asked once a second"""
-    figures = []
-    for units in (10_000, 100_000):
-        stack, answers = bench.new_stack(), []
-        pages = browser(bench, stack)
+    """a unit of 100,000 × true against one of 10,000, with the API and the run's page asked once a second"""
+    peaks, answers = {}, []
 
-        def ask(state, stack=stack, pages=pages, answers=answers):
-            answers += [
-                fetch(stack.http, f"runs/{state['id']}/tasks/a/units/"),
-                fetch(pages, f"/runs/{state['id']}/"),
-            ]
+    def measure(units):
+        each, peaks[units], waits = _watched_sweep(bench, units)
+        answers.extend(waits)
+        return each
 
-        each = run(stack, sweep(units, run="true"), ask) / units
-        figures.append({"time a unit": each} | {name: peak_memory(p) for name, p in parts(stack).items()})
-        middle, worst = statistics.median(answers) * 1000, max(answers) * 1000
-        print(
-            f"  {units:,}: {each * 1000:.2f} ms a unit; answers in {middle:.0f} ms, at worst {worst:.0f} ms"
-        )
-        stack.stop()
-    print(
-        "  ratios:", ", ".join(f"{name} {figures[1][name] / small:.2f}" for name, small in figures[0].items())
-    )
+    bench.compare({f"{units:,}": partial(measure, units) for units in (100_000, 10_000)}, 3)
+    ratios = (f"{name} {peak / peaks[10_000][name]:.2f}" for name, peak in peaks[100_000].items())
+    print("  ratios of peak memory:", ", ".join(ratios))
+    print(f"  answers in {statistics.median(answers) * 1000:.0f} ms, at worst {max(answers) * 1000:.0f} ms")
 
 
 def multiply(stack, copies):
@@ -93,8 +99,8 @@ class SimulatedHost:
         url, self.queue = urlsplit(welcome["redis_url"]), welcome["key_prefix"] + QUEUE
         self.redis = redis.Redis("127.0.0.1", url.port, username=url.username, password=url.password)
 
-    def report(self):
-        report = {"instance": "simulated", "sent_at": time.time(), "held": list(self.held)}
+    def report(self, **fields):
+        report = {"instance": "simulated", "sent_at": time.time(), "held": list(self.held), **fields}
         self.http.post("host/report/", json=report).raise_for_status()
 
     def live(self, stop):
