@@ -3,6 +3,7 @@
 import re
 import shlex
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.browser.checks import assert_accessible, first_link
@@ -85,6 +86,7 @@ def test_a_failure_leads_to_its_cause_and_to_a_fixed_rerun(page, stack):
     assert stack.unit_log(fixed, "divide", 2) == b"6.0\n"
 
 
+@pytest.mark.slow
 def test_a_sweep_leads_to_its_best_point_by_table_and_by_plot(page, stack):
     run = stack.wait(stack.submit(BOWL))
     page.goto(f"/runs/{run['id']}/")
@@ -140,6 +142,7 @@ def test_two_ticked_runs_lead_to_their_comparison(page, stack):
     )
 
 
+@pytest.mark.slow
 def test_the_command_shown_for_a_new_host_brings_it_online(new_stack, signed_in_page):
     stack = new_stack("--no-worker")
     page, waiting = signed_in_page(stack), signed_in_page(stack)

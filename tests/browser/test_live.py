@@ -3,6 +3,7 @@
 import os
 import signal
 
+import pytest
 from playwright.sync_api import expect
 
 
@@ -34,6 +35,7 @@ def test_an_update_keeps_typed_text_ticks_menus_selection_and_scroll(signed_in_p
     ]
 
 
+@pytest.mark.slow
 def test_a_lost_connection_is_shown_and_heals(new_stack, signed_in_page):
     stack = new_stack("--no-worker")
     page = signed_in_page(stack)

@@ -70,6 +70,7 @@ def test_a_progress_bar_longer_than_a_page_is_still_one_line(page, gates, stack)
     expect(open_log(page, run)).to_have_text(["before", "step 60000", "after"])
 
 
+@pytest.mark.slow
 def test_a_burst_has_no_gap_for_a_following_or_a_paused_viewer(signed_in_page, gates, stack):
     following, paused = signed_in_page(stack), signed_in_page(stack)
     run = gates.submit("seq 1 5; gate a; seq 6 100000; gate b")

@@ -57,6 +57,7 @@ def test_pbs_lists_its_jobs_although_it_keeps_no_history(new_site):
     site.result(lease)
 
 
+@pytest.mark.slow
 def test_a_silent_scheduler_fails_no_job_and_a_forgotten_one_is_judged_by_its_files(new_site):
     site = new_site("pbs").start()
     good, bad, killed = site.sweep(3, f'echo up; {site.gate()}; [ "$SIMWEB_INDEX" = 0 ]')

@@ -158,6 +158,7 @@ def test_login_saves_only_a_token_that_works(stack, tmp_path):
     stack.cli("hosts", env=env, check=True)
 
 
+@pytest.mark.slow
 def test_following_and_waiting_carry_on_through_a_restart(new_stack):
     stack = new_stack()
     gate = stack.folder / "gate"

@@ -219,6 +219,7 @@ def test_a_failed_run_with_odd_files_exports_too(client, repo, tmp_path):
     assert zipfile.ZipFile(tmp_path / "crate.zip").read("sources/source/link") == b"lib"
 
 
+@pytest.mark.slow
 def test_the_cache_misses_when_the_hosts_program_data_or_packages_change(stack, client, tmp_path):
     script = f"#!{sys.executable}\nimport os\n"
     script += "open(os.environ['SIMWEB_OUT'] + '/r', 'w').write(os.urandom(8).hex())\n"

@@ -112,6 +112,7 @@ def test_a_browser_signs_in_and_sees_a_remote_workers_log_while_it_is_written(si
     assert link.split("/")[-2] not in site.access_log.read_text()
 
 
+@pytest.mark.slow
 def test_a_large_file_goes_up_and_comes_back_without_being_held_in_memory(site):
     blocks, digest = [bytes(range(250)) * 4000] * 300, hashlib.sha256()
     for block in blocks:

@@ -61,6 +61,7 @@ def as_script(page, scratch):
 
 MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PAGES = [page for page in MANUAL if any(language in RUN and not title for language, title, _ in blocks(page))]
+FIRST_READ = ("README.md", "quickstart.md", "cli.md", "python.md")  # the others run with the long tests
 
 
 def shown_commands():
@@ -87,7 +88,11 @@ def test_a_command_that_is_only_shown_is_one_that_exists(command):
         assert verb != "submit" or (ROOT / args.file).exists()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page if page.name in FIRST_READ else pytest.param(page, marks=pytest.mark.slow) for page in PAGES],
+    ids=lambda page: page.name,
+)
 def test_the_pages_examples_run(page, new_stack, tmp_path):
     # A server of its own, so that a page can count on its first run being run 1.
     stack = new_stack()

@@ -77,6 +77,7 @@ def test_dead_parts_come_back_and_ctrl_c_leaves_nothing(new_stack):
     until(lambda: not stack.processes(), 10)
 
 
+@pytest.mark.slow
 def test_a_unit_survives_sighup_and_then_a_killed_up(new_stack):
     stack = new_stack()
     run, unit = start_unit(stack)

@@ -138,6 +138,7 @@ def test_a_refusal_to_register_and_a_folder_in_use_are_told_plainly(own_rig):
     assert "refuses this worker: the test says no" in rig.worker_log()
 
 
+@pytest.mark.slow
 def test_the_consumer_hears_again_after_redis_is_flushed_restarted_or_moved(own_rig):
     rig = own_rig
     rig.start_worker()
