@@ -6,7 +6,7 @@ from functools import partial
 
 from benchmarks.bench import run, timed
 from benchmarks.growth import SimulatedHost
-from benchmarks.speed import sweep
+from benchmarks.speed import chained, sweep
 from tests.postgres import Postgres
 
 CALLERS = 4
@@ -50,13 +50,12 @@ def ceilings(bench):
         stack: [SimulatedHost(stack.http_as(stack.token_for(f"h{n}", host=True)), 0) for n in range(CALLERS)]
         for stack in stacks.values()
     }
-    chain = [{"id": f"t{n}", "run": "true", "after": [f"t{n - 1}"] if n else []} for n in range(100)]
     works = {
         "a sweep of 10,000 units": lambda stack: run(stack, sweep(10_000, run="true")),
         "500 tasks side by side": lambda stack: run(
             stack, [{"id": f"t{n}", "run": "true"} for n in range(500)]
         ),
-        "a chain of 100 tasks": lambda stack: run(stack, chain),
+        "a chain of 100 tasks": lambda stack: run(stack, chained(100)),
         "200 runs of one task": _submissions,
         "1,000 reports that write": lambda stack: _reports(hosts[stack]),
     }

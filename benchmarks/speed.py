@@ -71,10 +71,14 @@ def calls(bench):
     bench.compare(ways, 3)
 
 
+def chained(length):
+    return [{"id": f"t{n}", "run": "true", "after": [f"t{n - 1}"] if n else []} for n in range(length)]
+
+
 def chain(bench):
     """a chain of 20 tasks"""
     stack, hyperqueue, jobd = bench.stack, HyperQueue(bench), Jobd(bench)
-    tasks = [{"id": f"t{n}", "run": "true", "after": [f"t{n - 1}"] if n else []} for n in range(20)]
+    tasks = chained(20)
     ways = {
         "simweb": lambda: run(stack, tasks),
         "HyperQueue": lambda: hyperqueue.run([["true"]] * 20, chain=True),
