@@ -150,7 +150,7 @@ for n in range({hosts}): print(accounts.create_token(accounts.ensure_host(f"h{{n
 """
 PASS = """
 import statistics, time, timeit
-from runs.dispatch import Dispatcher
+from runs.scheduling.dispatch import Dispatcher
 print(statistics.median(timeit.repeat(Dispatcher().run_pass, number=1, repeat=7)))
 """
 

@@ -11,10 +11,10 @@ from django.core.exceptions import ValidationError
 from django.http import HttpRequest
 from django.utils import timezone
 
-from runs import broker, notices
 from runs.core.problems import Invalid
 from runs.errors import Forbidden
-from runs.models import Event, Fleet, Host, Identity, SignInLink, Token, rows
+from runs.messaging import broker, notices
+from runs.models import Event, Fleet, Host, Identity, SignInLink, Token, prepared
 from runs.transitions import changing
 
 PREFIX_LENGTH = 15  # "sw_" and 12 hex digits: the part that is shown, and looked up
@@ -22,7 +22,7 @@ LAST_USE_PRECISION = timedelta(seconds=30)
 SIGN_IN_WINDOW = timedelta(minutes=10)
 FAILURES_A_NAME, FAILURES_AN_ADDRESS = 8, 40
 
-_by_prefix = rows.Fetch(Token, lambda tokens, prefix: tokens.filter(prefix=prefix).order_by(), str)
+_by_prefix = prepared.Fetch(Token, lambda tokens, prefix: tokens.filter(prefix=prefix).order_by(), str)
 
 
 def _digest(secret: str) -> str:
@@ -127,9 +127,9 @@ def authenticate_token(secret: str) -> Token | None:
     if not token or not hmac.compare_digest(token.digest, _digest(secret)) or token.status != "active":
         return None
     if token.host_id:
-        token.host = rows.get(Host, token.host_id)
+        token.host = prepared.get(Host, token.host_id)
     elif token.identity_id:
-        token.identity = rows.get(Identity, token.identity_id)
+        token.identity = prepared.get(Identity, token.identity_id)
     if not ((token.host and not token.host.removed) or (token.identity and token.identity.is_enabled)):
         return None
     now = timezone.now()
@@ -194,5 +194,5 @@ class PasswordBackend(BaseBackend):
         return None
 
     def get_user(self, user_id: Any) -> Identity | None:
-        person = rows.get(Identity, int(user_id))
+        person = prepared.get(Identity, int(user_id))
         return person if person and person.is_active and not person.is_agent else None

@@ -12,14 +12,18 @@ from urllib.parse import urlsplit
 from django.conf import settings
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from runs import notices, queue, ranking, values
-from runs.core import binding, learning, matching, priorities, sweeps, workflow
-from runs.core.fleet import Claimant, Demand, HostView
+from runs.core import workflow
+from runs.core.placement import estimates, explain, priorities, same_host
+from runs.core.placement.types import Claimant, Demand, HostView
 from runs.core.problems import Invalid, Problem
 from runs.core.spec import Resources, Table, TaskSpec, Workflow
+from runs.core.sweeps.points import Point, points_of
 from runs.core.wording import listed, suggestion
 from runs.errors import Conflict, Forbidden, NotFound
-from runs.models import History, Identity, Profile, Project, Run, Task, rows
+from runs.messaging import notices
+from runs.models import History, Identity, Profile, Project, Run, Task, prepared
+from runs.results import sort_index
+from runs.scheduling import run_priority, situation
 from runs.store import blobs, trees
 from runs.transitions import changing
 from runs.transitions.change import Change
@@ -107,8 +111,8 @@ class Plan:
     demands: dict[str, Demand] = field(default_factory=dict)  # of each task's largest unit
 
 
-_profiles = rows.Prepared(lambda: Profile.objects.values_list("name", "resources"))
-_by_key = rows.Fetch(
+_profiles = prepared.Prepared(lambda: Profile.objects.values_list("name", "resources"))
+_by_key = prepared.Fetch(
     Run, lambda runs, key: runs.filter(idempotency_key=key, idempotency_key__gt="").order_by(), str
 )
 
@@ -136,7 +140,7 @@ def rerun(run_id: int, changes: Rerun, by: Identity, *, key: str = "") -> Run:
 
 def resubmission(run_id: int, changes: Rerun, by: Identity) -> Submission:
     """The run's own submission, with changes. Anyone may rerun a run, as a run of their own."""
-    if not (run := rows.get(Run, run_id)):
+    if not (run := prepared.get(Run, run_id)):
         raise NotFound(f"There is no run {run_id}.")
     project = run.project.name if run.project and _is_member(by, run.project) else None
     return Submission(
@@ -158,9 +162,9 @@ def resubmission(run_id: int, changes: Rerun, by: Identity) -> Submission:
 def plan(submission: Submission, by: Identity) -> Plan:
     """Check everything but whether a host could run it."""
     project = _project(submission.project, by)
-    basis = ranking.standing(by, project)
-    ranking.check_request(submission.priority, basis)
-    hosts = queue.host_views()
+    basis = run_priority.standing(by, project)
+    run_priority.check_request(submission.priority, basis)
+    hosts = situation.host_views()
     text = submission.workflow if isinstance(submission.workflow, str) else workflow.dump(submission.workflow)
     context = _context(submission, project, hosts)
     parsed = workflow.parse(text, file=submission.file, overrides=submission.params or {}, context=context)
@@ -184,7 +188,7 @@ def plan(submission: Submission, by: Identity) -> Plan:
         use_cache=submission.cache,
     )
     planned = Plan(run, parsed, hosts, *_survey(parsed, context))
-    quotas = queue.quotas_of(*((i.name, i.max_cpus, i.max_gpus) for i in (by, by.responsible)))
+    quotas = situation.quotas_of(*((i.name, i.max_cpus, i.max_gpus) for i in (by, by.responsible)))
     claimant = Claimant(0, run.priority, by.name, by.responsible.name, quotas)
     for spec in parsed.tasks:
         units, largest = planned.totals[spec.id] or 1, planned.sizes[spec.id][0]
@@ -200,22 +204,22 @@ def refuse_impossible(planned: Plan) -> None:
     ]
     if problems:
         raise Invalid(problems)
-    for group in binding.groups(planned.workflow.tasks) if planned.hosts else ():
+    for group in same_host.groups(planned.workflow.tasks) if planned.hosts else ():
         _choose_host(planned, [demand for name, demand in planned.demands.items() if name in group])
 
 
 def _refusal(demand: Demand, planned: Plan) -> str | None:
     demands = (replace(demand, resources=size) for size in planned.sizes[demand.spec.id])
-    return next(filter(None, (matching.impossible(each, planned.hosts) for each in demands)), None)
+    return next(filter(None, (explain.impossible(each, planned.hosts) for each in demands)), None)
 
 
 def _choose_host(planned: Plan, group: list[Demand]) -> None:
     """Where a later task rules out some hosts, the first can't be left to take whichever is free."""
-    if not (common := binding.hosts_for(group, planned.hosts)):
+    if not (common := same_host.hosts_for(group, planned.hosts)):
         names = listed(demand.spec.id for demand in group)
         message = f"{names} must share a host, because of `keep: host`, and no one host suits them all"
         raise Invalid([Problem(message, planned.run.file, group[0].spec.line)])
-    if any(len(binding.hosts_for([demand], planned.hosts)) > len(common) for demand in group):
+    if any(len(same_host.hosts_for([demand], planned.hosts)) > len(common) for demand in group):
         best = max(common, key=lambda h: (h.online and not h.draining and not h.trouble, h.capabilities.cpus))
         for demand in group:
             planned.demands[demand.spec.id] = replace(demand, bound_host=best.id)
@@ -334,7 +338,7 @@ def _survey(
 
     uneven = any(spec.unit_resources for spec in parsed.tasks)
     totals: dict[str, int | None] = {}
-    examples: dict[str, list[sweeps.Point]] = {}
+    examples: dict[str, list[Point]] = {}
     for spec in parsed.tasks:
         if spec.sweep and (spec.sweep.each or spec.sweep.from_task):
             totals[spec.id], examples[spec.id] = (
@@ -342,12 +346,12 @@ def _survey(
                 examples.get(spec.sweep.each, []),
             )
         else:
-            points = sweeps.points(spec.sweep, read, max_units=context.max_units)
+            points = points_of(spec.sweep, read, max_units=context.max_units)
             totals[spec.id], examples[spec.id] = len(points), points.examples() if uneven else []
     return totals, {spec.id: _sizes(spec, parsed.params, examples[spec.id]) for spec in parsed.tasks}
 
 
-def _sizes(spec: TaskSpec, params: dict[str, str], points: list[sweeps.Point]) -> list[Resources]:
+def _sizes(spec: TaskSpec, params: dict[str, str], points: list[Point]) -> list[Resources]:
     if not (spec.unit_resources and points):
         return [spec.resources]
     asked = (workflow.unit_resources(spec, params | point) for point in points)
@@ -356,14 +360,14 @@ def _sizes(spec: TaskSpec, params: dict[str, str], points: list[sweeps.Point]) -
 
 
 def _create(change: Change, planned: Plan) -> None:
-    run, specs = change.track(rows.create(planned.run)), planned.workflow.tasks
+    run, specs = change.track(prepared.create(planned.run)), planned.workflow.tasks
     followed = {spec.sweep.each for spec in specs if spec.sweep}
     kept = {spec.id for spec in specs if spec.work.keep == "host"}
     read = {given.task for spec in specs for given in spec.inputs.values()}
     for spec in specs:
-        kind = learning.task_kind(planned.workflow.name, spec)
-        if not rows.get(History, kind):
-            rows.create(History(kind))
+        kind = estimates.task_kind(planned.workflow.name, spec)
+        if not prepared.get(History, kind):
+            prepared.create(History(kind))
         task = Task(
             run_id=run.id,
             name=spec.id,
@@ -375,8 +379,8 @@ def _create(change: Change, planned: Plan) -> None:
         task.bind = spec.split == "single-host" or spec.id in kept & read
         task.bound_host_id = planned.demands[spec.id].bound_host
         task.paths = _paths(spec) or None
-        change.track(rows.create(task))
-    values.index_params(run)
+        change.track(prepared.create(task))
+    sort_index.index_params(run)
     change.note("run.submitted", f"{run.submitter} submitted run {run.id} ({run.name})", run=run.id)
     change.review.add(run.id)
     change.groups.add(notices.RUNS)

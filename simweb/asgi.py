@@ -21,8 +21,9 @@ from django.utils.encoding import repercent_broken_unicode
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "simweb.settings")
 _django: Any = get_wsgi_application()
 
-from runs import scheduler, waiting  # noqa: E402
-from runs.consumers import websocket_urlpatterns  # noqa: E402
+from runs.live import long_poll  # noqa: E402
+from runs.live.sockets import websocket_urlpatterns  # noqa: E402
+from runs.scheduling import loop  # noqa: E402
 
 _WAIT = re.compile(r"/api/v1/runs/([0-9]{1,18})/wait/")
 _for_people: Any = WSGIMiddleware(_django, workers=settings.WEB_THREADS)
@@ -34,14 +35,14 @@ async def _http(scope: dict[str, Any], receive: Any, send: Any) -> None:
     if "\ufffd" in scope["path"]:  # an output's name need not be UTF-8; its odd bytes stay percent-encoded
         scope["path"] = repercent_broken_unicode(unquote_to_bytes(scope["raw_path"])).decode()
     if scope["method"] == "GET" and (match := _WAIT.fullmatch(scope["path"])):
-        await waiting.hold(scope, int(match[1]))
+        await long_poll.hold(scope, int(match[1]))
     await (_for_hosts if scope["path"] == "/api/v1/host/report/" else _for_people)(scope, receive, send)
 
 
 async def _pulse() -> None:
     while True:
-        await asyncio.to_thread(scheduler.pulse)
-        await asyncio.sleep(scheduler.WEB_PULSE_SECONDS)
+        await asyncio.to_thread(loop.pulse)
+        await asyncio.sleep(loop.WEB_PULSE_SECONDS)
 
 
 async def _lifespan(scope: dict[str, Any], receive: Any, send: Any) -> None:

@@ -18,10 +18,10 @@ def main() -> None:
     from runs import accounts
     from runs.core.problems import Invalid
     from runs.models import Identity
-    from runs.operations import database
+    from runs.operations import migrate
 
     try:
-        database.prepare()
+        migrate.prepare()
     except Invalid as error:
         sys.exit(str(error))
     known = json.loads(sys.stdin.read() or "{}")

@@ -13,7 +13,7 @@ def main() -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "simweb.settings")
     django.setup()
     from runs.operations.chores import CHORES
-    from runs.scheduler import Scheduler
+    from runs.scheduling.loop import Scheduler
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     gc.freeze()

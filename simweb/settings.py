@@ -176,7 +176,7 @@ STATICFILES_DIRS = [_assets / "static"]
 STATICFILES_FINDERS = [
     "django.contrib.staticfiles.finders.FileSystemFinder",
     "django.contrib.staticfiles.finders.AppDirectoriesFinder",
-    "runs.assets.PlotlyFinder",
+    "simweb.static_finders.PlotlyFinder",
 ]
 WHITENOISE_USE_FINDERS = True
 WHITENOISE_ALLOW_ALL_ORIGINS = False
@@ -235,9 +235,9 @@ LOGGING = {
     "disable_existing_loggers": False,
     "formatters": {
         "text": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"},
-        "json": {"()": "runs.journal.JSONFormatter"},
+        "json": {"()": "simweb.log_format.JSONFormatter"},
     },
-    "filters": {"secrets": {"()": "runs.journal.HideSignInLinks"}},
+    "filters": {"secrets": {"()": "simweb.log_format.HideSignInLinks"}},
     "handlers": {
         "stderr": {
             "class": "logging.StreamHandler",

@@ -13,10 +13,10 @@ from django.template.response import TemplateResponse
 from django.utils.cache import add_never_cache_headers
 from django.utils.text import capfirst
 
-from runs import ranking
 from runs.core.problems import Invalid
 from runs.errors import Refusal
 from runs.models import Identity
+from runs.scheduling import run_priority
 from runs.transitions import changing
 
 
@@ -101,7 +101,7 @@ class Editable(Panel):
             before = f"{_plain(form.initial.get(name))} → " if change else ""
             changes.append(f"{form[name].label}: {before}{_plain(form.cleaned_data[name])}")
         self._record(request, "changed" if change else "added", form.instance, "; ".join(changes))
-        ranking.refresh()
+        run_priority.refresh()
 
     def log_deletions(self, request: HttpRequest, queryset: Any) -> Any:
         for row in queryset:

@@ -5,9 +5,9 @@ from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
-from runs import hosts
 from runs.admin.base import Editable, actor
 from runs.core.wording import counted
+from runs.hosts import lifecycle
 from runs.models import Host
 from workers.protocol.quantities import format_size
 
@@ -61,13 +61,13 @@ class HostAdmin(Editable):
     @admin.action(description="Drain: finish running units, take no more")
     def drain(self, request: HttpRequest, chosen: QuerySet[Host]) -> None:
         self.apply(
-            request, chosen, lambda host: hosts.set_draining(host.id, True, actor(request)), "Draining"
+            request, chosen, lambda host: lifecycle.set_draining(host.id, True, actor(request)), "Draining"
         )
 
     @admin.action(description="Resume: take work again")
     def resume(self, request: HttpRequest, chosen: QuerySet[Host]) -> None:
         self.apply(
-            request, chosen, lambda host: hosts.set_draining(host.id, False, actor(request)), "Resumed"
+            request, chosen, lambda host: lifecycle.set_draining(host.id, False, actor(request)), "Resumed"
         )
 
     @admin.action(description="Remove")
@@ -75,5 +75,5 @@ class HostAdmin(Editable):
         question = "Their tokens are revoked, and their running units are lost and go to other hosts."
         if asking := self.confirm(request, chosen, "Remove these hosts?", question):
             return asking
-        self.apply(request, chosen, lambda host: hosts.remove(host.id, actor(request)), "Removed")
+        self.apply(request, chosen, lambda host: lifecycle.remove(host.id, actor(request)), "Removed")
         return None

@@ -7,11 +7,12 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
-from runs import accounts, ranking
+from runs import accounts
 from runs.admin.base import Editable, Panel, actor, filter_by
-from runs.core import priorities
+from runs.core.placement import priorities
 from runs.models import Host, Identity, Token
-from runs.pages.addresses import server_url
+from runs.pages.place import server_url
+from runs.scheduling import run_priority
 
 
 class IdentityForm(forms.ModelForm):
@@ -49,7 +50,7 @@ class IdentityAdmin(Editable):
 
     @admin.display(description="priority")
     def in_effect(self, identity: Identity) -> int:
-        return priorities.entitled(ranking.standing(identity))
+        return priorities.entitled(run_priority.standing(identity))
 
     def save_model(self, request: HttpRequest, obj: Identity, form: Any, change: bool) -> None:
         if not change:

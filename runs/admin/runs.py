@@ -3,9 +3,10 @@ from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
-from runs import control, ranking
+from runs import actions
 from runs.admin.base import ReadOnly, actor
 from runs.models import Event, Run
+from runs.scheduling import run_priority
 
 
 class MoveForm(forms.Form):
@@ -36,17 +37,17 @@ class RunAdmin(ReadOnly):
             return asking
         priority = form.cleaned_data["priority"]
         self.apply(
-            request, chosen, lambda run: ranking.set_priority(run.id, priority, actor(request)), "Moved"
+            request, chosen, lambda run: run_priority.set_priority(run.id, priority, actor(request)), "Moved"
         )
         return None
 
     @admin.action(description="Cancel")
     def cancel(self, request: HttpRequest, chosen: QuerySet[Run]) -> None:
-        self.apply(request, chosen, lambda run: control.cancel(run.id, actor(request)), "Cancelled")
+        self.apply(request, chosen, lambda run: actions.cancel(run.id, actor(request)), "Cancelled")
 
     @admin.action(description="Retry what did not succeed")
     def retry(self, request: HttpRequest, chosen: QuerySet[Run]) -> None:
-        self.apply(request, chosen, lambda run: control.retry(run.id, actor(request)), "Retried")
+        self.apply(request, chosen, lambda run: actions.retry(run.id, actor(request)), "Retried")
 
     @admin.action(description="Delete")
     def delete(self, request: HttpRequest, chosen: QuerySet[Run]) -> HttpResponse | None:
@@ -54,7 +55,7 @@ class RunAdmin(ReadOnly):
             request, chosen, "Delete these runs?", "Their results and logs can't be brought back."
         ):
             return asking
-        self.apply(request, chosen, lambda run: control.delete(run.id, actor(request)), "Deleted")
+        self.apply(request, chosen, lambda run: actions.delete(run.id, actor(request)), "Deleted")
         return None
 
 

@@ -17,12 +17,12 @@ from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
 
-from runs.api import shapes
 from runs.core.problems import Invalid, Problem
 from runs.core.wording import suggestion
 from runs.errors import TooLarge
 from runs.middleware import USER_CONTENT_POLICY
 from runs.models import Identity
+from runs.queries import shapes
 from workers.protocol.quantities import format_size
 
 B = TypeVar("B", bound=BaseModel)

@@ -10,8 +10,8 @@ from django.http import HttpRequest, HttpResponse, UnreadablePostError
 from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
-from runs.api.rendering import strict_json
 from runs.core.problems import Invalid
+from runs.core.strict_json import strict_json
 from runs.errors import DiskFull, Refusal, TooLarge, Unavailable
 
 

@@ -3,12 +3,13 @@ from django.http import HttpResponseBase
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from runs import answers, hosts, present, ranking
-from runs.api import shapes
 from runs.api.base import PAGING, View, route
-from runs.core import priorities
+from runs.core.placement import priorities
 from runs.errors import NotFound
+from runs.hosts import lifecycle
 from runs.models import Event, Host, Token
+from runs.queries import forecasts, objects, shapes
+from runs.scheduling import run_priority
 from workers.protocol import RELEASE
 
 
@@ -23,7 +24,7 @@ class Me(View):
                 "person": me.responsible.name,
                 "admin": me.is_admin,
                 "read_only": isinstance(request.auth, Token) and request.auth.read_only,
-                "priority": priorities.entitled(ranking.standing(me)),
+                "priority": priorities.entitled(run_priority.standing(me)),
                 "release": RELEASE,
                 "limits": {"snapshot": settings.MAX_SNAPSHOT, "upload": settings.MAX_UPLOAD},
             }
@@ -33,7 +34,7 @@ class Me(View):
 class Hosts(View):
     @route("list_hosts", "The hosts, by name", {200: shapes.page_of(shapes.Host)}, query=PAGING)
     def get(self, request: Request) -> HttpResponseBase:
-        return self.slice(Host.objects.filter(removed=False), present.hosts)
+        return self.slice(Host.objects.filter(removed=False), objects.hosts)
 
 
 class Drain(View):
@@ -44,9 +45,9 @@ class Drain(View):
     def set_draining(self, name: str, *, draining: bool) -> Response:
         if not (host := name.isprintable() and Host.objects.filter(name=name, removed=False).first()):
             raise NotFound(f'There is no host "{name}".')
-        hosts.set_draining(host.id, draining, self.caller)
+        lifecycle.set_draining(host.id, draining, self.caller)
         host.refresh_from_db()
-        return Response(present.hosts([host])[0])
+        return Response(objects.hosts([host])[0])
 
 
 class Resume(Drain):
@@ -63,7 +64,7 @@ class Queue(View):
         query=PAGING,
     )
     def get(self, request: Request) -> HttpResponseBase:
-        return self.slice(answers.queue_in_order(), answers.describe_queue)
+        return self.slice(forecasts.queue_in_order(), forecasts.describe_queue)
 
 
 class Events(View):
@@ -78,4 +79,4 @@ class Events(View):
         events = Event.objects.all() if run is None else Event.objects.filter(run=run)
         if not self.caller.is_admin:
             events = events.exclude(kind__startswith="sign_in.")
-        return self.page(events, "-id", lambda listed: [present.event(event) for event in listed])
+        return self.page(events, "-id", lambda listed: [objects.event(event) for event in listed])

@@ -1,24 +1,9 @@
-import json
-from datetime import datetime
 from typing import Any
 
 from rest_framework.negotiation import BaseContentNegotiation
 from rest_framework.renderers import BaseRenderer
 
-from runs.core import summaries
-
-
-def _moment(value: object) -> str:
-    if isinstance(value, datetime):
-        return value.isoformat(timespec="microseconds")
-    raise TypeError(f"{type(value).__name__} is not JSON")
-
-
-def strict_json(data: Any) -> bytes:
-    try:
-        return json.dumps(data, allow_nan=False, separators=(",", ":"), default=_moment).encode()
-    except ValueError:
-        return json.dumps(summaries.strict(data), separators=(",", ":"), default=_moment).encode()
+from runs.core.strict_json import strict_json
 
 
 class StrictJSON(BaseRenderer):

@@ -5,11 +5,12 @@ from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from runs import answers, control, lookup, present, ranking, search, submit
-from runs.api import shapes
+from runs import actions, submit
 from runs.api.base import PAGING, View, route
 from runs.core.problems import Invalid
 from runs.models import Run
+from runs.queries import forecasts, lookup, objects, search, shapes
+from runs.scheduling import run_priority
 from runs.submit import Body, Label, Priority, Rerun, Submission, Text
 from runs.transitions import changing
 
@@ -24,7 +25,7 @@ class Changes(Body):
 
 class RunView(View):
     def show(self, run: Run, status: int = 200) -> Response:
-        return Response(present.runs([run], self.base_url)[0], status)
+        return Response(objects.runs([run], self.base_url)[0], status)
 
     @property
     def idempotency_key(self) -> str:
@@ -41,7 +42,7 @@ class RunView(View):
     def estimate(self, submission: Submission) -> Response:
         planned = submit.plan(submission, self.caller)
         submit.refuse_impossible(planned)
-        return Response(answers.estimate(planned))
+        return Response(forecasts.estimate(planned))
 
 
 _FILTERS: dict[str, Any] = dict.fromkeys(search.RunFilter.base_filters, str) | {"starred": bool}
@@ -51,7 +52,7 @@ class Runs(RunView):
     @route("list_runs", "List runs, newest first", {200: shapes.page_of(shapes.Run)}, query=_FILTERS | PAGING)
     def get(self, request: Request) -> HttpResponseBase:
         return self.page(
-            search.runs_matching(request.query_params), "-id", lambda runs: present.runs(runs, self.base_url)
+            search.runs_matching(request.query_params), "-id", lambda runs: objects.runs(runs, self.base_url)
         )
 
     @route("submit", "Submit a workflow", {201: shapes.Run, 200: shapes.Estimate}, Submission)
@@ -67,7 +68,7 @@ class Validate(RunView):
 
     @route("validate", "Check a workflow", {200: shapes.Validation}, Submission)
     def post(self, request: Request) -> HttpResponseBase:
-        return Response({"valid": True} | answers.outline(submit.plan(self.submission(), self.caller)))
+        return Response({"valid": True} | forecasts.outline(submit.plan(self.submission(), self.caller)))
 
 
 class Estimate(RunView):
@@ -90,18 +91,18 @@ class OneRun(RunView):
             fields["group"] = fields["group"] or ""
         with changing():  # all of it, or none
             if "priority" in fields:
-                ranking.set_priority(run, fields.pop("priority"), self.caller)
-            changed = control.annotate(run, self.caller, **fields)
+                run_priority.set_priority(run, fields.pop("priority"), self.caller)
+            changed = actions.annotate(run, self.caller, **fields)
         return self.show(changed)
 
     @route("delete_run", "Delete a run that has ended", {204: None})
     def delete(self, request: Request, run: int) -> HttpResponseBase:
-        control.delete(run, self.caller)
+        actions.delete(run, self.caller)
         return Response(status=204)
 
 
 class Wait(RunView):
-    """`runs.waiting` holds the request until it is time to answer, so that it needs no thread meanwhile."""
+    """`runs.live.long_poll` holds the request until it is time to answer, so it needs no thread."""
 
     @route(
         "wait", "A run, as soon as it ends or the timeout passes", {200: shapes.Run}, query={"timeout": float}
@@ -114,14 +115,14 @@ class Wait(RunView):
 class Why(View):
     @route("why", "Why a run is waiting, or why it failed", {200: shapes.Why})
     def get(self, request: Request, run: int) -> HttpResponseBase:
-        return Response(present.why(lookup.run(run)))
+        return Response(objects.why(lookup.run(run)))
 
 
 class Workflow(View):
     @route("get_workflow", "A run's workflow, as submitted and as resolved", {200: shapes.RunWorkflow})
     def get(self, request: Request, run: int) -> HttpResponseBase:
         found = lookup.run(run)
-        tasks = [task.spec.model_dump() for task in present.tasks_of(found)]
+        tasks = [task.spec.model_dump() for task in objects.tasks_of(found)]
         resolved = {"name": found.name, "params": found.params, "seed": found.seed, "tasks": tasks}
         return Response({"file": found.file, "text": found.text, "resolved": resolved})
 
@@ -129,13 +130,13 @@ class Workflow(View):
 class Cancel(RunView):
     @route("cancel", "Cancel a run", {200: shapes.Run})
     def post(self, request: Request, run: int) -> HttpResponseBase:
-        return self.show(control.cancel(run, self.caller))
+        return self.show(actions.cancel(run, self.caller))
 
 
 class Retry(RunView):
     @route("retry", "Run again what did not succeed, in the same run", {200: shapes.Run})
     def post(self, request: Request, run: int) -> HttpResponseBase:
-        return self.show(control.retry(run, self.caller))
+        return self.show(actions.retry(run, self.caller))
 
 
 class RunAgain(RunView):

@@ -6,14 +6,14 @@ from django.http import HttpResponseBase
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from runs import inputs, lookup, present
-from runs.api import shapes
 from runs.api.base import BYTES, PAGING, View, route, user_content
 from runs.core.problems import Invalid
 from runs.core.states import STATES
 from runs.core.wording import suggestion
 from runs.errors import NotFound
 from runs.models import Attempt, Run, Task, Unit
+from runs.queries import lookup, objects, shapes
+from runs.results import inputs
 from runs.store import archives, blobs
 from runs.store.logs import Log
 from workers.protocol.files import Entry
@@ -58,14 +58,14 @@ class Units(UnitView):
             if unknown := set(state.split(",")) - set(STATES):
                 raise Invalid(f'"{min(unknown)}" is not a state{suggestion(min(unknown), STATES)}')
             units = units.filter(state__in=state.split(","))
-        return self.page(units, "index", lambda listed: present.units(self.run, self.task, listed))
+        return self.page(units, "index", lambda listed: objects.units(self.run, self.task, listed))
 
 
 class OneUnit(UnitView):
     @route("get_unit", "A unit, with each attempt's provenance", {200: shapes.Unit})
     def get(self, request: Request, run: int, task: str, index: int) -> HttpResponseBase:
         unit = lookup.unit(self.find_task(run, task), index)
-        return Response(present.units(self.run, self.task, [unit], detailed=True)[0])
+        return Response(objects.units(self.run, self.task, [unit], detailed=True)[0])
 
 
 class UnitLog(UnitView):

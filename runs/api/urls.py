@@ -4,9 +4,7 @@ from django.urls.converters import PathConverter
 from django.views.decorators.csrf import csrf_exempt
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from runs.api import errors, files, fleet, host, runs, units
-from runs.comparison import urls as comparison
-from runs.operations import urls as operations
+from runs.api import compare, errors, files, fleet, operations, runs, units, worker
 
 
 class FileName(PathConverter):
@@ -26,11 +24,11 @@ _task = [
 ]
 
 _host = [
-    path("report/", host.Reports.as_view()),
-    path("register/", host.Register.as_view()),
-    path("leases/<slug:lease>/blobs/", host.LeaseBlobs.as_view()),
-    path("blobs/missing/", host.MissingBlobs.as_view()),
-    path("blobs/<str:sha256>/", host.BlobUpload.as_view()),
+    path("report/", worker.Reports.as_view()),
+    path("register/", worker.Register.as_view()),
+    path("leases/<slug:lease>/blobs/", worker.LeaseBlobs.as_view()),
+    path("blobs/missing/", worker.MissingBlobs.as_view()),
+    path("blobs/<str:sha256>/", worker.BlobUpload.as_view()),
 ]
 
 urlpatterns = [
@@ -59,8 +57,11 @@ urlpatterns = [
     path("hosts/<str:name>/resume/", fleet.Resume.as_view()),
     path("queue/", fleet.Queue.as_view()),
     path("events/", fleet.Events.as_view()),
-    *comparison.api,
-    *operations.api,
+    path("compare/", compare.Compare.as_view()),
+    path("compare/units/", compare.CompareUnits.as_view()),
+    path("diff/", compare.Diff.as_view()),
+    path("usage/", operations.UsageView.as_view()),
+    path("cleanup/", operations.CleanupView.as_view()),
     path("schema/", SpectacularJSONAPIView.as_view(), name="schema"),
     path("docs/", login_required(SpectacularSwaggerSplitView.as_view()), name="api-docs"),
     re_path("", csrf_exempt(login_not_required(errors.no_such_route))),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from runs.core.comparison import lines, patch
+from runs.core.comparison import line_diff, patch
 from runs.core.comparison.patch import FileChange
 from runs.core.comparison.verdict import Code
 from runs.core.wording import quoted, suggestion
@@ -52,19 +52,19 @@ class CodeDiff:
         return ((change, change.path in readable) for change in files)
 
     @cached_property
-    def workflow(self) -> list[lines.Hunk]:
+    def workflow(self) -> list[line_diff.Hunk]:
         """Empty too if one of the files already shows this change."""
         texts = patch.raw(self.baseline.text), patch.raw(self.other.text)
         name = posixpath.basename(self.other.file)
         named = [change for change in self.files if posixpath.basename(change.path) == name]
         if any(readable and change.contents == texts for change, readable in self.within(PAGE_BUDGET, named)):
             return []
-        return lines.hunks(*texts)
+        return line_diff.hunks(*texts)
 
     def brief(self) -> Code:
         counted = None
         if len(self.files) <= 500 and sum(change.size for change in self.files) <= PAGE_BUDGET:
-            counted = lines.counts([hunk for change in self.files for hunk in change.hunks])
+            counted = line_diff.counts([hunk for change in self.files for hunk in change.hunks])
         elsewhere = self.baseline.directory != self.other.directory
         return Code([change.path for change in self.files], counted, bool(self.workflow) or elsewhere)
 
@@ -93,7 +93,7 @@ def _changes(before: str | None, after: str | None, prefix: str = "") -> list[Fi
 
 def _file(change: FileChange, readable: bool) -> dict[str, Any]:
     binary = change.is_binary if readable else None
-    added, removed = lines.counts(change.hunks) if binary is False else (None, None)
+    added, removed = line_diff.counts(change.hunks) if binary is False else (None, None)
     return {
         "path": change.path,
         "status": change.status,

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from runs.core.comparison import lines
-from runs.core.comparison.lines import Hunk
+from runs.core.comparison import line_diff
+from runs.core.comparison.line_diff import Hunk
 from runs.core.comparison.points import Pair
 from runs.models import Attempt, Run
 from runs.store.logs import Log
@@ -60,7 +60,7 @@ class LogDiff:
             text[: text.rfind(b"\n") + 1 or None] if offset + WINDOW < size else text
             for text, size in zip(self._read(offset, WINDOW), self.sizes, strict=True)
         )
-        return lines.hunks(old, new, skipped)
+        return line_diff.hunks(old, new, skipped)
 
 
 def of_pairs(runs: Sequence[Run], names: Sequence[str], pairs: Sequence[Pair]) -> list[LogDiff]:

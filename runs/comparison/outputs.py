@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from runs.core import summaries
-from runs.core.comparison import columns, values
+from runs.core.comparison import table_files, values
 from runs.core.comparison.patch import FileChange
 from runs.core.comparison.points import Pair, Result
-from runs.core.comparison.table import Options
+from runs.core.comparison.run_table import Options
 from runs.core.comparison.values import ADDED, AGREEING, CLOSE, DIFFERENT, IDENTICAL, REMOVED, Tolerance
 from runs.core.wording import listed
 from runs.errors import NotFound
@@ -70,8 +70,8 @@ class Output:
         )
 
     @cached_property
-    def table(self) -> columns.Columns | None:
-        if hashes := self._hashes(columns.SUFFIXES, LARGEST_TABLE):
+    def table(self) -> table_files.Columns | None:
+        if hashes := self._hashes(table_files.SUFFIXES, LARGEST_TABLE):
             with suppress(NotFound, UnicodeError, csv.Error):
                 return _columns(*hashes, self.pair.options.tolerance)
         return None
@@ -111,12 +111,12 @@ class Output:
 
 
 @lru_cache(maxsize=512)
-def _columns(before: str, after: str, tolerance: Tolerance) -> columns.Columns:
+def _columns(before: str, after: str, tolerance: Tolerance) -> table_files.Columns:
     with (
         io.TextIOWrapper(blobs.open_blob(before), "utf-8-sig", newline="") as old,
         io.TextIOWrapper(blobs.open_blob(after), "utf-8-sig", newline="") as new,
     ):
-        return columns.compare(old, new, tolerance)
+        return table_files.compare(old, new, tolerance)
 
 
 def of_runs(baseline: Run, other: Run, names: Sequence[str], pairs: Iterable[Pair]) -> Iterator[Output]:

@@ -9,9 +9,9 @@ from django.db.models import Count, F, Max, Q, Sum
 
 from runs.core.comparison import environments
 from runs.core.comparison.environments import Facts
-from runs.core.comparison.table import Record
+from runs.core.comparison.run_table import Record
 from runs.models import Attempt, Platform, Run, Task
-from runs.values import results_of
+from runs.results.sort_index import results_of
 
 # One for each task, host and platform of a run.
 Usage = dict[str, Any]

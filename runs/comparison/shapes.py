@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from runs.api.shapes import Shape
+from runs.queries.shapes import Shape
 
 Number = int | float | str  # text for one that isn't finite
 

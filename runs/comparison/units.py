@@ -8,7 +8,7 @@ from typing import Any
 from runs.comparison import logs, outputs
 from runs.comparison.logs import LogDiff
 from runs.comparison.outputs import Output
-from runs.comparison.study import Study
+from runs.comparison.overview import Study
 from runs.core.comparison import patch, points, values
 from runs.core.comparison.points import Pair, Value
 from runs.core.comparison.values import AGREEING, DIFFERENT, IDENTICAL, MISSING

@@ -1,10 +1,12 @@
 """Pieces of the sentences that refusals and explanations are made of."""
 
 import difflib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 # Comparing costs time in proportion to the candidates, and a snapshot can hold a million.
 _MOST_CANDIDATES = 2000
+
+STATE_ORDER = ("succeeded", "failed", "cancelled", "skipped", "running", "queued", "waiting")
 
 
 def quoted(text: str, most: int = 80) -> str:
@@ -35,3 +37,9 @@ def suggestion(name: str, valid: Collection[str]) -> str:
     if close := nearest(name, valid):
         return f'; did you mean "{close}"?'
     return f"; expected {listed(valid, 'or', most=30)}" if valid else ""
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    """Units by state: "3 succeeded, 1 failed"."""
+    parts = [f"{counts[state]:,} {state}" for state in STATE_ORDER if counts.get(state)]
+    return ", ".join(parts) or "no units yet"

@@ -29,7 +29,7 @@ from django.utils import timezone
 from runs.core.problems import Invalid
 from runs.errors import NotFound
 from runs.models import Run
-from runs.operations import references, tables
+from runs.operations import references, table_dump
 from runs.store import blobs, logs
 from runs.store.storage import files_in, sync_folder
 from workers.protocol import RELEASE
@@ -121,7 +121,7 @@ def _fill(writer: _Writer, migration: str) -> list[str]:
     needed: dict[str, bool] = {}
     with references.one_moment():
         for model in apps.get_app_config("runs").get_models(include_auto_created=True):
-            writer.add_lines(f"tables/{model._meta.db_table}.jsonl", tables.dump(model))
+            writer.add_lines(f"tables/{model._meta.db_table}.jsonl", table_dump.dump(model))
         runs = set(Run.objects.values_list("id", flat=True))
         for found in references.all_references():
             needed[found.sha256] = found.required or needed.get(found.sha256, False)

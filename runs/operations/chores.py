@@ -2,6 +2,6 @@
 
 from collections.abc import Callable
 
-from runs.operations import courier
+from runs.operations.notifications import task
 
-CHORES: list[Callable[[], object]] = [courier.queue_due]
+CHORES: list[Callable[[], object]] = [task.queue_due]

@@ -12,7 +12,7 @@ from django.contrib.sessions.models import Session
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from runs import control
+from runs import actions
 from runs.core.states import ACTIVE
 from runs.errors import Conflict, Forbidden
 from runs.models import Identity, Run, Snapshot
@@ -82,7 +82,7 @@ def _delete_runs(chosen: QuerySet[Run], by: Identity, outcome: Outcome) -> None:
             with changing(by):
                 if not chosen.filter(id=run).exists():  # starred, retried or deleted meanwhile
                     continue
-                control.delete(run, by)
+                actions.delete(run, by)
         outcome.runs.append(run)
         outcome.freed += size
 

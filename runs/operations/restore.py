@@ -17,7 +17,7 @@ from django.db import connection, transaction
 from django.db.migrations.loader import MigrationLoader
 
 from runs.core.problems import Invalid
-from runs.operations import tables
+from runs.operations import table_dump
 from runs.operations.backup import FORMAT, Hashing
 from runs.store import blobs
 from workers.protocol import RELEASE
@@ -94,7 +94,7 @@ def _load(staged: Path, migration: str, deleted_runs: list[int]) -> None:
     with transaction.atomic():
         for model in then.get_app_config("runs").get_models(include_auto_created=True):
             with (staged / "tables" / f"{model._meta.db_table}.jsonl").open("rb") as lines:
-                tables.load(model, lines)
+                table_dump.load(model, lines)
         for run in deleted_runs:
             then.get_model("runs", "Run").objects.filter(id=run).delete()
         connection.check_constraints()

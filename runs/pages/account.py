@@ -16,12 +16,13 @@ from django.views.decorators.debug import sensitive_post_parameters
 
 from runs import accounts
 from runs.core.problems import Invalid
+from runs.core.whole_numbers import whole
 from runs.errors import Forbidden, NotFound
 from runs.models import Identity, Token
 from runs.models.fields import valid_name
-from runs.operations import webhooks
-from runs.pages.addresses import server_url
-from runs.pages.responses import page, paged, viewer, whole
+from runs.operations.notifications import webhooks
+from runs.pages.place import server_url
+from runs.pages.responses import page, paged, viewer
 from runs.pages.sign_in import RESET_UNTIL
 
 Shown = dict[str, Any]

@@ -7,25 +7,28 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.views.decorators.http import require_POST
 
-from runs import control, lookup, ranking, submit
+from runs import actions, submit
 from runs.core.problems import Invalid
+from runs.core.whole_numbers import whole
 from runs.core.wording import listed
 from runs.errors import Conflict, Refusal
 from runs.models import Identity
-from runs.pages.responses import back, viewer, whole
+from runs.pages.responses import back, viewer
+from runs.queries import lookup
+from runs.scheduling import run_priority
 
 MOST_SELECTED = 200
 
 
 def _cancel(run_id: int, by: Identity) -> None:
-    if not control.cancel(run_id, by).cancel_requested:
+    if not actions.cancel(run_id, by).cancel_requested:
         raise Conflict(f"Run {run_id} had ended already.")
 
 
 _ACTIONS = {
     "cancel": (_cancel, "Cancelled"),
-    "retry": (control.retry, "Retrying"),
-    "delete": (control.delete, "Deleted"),
+    "retry": (actions.retry, "Retrying"),
+    "delete": (actions.delete, "Deleted"),
 }
 
 
@@ -78,6 +81,6 @@ def annotate(request: HttpRequest, run: int) -> HttpResponse:
     if "note" in given:
         given["note"] = given["note"].replace("\r\n", "\n")
     if "priority" in given:
-        ranking.set_priority(run, given.pop("priority"), viewer(request))
-    control.annotate(run, viewer(request), **given)
+        run_priority.set_priority(run, given.pop("priority"), viewer(request))
+    actions.annotate(run, viewer(request), **given)
     return back(request, lookup.run(run).get_absolute_url())

@@ -9,12 +9,14 @@ from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_POST
 
-from runs import accounts, answers, hosts, present
+from runs import accounts
 from runs.core.problems import Invalid
 from runs.errors import Forbidden, NotFound
+from runs.hosts import lifecycle
 from runs.models import Event, Host, Run, Task
-from runs.pages.addresses import server_url
+from runs.pages.place import server_url
 from runs.pages.responses import back, page, paged, viewer
+from runs.queries import forecasts, objects
 
 EVENT_KINDS = {
     "": "All",
@@ -36,7 +38,7 @@ def _host(host_id: int) -> Host:
 
 def host_list(request: HttpRequest) -> HttpResponse:
     shown = paged(request, Host.objects.filter(removed=False), HOSTS_A_PAGE)
-    described = present.hosts(list(shown))
+    described = objects.hosts(list(shown))
     busy = {lease["run"] for host in described for lease in host["leases"]}
     names = dict(Run.objects.filter(id__in=busy).values_list("id", "name"))
     rows = [
@@ -103,17 +105,17 @@ def arrival(request: HttpRequest, host: int) -> HttpResponse:
 
 @require_POST
 def drain(request: HttpRequest, host: int) -> HttpResponse:
-    hosts.set_draining(_host(host).id, request.POST.get("draining") == "true", viewer(request))
+    lifecycle.set_draining(_host(host).id, request.POST.get("draining") == "true", viewer(request))
     return back(request, "/hosts/")
 
 
 def queue(request: HttpRequest) -> HttpResponse:
-    shown = paged(request, answers.queue_in_order())
+    shown = paged(request, forecasts.queue_in_order())
     demands = list(shown)
-    outlooks = answers.outlooks(list(Task.objects.filter(id__in=[demand.task for demand in demands])))
+    outlooks = forecasts.outlooks(list(Task.objects.filter(id__in=[demand.task for demand in demands])))
     rows = [
         described | {"outlook": outlooks.get(demand.task), "resources": demand.resources}
-        for demand, described in zip(demands, answers.describe_queue(demands), strict=True)
+        for demand, described in zip(demands, forecasts.describe_queue(demands), strict=True)
     ]
     return page(request, "fleet/queue.html", {"page": shown, "rows": rows})
 

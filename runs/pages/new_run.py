@@ -13,13 +13,15 @@ from django.template.loader import render_to_string
 from django.views.decorators.http import require_POST
 from pydantic import ValidationError
 
-from runs import answers, lookup, submit
-from runs.core import credentials, document
+from runs import submit
+from runs.core import secret_files, yaml_tree
 from runs.core.problems import Invalid, Problem
+from runs.core.whole_numbers import whole
 from runs.errors import Refusal
 from runs.models import Identity, Project, Run
 from runs.pages import graph
-from runs.pages.responses import page, viewer, whole
+from runs.pages.responses import page, viewer
+from runs.queries import forecasts, lookup
 
 Form = Mapping[str, Any]
 
@@ -43,9 +45,9 @@ def new_run(request: HttpRequest) -> HttpResponse:
         "earlier": recent,
         "projects": _projects(person),
         "most_bytes": settings.MAX_SNAPSHOT,
-        "secret_name": credentials.NAME.pattern,
-        "private_key": credentials.PRIVATE_KEY.pattern.decode(),
-        "searched_bytes": credentials.SEARCHED_BYTES,
+        "secret_name": secret_files.NAME.pattern,
+        "private_key": secret_files.PRIVATE_KEY.pattern.decode(),
+        "searched_bytes": secret_files.SEARCHED_BYTES,
     }
     return page(request, "new/new.html", context | checked, status)
 
@@ -86,7 +88,7 @@ def _text(form: Form, name: str) -> str:
 def _defaults(form: Form) -> dict[str, str]:
     """The workflow's `params`. While its YAML can't be read, the ones that the form had."""
     try:
-        root, _ = document.compose(_text(form, "workflow"), max_bytes=settings.MAX_WORKFLOW)
+        root, _ = yaml_tree.compose(_text(form, "workflow"), max_bytes=settings.MAX_WORKFLOW)
     except Invalid:
         return {key.removeprefix("default."): _text(form, key) for key in form if key.startswith("default.")}
     node = root.value.get("params") if isinstance(root.value, dict) else None
@@ -160,7 +162,7 @@ def _checked(form: Form, person: Identity) -> dict[str, Any]:
     }
     try:
         planned = submit.plan(_submission(form), person)
-        estimate = checked["estimate"] = answers.estimate(planned)
+        estimate = checked["estimate"] = forecasts.estimate(planned)
         checked["graph"] = graph.lay_out(
             estimate["tasks"], {task["id"]: task["depends_on"] for task in estimate["tasks"]}
         )

@@ -17,7 +17,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from runs.core.sweeps import as_number
+from runs.core.sweeps.points import as_number
 from runs.core.text import decode_text
 
 READ_BYTES = 1 << 20

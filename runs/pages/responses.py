@@ -22,7 +22,7 @@ from django.template.loader import render_to_string
 from django.utils.http import content_disposition_header, url_has_allowed_host_and_scheme
 
 from runs.core.problems import Invalid
-from runs.core.sweeps import as_number
+from runs.core.sweeps.points import as_number
 from runs.errors import Refusal
 from runs.models import Identity
 
@@ -73,11 +73,6 @@ def back(request: HttpRequest, fallback: str = "/") -> HttpResponseRedirect:
 
 def viewer(request: HttpRequest) -> Identity:
     return cast(Identity, request.user)
-
-
-def whole(text: str | None) -> int | None:
-    """The number that a query's value spells, if it is one that a database can hold."""
-    return int(text) if text and text.isascii() and text.isdecimal() and len(text) < 19 else None
 
 
 def paged(request: HttpRequest, items: Any, size: int = PAGE_SIZE) -> Page:

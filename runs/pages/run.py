@@ -6,14 +6,15 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 from django.utils.http import content_disposition_header
 
-from runs import answers, failures, lookup, present
-from runs.core import document, summaries
+from runs.core import summaries, yaml_tree
 from runs.core.states import FAILED, QUEUED, WAITING
 from runs.models import Event, Run, Snapshot, Task
 from runs.pages import graph, previews, timeline
-from runs.pages.addresses import Place
+from runs.pages.place import Place
 from runs.pages.responses import page, paged, viewer
 from runs.pages.run_list import unit_counts
+from runs.queries import forecasts, lookup, objects
+from runs.results import failures
 
 SHOWN_FAILURES, SHOWN_REASONS, SHOWN_RESULTS, SHOWN_RANGES, SHOWN_PATHS = 5, 10, 30, 6, 200
 
@@ -32,9 +33,9 @@ def _render(request: HttpRequest, run: Run, tab: str, **extra: Any) -> HttpRespo
 
 def overview(request: HttpRequest, run: int) -> HttpResponse:
     found = lookup.run(run)
-    tasks = present.tasks_of(found)
+    tasks = objects.tasks_of(found)
     stuck = [task for task in tasks if task.queued and not task.running]
-    outlooks = answers.outlooks(tasks, whole_queue=bool(stuck))
+    outlooks = forecasts.outlooks(tasks, whole_queue=bool(stuck))
     if found.state == QUEUED and not stuck:
         stuck = [task for task in tasks if task.state in (QUEUED, WAITING)][:1]
     leaves = (leaf for task in tasks for leaf in summaries.leaves(task.summary, f"{task.name}."))
@@ -45,7 +46,7 @@ def overview(request: HttpRequest, run: int) -> HttpResponse:
         "overview",
         tasks=[(task, outlooks.get(task.id)) for task in tasks],
         counts=unit_counts(tasks),
-        eta=answers.run_eta(tasks, outlooks),
+        eta=forecasts.run_eta(tasks, outlooks),
         waiting=[(task, outlooks[task.id]) for task in stuck[:SHOWN_REASONS] if task.id in outlooks],
         graph=graph.lay_out(tasks, {task.name: task.depends_on for task in tasks}),
         timeline=timeline.of_run(found),
@@ -96,9 +97,9 @@ def workflow(request: HttpRequest, run: int) -> HttpResponse:
             found.text, "text/yaml; charset=utf-8", headers={"Content-Disposition": disposition}
         )
     specs = [
-        task.spec.model_dump(exclude_defaults=True, exclude={"line"}) for task in present.tasks_of(found)
+        task.spec.model_dump(exclude_defaults=True, exclude={"line"}) for task in objects.tasks_of(found)
     ]
-    resolved = document.dump({"params": found.params, "tasks": specs})
+    resolved = yaml_tree.dump({"params": found.params, "tasks": specs})
     return _render(
         request,
         found,

@@ -9,12 +9,13 @@ from typing import Any
 from django.db.models import Count, F, Max, OuterRef, Q, QuerySet, Subquery
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 
-from runs import answers, search, values
 from runs.core.states import FAILED, QUEUED, RUN_STATES, RUNNING, SUCCEEDED
 from runs.errors import NotFound
 from runs.models import Project, Run, RunValue, Task
-from runs.pages.addresses import server_url
+from runs.pages.place import server_url
 from runs.pages.responses import csv_download, page, paged, viewer
+from runs.queries import forecasts, search
+from runs.results import sort_index
 
 MOST_COLUMNS, OFFERED_COLUMNS, SUGGESTED_COLUMNS = 30, 200, 3
 OFFERED_GROUPS = 100
@@ -81,12 +82,12 @@ def _sorted(found: QuerySet[Run], sort: str) -> QuerySet[Run]:
 def _rows(listed: Sequence[Run], columns: Sequence[str]) -> list[Row]:
     wanted = Task.objects.filter(run__in=[run.id for run in listed])
     tasks = list(wanted if columns else wanted.defer("summary", "stats"))
-    outlooks = answers.outlooks(tasks)
+    outlooks = forecasts.outlooks(tasks)
     by_run = defaultdict(list)
     for task in tasks:
         by_run[task.run_id].append(task)
     return [
-        Row(run, unit_counts(own), answers.run_eta(own, outlooks), _values(run, own, columns))
+        Row(run, unit_counts(own), forecasts.run_eta(own, outlooks), _values(run, own, columns))
         for run in listed
         for own in [by_run[run.id]]
     ]
@@ -97,7 +98,7 @@ def _values(run: Run, tasks: Sequence[Task], columns: Sequence[str]) -> dict[str
     wanted = set(columns)
     for task in tasks:
         if any(column.startswith(f"{task.name}.") for column in columns):
-            found.update(pair for pair in values.results_of(task) if pair[0] in wanted)
+            found.update(pair for pair in sort_index.results_of(task) if pair[0] in wanted)
     return found
 
 

@@ -10,15 +10,15 @@ from typing import Any
 from django.db.models import Count, F, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect, JsonResponse
 
-from runs import answers, present
 from runs.core import summaries
 from runs.core.problems import Invalid
 from runs.core.states import STATES, SUCCEEDED
+from runs.core.wording import tally
 from runs.models import Task, Unit
 from runs.pages import unit_table
-from runs.pages.addresses import find_task, task_path
+from runs.pages.place import find_task, task_path
 from runs.pages.responses import csv_download, page, paged
-from runs.templatetags.pages import tally
+from runs.queries import forecasts, objects
 
 MAP_CELLS = 600
 DEFAULT_RESULTS, MOST_COLUMNS = 8, 40
@@ -42,7 +42,7 @@ def task(request: HttpRequest, **address: Any) -> HttpResponse:
         "run": found.run,
         "task": found,
         "path": task_path(found),
-        "outlook": answers.outlooks(present.tasks_of(found.run)).get(found.id),
+        "outlook": forecasts.outlooks(objects.tasks_of(found.run)).get(found.id),
         "cell_size": (size := math.ceil((found.total or 1) / MAP_CELLS)),
         "cells": _map(found, size),
         "states": [

@@ -10,14 +10,16 @@ from urllib.parse import quote
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
 
-from runs import failures, peeking
 from runs.core import summaries
 from runs.core.states import RUNNING, SUCCEEDED
+from runs.core.whole_numbers import whole
 from runs.errors import NotFound, Refusal
+from runs.hosts import live_files
 from runs.models import Attempt
 from runs.pages import log_search, previews
-from runs.pages.addresses import Place, find_unit
-from runs.pages.responses import page, paged, whole
+from runs.pages.place import Place, find_unit
+from runs.pages.responses import page, paged
+from runs.results import failures
 from runs.store import blobs
 from runs.store.logs import Log
 from workers.protocol import placeholders
@@ -143,9 +145,9 @@ def files(request: HttpRequest, **address: Any) -> HttpResponse:
     shown: dict[str, Any] = {}
     if place.unit.state == RUNNING:
         try:
-            shown = _browse(request, peeking.peek(place.unit).files, path)
+            shown = _browse(request, live_files.peek(place.unit).files, path)
             if shown["entry"]:
-                peeked = peeking.peek(place.unit, shown["entry"]["path"])
+                peeked = live_files.peek(place.unit, shown["entry"]["path"])
                 shown |= previews.of_peeked(path, peeked.content, peeked.size)
         except Refusal as refusal:
             shown["problem"] = str(refusal)

@@ -14,7 +14,7 @@ from django.db.models import QuerySet
 from runs.core import summaries
 from runs.core.problems import Invalid
 from runs.core.states import SUCCEEDED
-from runs.core.sweeps import as_number
+from runs.core.sweeps.points import as_number
 from runs.core.wording import suggestion
 from runs.models import Task, Unit
 

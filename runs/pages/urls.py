@@ -1,6 +1,7 @@
 from django.urls import URLPattern, path
 
 from runs.pages import account, actions, fleet, new_run, run, run_list, sign_in, sweep, unit
+from runs.pages.comparison import views as comparison
 from runs.pages.responses import View, explained
 
 _RUN = "runs/<int:run>/"
@@ -29,6 +30,11 @@ _VIEWS: dict[str, View] = {
     _UNIT + "progress/": unit.progress,
     _UNIT + "progress/curves/": unit.curves,
     _UNIT + "provenance/": unit.provenance,
+    "compare/": comparison.overview,
+    "compare/code/": comparison.code,
+    "compare/sweeps/": comparison.sweeps,
+    "compare/outputs/": comparison.output_list,
+    "compare/unit/": comparison.unit,
     "hosts/": fleet.host_list,
     "hosts/add/": fleet.add_host,
     "hosts/<int:host>/drain/": fleet.drain,

@@ -14,7 +14,7 @@ from typing import IO
 
 from django.conf import settings
 
-from runs.core import credentials
+from runs.core import secret_files
 from runs.core.problems import Invalid
 from runs.models import Snapshot
 from runs.store import blobs, trees
@@ -120,8 +120,8 @@ class _Collector:
         return "" if _CLUTTER.intersection(name.split("/")) else posixpath.normpath(name)
 
     def _add(self, path: str, content: IO[bytes], mode: int) -> None:
-        start = content.read(credentials.SEARCHED_BYTES)
-        if credentials.NAME.search(path) or credentials.is_private_key(start):
+        start = content.read(secret_files.SEARCHED_BYTES)
+        if secret_files.NAME.search(path) or secret_files.is_private_key(start):
             self.secrets.add(path)
             return
         sha256, size = blobs.put(chain([start], blobs.chunks_of(content)))

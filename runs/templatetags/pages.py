@@ -27,7 +27,6 @@ _STATE_ICONS = {
     **dict.fromkeys(["revoked", "expired"], "cancelled"),
     "new": "waiting",
 }
-_METER_ORDER = ("succeeded", "failed", "cancelled", "skipped", "running", "queued", "waiting")
 
 
 @register.simple_tag
@@ -52,18 +51,14 @@ def state(name: str, style: str = "") -> SafeString:
 def meter(counts: Mapping[str, int]) -> SafeString:
     """A bar of units by state."""
     total = sum(counts.values())
-    parts = [(name, f"{100 * counts[name] / total:.2f}") for name in _METER_ORDER if counts.get(name)]
+    parts = [(name, f"{100 * counts[name] / total:.2f}") for name in wording.STATE_ORDER if counts.get(name)]
     spans = format_html_join("", '<span data-state="{}" style="width:{}%"></span>', parts)
     return format_html(
-        '<span class="meter" role="img" aria-label="{0}" title="{0}">{1}</span>', tally(counts), spans
+        '<span class="meter" role="img" aria-label="{0}" title="{0}">{1}</span>', wording.tally(counts), spans
     )
 
 
-@register.filter
-def tally(counts: Mapping[str, int]) -> str:
-    return (
-        ", ".join(f"{counts[name]:,} {name}" for name in _METER_ORDER if counts.get(name)) or "no units yet"
-    )
+register.filter("tally", wording.tally)
 
 
 @register.simple_tag

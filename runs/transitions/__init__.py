@@ -11,7 +11,7 @@ from django.db import connection, transaction
 
 from runs.models import Identity
 from runs.transitions.change import Change
-from runs.transitions.progress import settle
+from runs.transitions.consequences import settle
 
 _LOCK = 0x73696D776562
 

@@ -8,7 +8,6 @@ from typing import Any
 from django.db import connection
 from django.db.models import F
 
-from runs import notices
 from runs.core.states import (
     CANCELLED,
     FINAL,
@@ -23,10 +22,11 @@ from runs.core.states import (
     after_attempt,
 )
 from runs.core.summaries import Summary
-from runs.failures import cause
-from runs.models import Attempt, Lease, Unit, rows
+from runs.messaging import notices
+from runs.models import Attempt, Lease, Unit, prepared
 from runs.models.fields import storable, to_json
-from runs.transitions import progress
+from runs.results.failures import cause
+from runs.transitions import consequences
 from runs.transitions.change import Change
 from workers.protocol.files import Entry
 from workers.protocol.quantities import format_size
@@ -61,7 +61,7 @@ SEAT_FIELDS = (
         for name in ("state", "lease", "attempt", "failures", "timeouts", "memory_kills", "memory")
     ),
 )
-_seats = rows.Prepared(
+_seats = prepared.Prepared(
     lambda lease, low, high: (
         Attempt.objects.filter(lease=lease, outcome="", index__gte=low, index__lte=high)
         .order_by()
@@ -117,12 +117,12 @@ class Attempts:
         if seat.started_at:
             return
         seat.started_at = at
-        rows.update(Attempt, ("started_at",), ("id",), [(self._stamp(at), seat.id)])
+        prepared.update(Attempt, ("started_at",), ("id",), [(self._stamp(at), seat.id)])
         self.lease.running_since, self.lease.checkpointed_at = at, None
         if self._holds(seat):
             seat.counting = seat.number
             self.move(seat, RUNNING, self.lease.id)
-            progress.mark_started(self.change, self.task, at)
+            consequences.mark_started(self.change, self.task, at)
             self.change.groups.add(notices.log_group(self.task.id, seat.index))
 
     def checkpoint(self, seat: Seat, files: list[Entry]) -> None:
@@ -183,7 +183,7 @@ class Attempts:
             (Unit, _UNIT_FIELDS, ("id", "state"), self._units),
             (Attempt, _ATTEMPT_FIELDS, ("id", "outcome"), self._attempts),
         ):
-            if rows.update(model, names, where, pending) != len(pending):
+            if prepared.update(model, names, where, pending) != len(pending):
                 raise IllegalMove(f"the units of lease {self.lease.id} changed under this transaction")
             pending.clear()
 
@@ -202,7 +202,7 @@ class Attempts:
             seat.counting = seat.number
         self.move(seat, state, None, ending if state in FINAL else None)
         if ending.started_at:
-            progress.mark_started(self.change, self.task, ending.started_at)
+            consequences.mark_started(self.change, self.task, ending.started_at)
         if state in FINAL and not self.task.swept:
             self.task.summary = ending.summary
         if ending.outcome == SUCCEEDED:

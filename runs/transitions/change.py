@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 from django.db import connection, models
 from django.utils import timezone
 
-from runs import notices
 from runs.core.states import IllegalMove, check_move
 from runs.errors import NotFound
-from runs.models import Event, History, Run, Task, Unit, rows
+from runs.messaging import notices
+from runs.models import Event, History, Run, Task, Unit, prepared
 from runs.models.fields import storable
 
 M = TypeVar("M", bound=models.Model)
@@ -48,14 +48,14 @@ class Change:
 
     def run(self, run_id: int) -> Run:
         if run_id not in self.runs:
-            if not (run := rows.get(Run, run_id)):
+            if not (run := prepared.get(Run, run_id)):
                 raise NotFound(f"There is no run {run_id}.")
             self.track(run)
         return self.runs[run_id]
 
     def task(self, task_id: int) -> Task:
         if task_id not in self.tasks:
-            if not (task := rows.get(Task, task_id)):
+            if not (task := prepared.get(Task, task_id)):
                 raise NotFound("That task has been deleted.")
             self.track(task)
         return self.tasks[task_id]
@@ -65,7 +65,7 @@ class Change:
 
     def history(self, task: Task) -> History:
         if task.history_id not in self._histories:
-            history = rows.get(History, task.history_id)
+            history = prepared.get(History, task.history_id)
             assert history
             self._histories[history.kind] = self.track(history)
         return self._histories[task.history_id]
@@ -85,7 +85,7 @@ class Change:
         if not getattr(task, old):
             return 0
         if which is None and not fields:
-            moved = rows.move_free_units(task.id, old, new)
+            moved = prepared.move_free_units(task.id, old, new)
         else:
             units = Unit.objects.filter(which or models.Q(), task=task, state=old, lease=None)
             moved = units.update(state=new, **fields)
@@ -109,13 +109,13 @@ class Change:
             ]
             if changed:
                 self._write(row, changed, before)
-        rows.insert(Event, ("at", "kind", "actor", "run", "task", "host", "message"), self._events)
+        prepared.insert(Event, ("at", "kind", "actor", "run", "task", "host", "message"), self._events)
 
     def _write(self, row: models.Model, changed: list[Any], before: dict[str, Any]) -> None:
         where = {row._meta.pk.name: row.pk} | ({"state": before["state"]} if "state" in before else {})
-        values = rows.values_of(row, changed)
+        values = prepared.values_of(row, changed)
         names = tuple(field.name for field in changed)
-        if rows.update(type(row), names, tuple(where), [(*values, *where.values())]) != 1:
+        if prepared.update(type(row), names, tuple(where), [(*values, *where.values())]) != 1:
             raise IllegalMove(f"{row._meta.model_name} {row.pk} changed under this transaction")
         if isinstance(row, Run | Task):
             self.groups |= {notices.RUNS, notices.run_group(row.id if isinstance(row, Run) else row.run_id)}

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from runs import notices
 from runs.core.states import FAILED, FINAL, LOST, PREEMPTED, QUEUED, RUNNING, SUCCEEDED, IllegalMove
-from runs.models import Attempt, Lease, Task, Unit, rows
+from runs.messaging import notices
+from runs.models import Attempt, Lease, Task, Unit, prepared
 from runs.store.logs import Log
 from runs.transitions import reopening
 from runs.transitions.attempts import SEAT_FIELDS, Attempts, Ending, Seat
 from runs.transitions.change import Change
 
-_unfinished = rows.Fetch(Lease, lambda leases, key: leases.filter(id=key).exclude(state=Lease.CLOSED), str)
+_unfinished = prepared.Fetch(
+    Lease, lambda leases, key: leases.filter(id=key).exclude(state=Lease.CLOSED), str
+)
 
 
 def load(change: Change, lease_id: str) -> Lease | None:
@@ -22,12 +24,12 @@ def load(change: Change, lease_id: str) -> Lease | None:
 
 def grant(change: Change, task: Task, lease: Lease, seats: Sequence[tuple[Any, ...]]) -> None:
     """Each seat is a queued unit's id, index, attempt number, cache key and own inputs."""
-    rows.create(lease)
+    prepared.create(lease)
     taken = [(lease.id, number + 1, unit, QUEUED, number) for unit, _, number, _, _ in seats]
-    if rows.update(Unit, ("lease", "next_attempt"), ("id", "state", "next_attempt"), taken) != len(seats):
+    if prepared.update(Unit, ("lease", "next_attempt"), ("id", "state", "next_attempt"), taken) != len(seats):
         raise IllegalMove(f"units of task {task.id} were leased twice")
     names = ("lease", "unit", "index", "number", "cache_key", "inputs")
-    rows.insert(Attempt, names, [(lease.id, *seat) for seat in seats])
+    prepared.insert(Attempt, names, [(lease.id, *seat) for seat in seats])
     task.leased += len(seats)
     task.served_at = change.now
     change.groups.add(notices.HOSTS)
@@ -40,7 +42,7 @@ def preempt(change: Change, lease_id: str, for_run: int) -> None:
 
 
 def recall(lease_id: str, keep: int) -> None:
-    rows.update(Lease, ("keep",), ("id", "state"), [(keep, lease_id, Lease.OPEN)])
+    prepared.update(Lease, ("keep",), ("id", "state"), [(keep, lease_id, Lease.OPEN)])
 
 
 def close(attempts: Attempts) -> None:

@@ -2,10 +2,10 @@
 
 from django.db.models import Q
 
-from runs import values
 from runs.core.states import ACTIVE, CANCELLED, FAILED, FINAL, QUEUED, RUNNING, SKIPPED, WAITING
 from runs.errors import Conflict
 from runs.models import Host, Run, Task
+from runs.results import sort_index
 from runs.transitions.change import Change
 
 _AFRESH = {
@@ -64,7 +64,7 @@ def resume(change: Change, task: Task, index: int) -> None:
     if task.state in FINAL:
         change.move(task, RUNNING if task.started_at else WAITING)
         task.message, task.ended_at, task.stats = "", None, None
-        values.forget_results(task)
+        sort_index.forget_results(task)
     reopened = {task.name}
     for later in change.tasks_of(run):
         if later.state == SKIPPED and reopened.intersection(later.depends_on):
@@ -85,7 +85,7 @@ def _reset(change: Change, task: Task, states: tuple[str, ...]) -> None:
     task.halted, task.message = False, ""
     task.ready_at = task.started_at = task.ended_at = task.input_trees = task.summary = task.stats = None
     task.unwritten = (task.total or 0) - sum(task.counts.values())
-    values.forget_results(task)
+    sort_index.forget_results(task)
 
 
 def _reopen_run(change: Change, run: Run) -> None:

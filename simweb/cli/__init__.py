@@ -26,9 +26,9 @@ SECTIONS = {
     },
     "Watch it": {
         "list": ("listing", "List runs"),
-        "status": ("watching", "Show a run and its tasks"),
-        "wait": ("watching", "Wait until a run ends"),
-        "why": ("watching", "Say why a run is waiting, or why it failed"),
+        "status": ("status", "Show a run and its tasks"),
+        "wait": ("status", "Wait until a run ends"),
+        "why": ("status", "Say why a run is waiting, or why it failed"),
         "logs": ("results", "Print or follow logs"),
         "events": ("listing", "List who did what"),
         "hosts": ("listing", "List the hosts and their load"),

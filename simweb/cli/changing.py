@@ -4,7 +4,7 @@ import argparse
 
 from simweb.cli.connection import add_labels, add_params, add_run, connect, labels, pairs
 from simweb.cli.printing import print_json
-from simweb.cli.watching import add_waiting, after_starting
+from simweb.cli.status import add_waiting, after_starting
 from simweb.client.errors import Invalid
 
 

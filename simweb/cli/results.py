@@ -8,11 +8,11 @@ from typing import BinaryIO
 
 from simweb.cli.connection import add_run, connect, count
 from simweb.cli.printing import cell, duration, note, print_csv, print_json, print_table, shortened, size
-from simweb.cli.watching import WAITING_PATIENCE
+from simweb.cli.status import WAITING_PATIENCE
 from simweb.client.api import Client
+from simweb.client.frames import unit_records
 from simweb.client.logs import LONGEST_PAUSE, Log, current_task
 from simweb.client.records import FINAL, Run, Task
-from simweb.client.tables import unit_records
 
 
 def configure_logs(parser: argparse.ArgumentParser) -> None:

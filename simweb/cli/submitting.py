@@ -8,7 +8,7 @@ from typing import Any
 
 from simweb.cli.connection import add_labels, add_params, connect, labels, pairs
 from simweb.cli.printing import assignments, cell, note, print_json, print_table, size, span
-from simweb.cli.watching import add_waiting, after_starting, print_hosts
+from simweb.cli.status import add_waiting, after_starting, print_hosts
 from simweb.client.errors import Invalid, Unreachable
 from simweb.client.records import Document
 from simweb.client.submission import DEFAULT_SOURCE, Workflow, check_locally, draft

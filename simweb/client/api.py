@@ -167,9 +167,9 @@ class Client:
 
     def units_frame(self, run: RunOrId, task: str) -> Any:
         """A pandas DataFrame with a row for each unit, and columns `params.NAME` and `summary.KEY`."""
-        from simweb.client import tables
+        from simweb.client import frames
 
-        return tables.frame(*tables.unit_records(self.units(run, task)), index="index")
+        return frames.frame(*frames.unit_records(self.units(run, task)), index="index")
 
     def outputs(self, run: RunOrId, task: str, unit: int = 0) -> list[Document]:
         return list(self.transport.pages(f"{task_path(run, task)}units/{unit}/outputs/"))
@@ -194,10 +194,9 @@ class Client:
         return self.transport.get("compare/", runs=[run_id(run) for run in runs] or None, **options)
 
     def compare_frame(self, runs: Iterable[RunOrId] = (), **options: object) -> Any:
-        from simweb.client import tables
 
         comparison = self.compare(runs, **options)
-        return tables.frame(comparison["columns"], comparison["rows"], index="run")
+        return frames.frame(comparison["columns"], comparison["rows"], index="run")
 
     def compare_units(self, runs: Iterable[RunOrId] = (), **options: object) -> Document:
         """Two runs' units paired by point, with each value and output. See `GET compare/units/`."""
@@ -209,7 +208,7 @@ class Client:
 
     def checkout(self, run: RunOrId, to: str | os.PathLike[str], *, source: str | None = None) -> list[Entry]:
         """Write the run's sources into a new or empty folder. Several get a subfolder each."""
-        from simweb.client.comparing import checkout
+        from simweb.client.checkout import checkout
 
         return checkout(self.transport, self.status(run), Path(to).expanduser(), source)
 

@@ -17,7 +17,7 @@ from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from runs.core.summaries import leaves
-from simweb.client import comparing
+from simweb.client import checkout
 from simweb.client.downloads import download, fetch_archive
 from simweb.client.errors import Refused
 from simweb.client.records import FINAL, Document, Run, Task, Unit, task_path
@@ -148,12 +148,12 @@ class _Crate:
         for source in self.run["sources"]:
             folder, entries = (
                 f"sources/{source['name']}/",
-                comparing.source_files(server, self.run, source["name"]),
+                checkout.source_files(server, self.run, source["name"]),
             )
             self.archive.mkdir(folder)
             parts = [
                 _link(self._file(folder + entry["path"], content, entry.get("executable", False)))
-                for entry, content in comparing.contents(server, entries, self.near)
+                for entry, content in checkout.contents(server, entries, self.near)
             ]
             for entry in entries:
                 if "link" in entry:

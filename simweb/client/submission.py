@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runs.core import document, problems
+from runs.core import problems, yaml_tree
 from simweb.client.errors import Invalid
 from simweb.client.records import Document
 from simweb.client.snapshot import git
@@ -33,7 +33,7 @@ class Draft:
     directory: str
 
     def scan(self, name: str, limits: Mapping[str, int] | None = None, progress: bool | None = False) -> Tree:
-        include = document.includes(self.text) if name == next(iter(self.roots)) else []
+        include = yaml_tree.includes(self.text) if name == next(iter(self.roots)) else []
         return scan(select(self.roots[name], include, self.directory), limits, progress)
 
     def upload(self, server: Transport, progress: bool | None = False) -> Document:
@@ -61,13 +61,13 @@ def read_workflow(workflow: Workflow) -> tuple[str, str]:
     """Its text, and its file if it has one. A string of several lines is the text itself."""
     try:
         if isinstance(workflow, Mapping):
-            return document.dump(_plain(workflow)), ""
+            return yaml_tree.dump(_plain(workflow)), ""
         if isinstance(workflow, str) and re.search(r"\n|^\s*\{|tasks:", workflow):
             return workflow, ""
         file = os.path.expanduser(workflow)
         # /dev/stdin and the like lie in no folder of code.
         is_piped = os.path.dirname(file) in ("/dev", "/dev/fd", "/proc/self/fd")
-        return document.decode(Path(file).read_bytes(), file), "" if is_piped else file
+        return yaml_tree.decode(Path(file).read_bytes(), file), "" if is_piped else file
     except problems.Invalid as error:
         raise refusal(error) from None
     except OSError as error:
@@ -76,7 +76,8 @@ def read_workflow(workflow: Workflow) -> tuple[str, str]:
 
 def check_locally(submission: Draft, params: Mapping[str, object] | None) -> Document:
     """What `validate/` answers, less what only a server knows: its profiles, plugins and limits."""
-    from runs.core import sweeps, workflow
+    from runs.core import workflow
+    from runs.core.sweeps.points import points_of
 
     tree = submission.scan(next(iter(submission.roots))) if submission.roots else None
 
@@ -99,9 +100,7 @@ def check_locally(submission: Draft, params: Mapping[str, object] | None) -> Doc
             if task.sweep and (task.sweep.each or task.sweep.from_task):
                 units[task.id] = units.get(task.sweep.each)
             else:
-                points = sweeps.points(
-                    task.sweep, lambda table: read(table.path), max_units=context.max_units
-                )
+                points = points_of(task.sweep, lambda table: read(table.path), max_units=context.max_units)
                 units[task.id] = len(points)
     except problems.Invalid as error:
         raise refusal(error) from None

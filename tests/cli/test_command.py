@@ -91,7 +91,7 @@ def test_the_shell_completes_verbs_and_flags(line, word, tmp_path):
     assert (tmp_path / "words").read_text().strip() == word
 
 
-@pytest.mark.parametrize("module", ["simweb.cli.watching", "simweb.cli.up", "simweb.cli.submitting"])
+@pytest.mark.parametrize("module", ["simweb.cli.status", "simweb.cli.up", "simweb.cli.submitting"])
 def test_the_common_verbs_import_nothing_heavy(module):
     code = f"import sys, {module}; print(*sys.modules)"
     loaded = subprocess.run(

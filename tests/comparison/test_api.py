@@ -4,7 +4,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from runs.comparison import code, logs, shapes, study, units
+from runs.comparison import code, logs, overview, shapes, units
 
 
 def sweep(values, count=1):
@@ -131,7 +131,7 @@ def test_points_that_swap_results_disagree_though_their_statistics_match(ran, co
     found = compare(*runs, differences=True)
     assert not found["sections"]["summaries"] and found["agree"] is False
     assert "2 of 2 points moved" in found["verdict"]
-    monkeypatch.setattr(study, "ALIGNED_UNITS", 3)
+    monkeypatch.setattr(overview, "ALIGNED_UNITS", 3)
     assert compare(*runs)["agree"] is None and compare(*runs, check=True)["agree"] is False
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from runs.core.comparison import lines, patch
+from runs.core.comparison import line_diff, patch
 from tests.comparison.trees import read_tree, write_tree
 
 NAMES = ["a", "d/a", "d/e/f", "with space", 'quo"te\\', "new\nline", "é", "-dash", os.fsdecode(b"latin\xe9")]
@@ -63,7 +63,7 @@ def test_git_applies_the_patch_between_any_two_trees(before, after):
 def test_far_edits_of_a_long_file_are_small_hunks():
     for rows in ([b"%d\n" % n for n in range(20_000)], [b"0\n"] * 20_000):
         edited = [*rows[:10], b"first\n", *rows[11:-10], b"second\n", *rows[-9:]]
-        hunks = lines.hunks(b"".join(rows), b"".join(edited))
+        hunks = line_diff.hunks(b"".join(rows), b"".join(edited))
         assert [hunk.header for hunk in hunks] == ["@@ -8,7 +8,7 @@", "@@ -19988,7 +19988,7 @@"]
 
 

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from runs.core.comparison import columns, display
+from runs.core.comparison import display, table_files
 from runs.core.comparison.values import AGREEING, IDENTICAL, MISSING, Tolerance, delta, distance, status
 from runs.core.summaries import leaves, strict
 
@@ -156,5 +156,5 @@ def test_changes_read_truthfully():
     ],
 )
 def test_tables_compare_by_column(before, after, expected, detail):
-    table = columns.compare(before.splitlines(True), after.splitlines(True), Tolerance(rtol=0.01))
+    table = table_files.compare(before.splitlines(True), after.splitlines(True), Tolerance(rtol=0.01))
     assert (table.status, table.detail) == (expected, detail)

@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import fields
 
-from runs.core.fleet import Claimant, Demand, Held, HostView
+from runs.core.placement.types import Claimant, Demand, Held, HostView
 from runs.core.spec import Requires, Resources, TaskSpec
 from workers.protocol.capabilities import Capabilities, Gpu
 from workers.protocol.orders import Grant, Work

@@ -8,9 +8,10 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from runs.core import matching, states
-from runs.core.fleet import Held
-from runs.core.placement import place
+from runs.core import states
+from runs.core.placement import explain
+from runs.core.placement.decide import place
+from runs.core.placement.types import Held
 from tests.core.fleets import GB, NOW, demand, gpu, host
 
 SIZES = [{}, {}, {"cpus": 2}, {"cpus": 4}, {"memory": 5 * GB}, {"gpus": 1}, {"gpus": 1, "vram": 10 * GB}]
@@ -91,7 +92,7 @@ class Fleet(RuleBasedStateMachine):
     def start(self, order):
         task, views = self.tasks[order.task], self.views()
         view = views[order.host - 1]
-        assert matching.reasons(task, view, views) == []
+        assert explain.reasons(task, view, views) == []
         for other in self.tasks.values():
             rival = other.resources == task.resources and other.reserve == task.reserve is None
             if (

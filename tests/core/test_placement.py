@@ -1,8 +1,8 @@
 import pytest
 
-from runs.core import learning, matching
-from runs.core.fleet import Preempt, Quota, Reserve, TakeBack
-from runs.core.placement import in_order, place
+from runs.core.placement import estimates, explain
+from runs.core.placement.decide import in_order, place
+from runs.core.placement.types import Preempt, Quota, Reserve, TakeBack
 from tests.core.fleets import GB, NOW, demand, gpu, host, lease
 from workers.protocol.capabilities import Cluster
 
@@ -38,14 +38,14 @@ def cluster(number, overflow=False, **options):
 )
 def test_a_unit_is_not_placed_where_a_reason_stands(asks, has, text, lasting):
     task, machine = demand(**asks), host(**has)
-    assert [(r.text, r.lasting) for r in matching.reasons(task, machine)] == [(text, lasting)]
+    assert [(r.text, r.lasting) for r in explain.reasons(task, machine)] == [(text, lasting)]
     assert placed([task], machine) == []
-    assert bool(matching.impossible(task, [machine])) == lasting
+    assert bool(explain.impossible(task, [machine])) == lasting
 
 
 def test_an_impossible_request_names_the_nearest_miss():
-    assert "h2, which has 12 CPUs" in matching.impossible(demand(cpus=16), [host(1), host(2, cpus=12)])
-    assert matching.impossible(demand(cpus=16), []) is None
+    assert "h2, which has 12 CPUs" in explain.impossible(demand(cpus=16), [host(1), host(2, cpus=12)])
+    assert explain.impossible(demand(cpus=16), []) is None
 
 
 def test_gpus_go_by_id_whole_or_shared_and_never_to_cpu_work():
@@ -83,7 +83,7 @@ def test_a_quota_covers_a_persons_agents_and_is_explained():
     task = demand(1, 9, person="a", agent="bot", quotas=(Quota("a", cpus=2),))
     assert len(placed([task], host(cpus=8))) == 2
     full = [host(1, lease(task), lease(task), cpus=8)]
-    assert "a may use 2 CPUs at once" in matching.explain(task, full).sentences[0]
+    assert "a may use 2 CPUs at once" in explain.explain(task, full).sentences[0]
 
 
 def test_a_sweep_spreads_unless_it_is_for_a_single_host():
@@ -121,7 +121,7 @@ def test_a_large_request_holds_its_place_while_short_work_fills_the_gap():
     machine = host(1, lease(demand(9, unit_seconds=130)), cpus=4)
     queue = [demand(1, cpus=4, ready_at=NOW - 9), demand(2, time=50), demand(3, time=500), demand(4)]
     assert placed(queue, machine) == [(2, 1)]
-    assert "larger request of run 1" in matching.explain(queue[3], [machine], queue, NOW).sentences[0]
+    assert "larger request of run 1" in explain.explain(queue[3], [machine], queue, NOW).sentences[0]
 
 
 @pytest.mark.parametrize("owner", ["stream", "other", "busy"])
@@ -174,12 +174,12 @@ def test_a_newcomer_gets_a_batchs_slot_without_anything_being_stopped():
 
 
 def test_an_explanation_stays_short_for_a_large_fleet():
-    explained = matching.explain(demand(cpus=999), [host(i, cpus=i) for i in range(1, 201)])
+    explained = explain.explain(demand(cpus=999), [host(i, cpus=i) for i in range(1, 201)])
     assert (len(explained.hosts), len(explained.sentences)) == (200, 9)
 
 
 def test_memory_and_time_are_learned_from_earlier_units():
-    assert learning.learned_memory([99 * GB] + [GB] * 20) == 1_100_000_000
-    assert learning.learned_memory([None]) is None
-    assert learning.eta(3, [2, 8], 10) == 22
-    assert learning.estimate_seconds(demand(unit_seconds=10), 9, [host(1, cpus=2), host(2, cpus=2)]) == 30
+    assert estimates.learned_memory([99 * GB] + [GB] * 20) == 1_100_000_000
+    assert estimates.learned_memory([None]) is None
+    assert estimates.eta(3, [2, 8], 10) == 22
+    assert estimates.estimate_seconds(demand(unit_seconds=10), 9, [host(1, cpus=2), host(2, cpus=2)]) == 30

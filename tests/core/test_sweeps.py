@@ -5,13 +5,14 @@ import openpyxl
 import pytest
 from scipy.stats import qmc
 
-from runs.core import sobol, sweeps
 from runs.core.problems import Invalid
 from runs.core.spec import Range, Sample, Sweep, Table
+from runs.core.sweeps import points as sweeps
+from runs.core.sweeps import sobol
 
 
 def points(data=b"", **sweep):
-    return sweeps.points(Sweep(**sweep), lambda _: data, max_units=10**7)
+    return sweeps.points_of(Sweep(**sweep), lambda _: data, max_units=10**7)
 
 
 def table(data, **options):

@@ -10,7 +10,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from runs.consumers import NoSuchSocket, websocket_urlpatterns
+from runs.live.sockets import NoSuchSocket, websocket_urlpatterns
 from tests.postgres import Postgres
 from tests.stack import Stack, until
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from django.core.management import CommandError, call_command
 
-from runs import control
-from runs.operations import backup, tables
+from runs import actions
+from runs.operations import backup, table_dump
 from runs.store import blobs, logs
 from tests.stack import SIMWEB, isolated_env
 
@@ -28,7 +28,7 @@ def test_a_run_that_is_deleted_meanwhile_is_left_out_whole(
     def files_in(folder, real=backup.files_in):
         if folder == logs.run_folder(runs[0]):
             with django_capture_on_commit_callbacks(execute=True):
-                control.delete(runs[0], admin.identity)
+                actions.delete(runs[0], admin.identity)
         return real(folder)
 
     monkeypatch.setattr(backup, "files_in", files_in)
@@ -45,7 +45,7 @@ def test_a_backup_that_fails_leaves_the_last_one_as_it_was(runs, tmp_path, monke
     (folder := tmp_path / "backups").mkdir()
     call_command("backup", folder / "backup.tar")
     last = (folder / "backup.tar").read_bytes()
-    monkeypatch.setattr(tables, "dump", full_disk)
+    monkeypatch.setattr(table_dump, "dump", full_disk)
     with pytest.raises(CommandError, match=r"was not written.*No space left"):
         call_command("backup", folder / "backup.tar")
     assert [path.read_bytes() for path in folder.iterdir()] == [last]

@@ -4,7 +4,7 @@ import logging
 from django.db import OperationalError, connection
 from prometheus_client.parser import text_string_to_metric_families
 
-from runs.journal import HideSignInLinks, JSONFormatter
+from simweb.log_format import HideSignInLinks, JSONFormatter
 
 
 def test_metrics_count_runs_units_and_what_each_host_has_booked(admin, api_for, fleet, client):

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from runs.core.problems import Invalid
 from runs.models import Delivery, Identity, WebhookAddress
-from runs.operations import notifications, webhooks
+from runs.operations.notifications import deliveries, webhooks
 from tests.operations.receivers import mail_server, webhook_receiver
 
 ONE = "{name: study, tasks: [{id: a, run: 'true'}]}"
@@ -25,8 +25,8 @@ def hook(admin, monkeypatch):
 def send_all():
     """As if every pause had passed."""
     Delivery.objects.update(due_at=timezone.now())
-    for delivery in notifications.take_due():
-        notifications.attempt(*delivery)
+    for delivery in deliveries.take_due():
+        deliveries.attempt(*delivery)
     return Delivery.objects.first()
 
 
@@ -74,7 +74,7 @@ def test_a_failure_or_a_redirect_is_tried_again_later_and_never_followed(admin, 
     admin.submit(ONE)
     fleet.add().work()
     assert send_all().error == "it answered 500"
-    assert notifications.take_due() == []
+    assert deliveries.take_due() == []
     assert [send_all().state, send_all().state, send_all().tries] == ["pending", "sent", 3]
     assert [call.path for call in hook.got] == ["/hooks/lab"] * 3
 
@@ -82,10 +82,10 @@ def test_a_failure_or_a_redirect_is_tried_again_later_and_never_followed(admin, 
 def test_a_message_that_is_lost_or_repeated_sends_once(admin, fleet, hook):
     admin.submit(ONE)
     fleet.add().work()
-    [late] = notifications.take_due()
+    [late] = deliveries.take_due()
     hook.replies.append(500)
     send_all()
-    notifications.attempt(*late)
+    deliveries.attempt(*late)
     assert len(hook.got) == 1
 
 
@@ -95,7 +95,7 @@ def test_a_receiver_that_never_takes_it_is_given_up_in_the_runs_events(admin, fl
     fleet.add().work()
     while send_all().state == "pending":
         pass
-    assert len(hook.got) == len(notifications.PAUSES) + 1
+    assert len(hook.got) == len(deliveries.PAUSES) + 1
     assert "given up: it answered 503" in admin.read(f"events/?run={run}")["results"][0]["message"]
 
 

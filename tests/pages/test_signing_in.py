@@ -4,7 +4,7 @@ import pytest
 
 from runs import accounts
 from runs.models import Identity, Token, WebhookAddress
-from runs.operations import webhooks
+from runs.operations.notifications import webhooks
 
 
 def signed_in_as(client):

@@ -4,7 +4,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from runs.models import Run, RunValue, Task, Unit, rows
+from runs.models import Run, RunValue, Task, Unit, prepared
 from runs.models.fields import to_json
 
 MOST_BYTES = 400_000
@@ -39,7 +39,7 @@ def test_many_runs(web, admin, fleet, size):
     ids = range(run["id"] + 1, run["id"] + size)
     Run.objects.bulk_create(Run(**run | {"id": n}) for n in ids)
     Task.objects.bulk_create(Task(**task | {"run_id": n}) for n in ids)
-    rows.insert(RunValue, ("run", "key", "number", "text"), [(n, "params.n", n % 1999, "") for n in ids])
+    prepared.insert(RunValue, ("run", "key", "number", "text"), [(n, "params.n", n % 1999, "") for n in ids])
     assert costs(web, paths) == few
     assert web.get(paths[1]).context["rows"][0].run.id % 1999 == 1998
     assert web.get("/runs/export/").getvalue().count(b"\n") == 1 + size
@@ -65,7 +65,7 @@ def test_a_large_sweep(web, admin, fleet, size):
     added = [
         (task.id, n, "succeeded", to_json({"n": str(n)}), to_json({"y": n % 4001})) for n in range(2, size)
     ]
-    rows.insert(Unit, ("task", "index", "state", "point", "summary"), added)
+    prepared.insert(Unit, ("task", "index", "state", "point", "summary"), added)
     Task.objects.update(total=size, succeeded=size)
     assert costs(web, paths) == few
     assert web.get(paths[3]).context["rows"][0]["index"] == 4000

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from runs import failures
 from runs.pages import graph, log_search, previews, timeline
+from runs.results import failures
 from runs.store.logs import Log
 
 ERRORS = [3, float("nan"), -1e-12, None, float("inf")]

@@ -6,12 +6,15 @@ import pytest
 from django.db.models import Count
 from django.utils import timezone
 
-from runs import accounts, broker, expansion, recovery, submit
-from runs.api import host as host_api
+from runs import accounts, submit
+from runs.api import worker as host_api
 from runs.api.access import RateLimit
 from runs.core.states import STATES
-from runs.dispatch import Dispatcher
+from runs.hosts import liveness
+from runs.messaging import broker
 from runs.models import Attempt, Host, Lease, Task, Unit
+from runs.scheduling.dispatch import Dispatcher
+from runs.transitions import expansion
 from tests.server.fleet import Api, FakeHost
 
 __all__ = ["admin", "api_for", "fleet", "server"]
@@ -79,7 +82,7 @@ class Fleet:
         """Let the scheduler find that it has heard nothing from the host for so long."""
         now = timezone.now()
         Host.objects.filter(id=host.row.id).update(last_contact=now - timedelta(seconds=seconds))
-        recovery.check_hosts(now - timedelta(seconds=listening))
+        liveness.check_hosts(now - timedelta(seconds=listening))
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from runs import dispatch
 from runs.models import Lease, Run, Task, Unit
+from runs.scheduling import dispatch
 
 WORKFLOWS = [
     """

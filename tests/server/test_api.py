@@ -14,7 +14,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from runs import accounts, reports
+from runs import accounts
+from runs.hosts import reports
 from runs.models import Identity, Run, Token
 from tests.server.fleet import Api
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from runs import ranking
 from runs.models import Fleet, Identity, Profile, Project
+from runs.scheduling import run_priority
 
 ONE = "tasks: [{id: a, run: a}]"
 
@@ -47,7 +47,7 @@ def test_an_admins_change_reorders_the_queue_at_once(admin, api_for):
 
     assert order() == [first, second]
     Fleet.objects.update(agent_priority=600)
-    ranking.refresh()
+    run_priority.refresh()
     assert order() == [second, first]
     ada.call("PATCH", f"runs/{first}/", {"priority": 900}, 403)
     admin.call("PATCH", f"runs/{first}/", {"priority": 900})

@@ -7,7 +7,7 @@ import pytest
 import redis
 from channels.layers import InMemoryChannelLayer
 
-from runs import watching
+from runs.live import subscriptions
 
 RECONNECTED_TWICE = RuntimeError("readuntil() called while another coroutine is already waiting")
 
@@ -22,11 +22,11 @@ def test_a_failing_layer_only_silences_notices(monkeypatch, step, error):
         raise error
 
     async def listen():
-        async with watching.listening(["runs"]) as heard:
+        async with subscriptions.listening(["runs"]) as heard:
             return await heard.take(0)
 
     monkeypatch.setattr(layer, step, fail)
-    monkeypatch.setattr(watching, "get_channel_layer", lambda: layer)
+    monkeypatch.setattr(subscriptions, "get_channel_layer", lambda: layer)
     with ThreadPoolExecutor(1) as thread:  # Playwright may hold this thread's event loop
         assert thread.submit(asyncio.run, listen()).result() == set()
     assert failed == [step]

@@ -4,8 +4,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from runs import dispatch, hosts
+from runs.hosts import lifecycle
 from runs.models import Lease
+from runs.scheduling import dispatch
 from tests.server.fleet import entries
 
 ONE = "tasks: [{id: a, run: a}, {id: b, run: b, after: [a]}]"
@@ -215,7 +216,7 @@ def test_a_worker_of_another_protocol_is_told_what_to_upgrade(fleet):
 def test_removing_a_host_gives_its_work_to_another(admin, fleet):
     old, run = fleet.add("old"), admin.submit(ONE)
     old.start(old.lease())
-    hosts.remove(old.row.id, admin.identity)
+    lifecycle.remove(old.row.id, admin.identity)
     old.report(expect=401)
     fleet.add("new").work()
     assert admin.outcomes(run, "a") == ["lost", "succeeded"]
@@ -280,6 +281,6 @@ def test_a_lease_is_confirmed_although_the_disk_is_full(admin, fleet, settings):
 
 def test_a_run_tied_to_a_removed_host_is_rerun_and_not_retried(admin, fleet):
     host, run = fleet.add(), admin.submit(ONE, reserve="box")
-    hosts.remove(host.row.id, admin.identity)
+    lifecycle.remove(host.row.id, admin.identity)
     assert "was removed" in admin.call("POST", f"runs/{run}/retry/", expect=409).json()["detail"]
     admin.call("POST", f"runs/{run}/rerun/", expect=201)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from runs.core.comparison import lines
+from runs.core.comparison import line_diff
 from workers.protocol.files import Entry
 
 Read = Callable[[str], bytes]
@@ -56,11 +56,11 @@ class FileChange:
 
     @property
     def is_binary(self) -> bool:
-        return any(map(lines.is_binary, self.contents))
+        return any(map(line_diff.is_binary, self.contents))
 
     @cached_property
-    def hunks(self) -> list[lines.Hunk]:
-        return [] if self.is_binary else lines.hunks(*self.contents)
+    def hunks(self) -> list[line_diff.Hunk]:
+        return [] if self.is_binary else line_diff.hunks(*self.contents)
 
 
 def raw(text: str) -> bytes:
@@ -133,7 +133,7 @@ def _headers(change: FileChange) -> Iterator[str]:
         yield from (f"rename from {_quoted(change.old['path'])}", f"rename to {_quoted(change.path)}")
 
 
-def unified(hunks: Iterable[lines.Hunk]) -> Iterator[bytes]:
+def unified(hunks: Iterable[line_diff.Hunk]) -> Iterator[bytes]:
     for hunk in hunks:
         yield f"{hunk.header}\n".encode()
         for line in hunk.lines:
@@ -141,7 +141,7 @@ def unified(hunks: Iterable[lines.Hunk]) -> Iterator[bytes]:
             yield line.mark.encode() + line.text + ending
 
 
-def as_text(hunks: Iterable[lines.Hunk]) -> str:
+def as_text(hunks: Iterable[line_diff.Hunk]) -> str:
     """To be read, not applied: bytes that aren't UTF-8 are spelled out."""
     return b"".join(unified(hunks)).decode(errors="backslashreplace")
 

@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from runs.core.comparison import values
-from runs.core.comparison.table import Options
+from runs.core.comparison.run_table import Options
 from runs.core.comparison.values import ADDED, DIFFERENT, MISSING, REMOVED, STATUSES
 from runs.core.summaries import leaves
-from runs.core.sweeps import point_key
+from runs.core.sweeps.points import point_key
 
 
 @dataclass

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from runs.core.comparison import display, environments, values
 from runs.core.comparison.points import Sweep
-from runs.core.comparison.table import Record, Table
+from runs.core.comparison.run_table import Record, Table
 from runs.core.comparison.values import ADDED, DIFFERENT, MISSING, REMOVED, Tolerance
 from runs.core.states import ACTIVE, SUCCEEDED
-from runs.core.sweeps import canonical
+from runs.core.sweeps.points import canonical
 from runs.core.wording import counted, listed
 
 NAMED = 3

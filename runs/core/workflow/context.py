@@ -1,7 +1,7 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
-from runs.core import document
+from runs.core import yaml_tree
 from workers.protocol.capabilities import TaskType
 
 
@@ -17,8 +17,8 @@ class Context:
     profiles: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     default_resources: Mapping[str, str] = field(default_factory=dict)
     task_types: Mapping[str, TaskType] = field(default_factory=dict)
-    max_bytes: int = document.MAX_BYTES
-    max_depth: int = document.MAX_DEPTH
-    max_nodes: int = document.MAX_NODES
+    max_bytes: int = yaml_tree.MAX_BYTES
+    max_depth: int = yaml_tree.MAX_DEPTH
+    max_nodes: int = yaml_tree.MAX_NODES
     max_tasks: int = 1000
     max_units: int = 10_000_000

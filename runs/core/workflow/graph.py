@@ -6,12 +6,12 @@ import re
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
-from runs.core.document import Node
 from runs.core.spec import Input, Sweep
 from runs.core.wording import quoted, suggestion
 from runs.core.workflow import files, plugins, schema
 from runs.core.workflow.reader import Reader
 from runs.core.workflow.sweep import read_sweep
+from runs.core.yaml_tree import Node
 from workers.protocol.files import is_inside
 
 _LONGEST_ID = 80

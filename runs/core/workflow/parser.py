@@ -5,11 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from runs.core.document import Node, compose, dump
 from runs.core.names import UNIT_PLACEHOLDERS
 from runs.core.problems import Invalid
 from runs.core.spec import TaskSpec, Workflow
-from runs.core.sweeps import as_number
+from runs.core.sweeps.points import as_number
 from runs.core.wording import quoted, suggestion
 from runs.core.workflow import plugins, schema
 from runs.core.workflow.context import Context
@@ -19,6 +18,7 @@ from runs.core.workflow.resources import read_requires, read_resources
 from runs.core.workflow.scope import Scope, Swept
 from runs.core.workflow.sweep import survey
 from runs.core.workflow.work import read_environment, read_work
+from runs.core.yaml_tree import Node, compose, dump
 from workers.protocol.orders import Environment
 
 _NO_CONTEXT = Context()

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from runs.core.document import Node
 from runs.core.spec import Input, Sweep, Table, TaskSpec
-from runs.core.sweeps import as_number
+from runs.core.sweeps.points import as_number
 from runs.core.wording import quoted, suggestion
 from runs.core.workflow.reader import Reader
 from runs.core.workflow.schema import Schema
 from runs.core.workflow.scope import Scope
+from runs.core.yaml_tree import Node
 from workers.protocol import placeholders
 from workers.protocol.capabilities import TaskType
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
-from runs.core.document import Node
 from runs.core.names import name_problem
 from runs.core.problems import Invalid, Problem
-from runs.core.sweeps import as_number
+from runs.core.sweeps.points import as_number
 from runs.core.wording import listed, nearest, quoted, suggestion
 from runs.core.workflow.context import Context
+from runs.core.yaml_tree import Node
 from workers.protocol import placeholders
 
 T = TypeVar("T")

@@ -4,14 +4,14 @@ import posixpath
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from runs.core.document import Node
 from runs.core.problems import Invalid, Problem
 from runs.core.spec import Requires, Resources, TaskSpec
-from runs.core.sweeps import as_number
+from runs.core.sweeps.points import as_number
 from runs.core.wording import quoted, suggestion
 from runs.core.workflow import schema
 from runs.core.workflow.reader import Reader, truth, whole_number
 from runs.core.workflow.scope import Scope
+from runs.core.yaml_tree import Node
 from workers.protocol import placeholders
 from workers.protocol.quantities import parse_size, parse_time
 

@@ -3,8 +3,8 @@
 from copy import deepcopy
 from typing import Any
 
-from runs.core.tables.delimited import SEPARATORS
-from runs.core.tables.numbers import DECIMALS
+from runs.core.sweeps.tables.delimited import SEPARATORS
+from runs.core.sweeps.tables.numbers import DECIMALS
 
 Schema = dict[str, Any]
 TASK_ID = "[a-z][a-z0-9_-]*"

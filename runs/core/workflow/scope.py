@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from runs.core.document import Node
 from runs.core.names import name_problem
 from runs.core.wording import quoted, suggestion
 from runs.core.workflow.reader import Reader, line_at
+from runs.core.yaml_tree import Node
 from workers.protocol import placeholders
 
 

@@ -2,11 +2,11 @@
 
 import re
 
-from runs.core.document import Node
 from runs.core.names import UNIT_PLACEHOLDERS
 from runs.core.wording import suggestion
 from runs.core.workflow.reader import Reader, line_at
 from runs.core.workflow.scope import Scope
+from runs.core.yaml_tree import Node
 from workers.protocol import placeholders
 
 _PREFIXES = {"": "SIMWEB_PARAM_", "inputs": "SIMWEB_INPUT_", "data": "SIMWEB_DATA_"}

@@ -4,17 +4,18 @@ import posixpath
 import re
 from typing import Any
 
-from runs.core import sobol, sweeps
-from runs.core.document import Node
 from runs.core.names import name_problem
 from runs.core.problems import Invalid
 from runs.core.spec import Range, Sample, Sweep, Table
-from runs.core.tables.delimited import SEPARATORS
-from runs.core.tables.numbers import DECIMALS
+from runs.core.sweeps import sobol
+from runs.core.sweeps.points import as_number, points_of
+from runs.core.sweeps.tables.delimited import SEPARATORS
+from runs.core.sweeps.tables.numbers import DECIMALS
 from runs.core.wording import listed, quoted
 from runs.core.workflow import files, schema
 from runs.core.workflow.reader import Reader, one_of, whole_number
 from runs.core.workflow.scope import Swept
+from runs.core.yaml_tree import Node
 from workers.protocol.files import is_inside
 
 # How other tools, and people, abbreviate a list of numbers.
@@ -55,7 +56,7 @@ def survey(reader: Reader, sweep: Sweep | None, node: Node | None, examples: boo
     )
     known = sweep.model_copy(update={"from_task": None} | ({"table": None} if data is None else {}))
     try:
-        points = sweeps.points(known, lambda _: data or b"", max_units=reader.context.max_units)
+        points = points_of(known, lambda _: data or b"", max_units=reader.context.max_units)
     except Invalid as error:
         for problem in error.problems:
             reader.refuse(problem.line if problem.file else node.key_line, problem.message, problem.file)
@@ -183,7 +184,7 @@ def _range(reader: Reader, name: str, node: Node) -> Range:
 
 
 def _bound(text: str) -> float:
-    if (number := sweeps.as_number(text)) is None or abs(number) > 1e308:
+    if (number := as_number(text)) is None or abs(number) > 1e308:
         raise ValueError(f"expected a number, not {quoted(text)}")
     return float(number)
 

@@ -5,7 +5,6 @@ import posixpath
 import re
 from typing import Any
 
-from runs.core.document import Node
 from runs.core.names import NAME
 from runs.core.wording import listed, quoted
 from runs.core.workflow import files, schema
@@ -15,6 +14,7 @@ from runs.core.workflow.resources import host_path, seconds
 from runs.core.workflow.scope import Scope
 from runs.core.workflow.scripts import check_variables, read_script
 from runs.core.workflow.words import script_commands, split_command
+from runs.core.yaml_tree import Node
 from workers.protocol import placeholders
 from workers.protocol.orders import Environment, Work
 

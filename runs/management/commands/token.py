@@ -8,7 +8,7 @@ from django.utils import timezone
 from runs import accounts
 from runs.core.problems import Invalid
 from runs.models import Identity, Token
-from runs.operations import database
+from runs.operations import migrate
 from workers.protocol.quantities import parse_time
 
 
@@ -39,8 +39,8 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         try:
-            if not database.exists():
-                database.prepare()
+            if not migrate.exists():
+                migrate.prepare()
             getattr(self, f"_{options['verb']}")(options)
         except (Invalid, ValueError, OverflowError) as error:
             raise CommandError(str(error), returncode=2) from None

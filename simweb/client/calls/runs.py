@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runs.core.document import dump
+from runs.core.yaml_tree import dump
 from simweb.client.calls import packing
 from simweb.client.downloads import fetch_archive
 from simweb.client.errors import Invalid, NotFound, Refused, RunFailed, SimwebError, TimedOut

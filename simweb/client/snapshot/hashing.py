@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from runs.core.credentials import is_private_key
+from runs.core.secret_files import is_private_key
 from simweb.client.errors import Invalid
 from simweb.client.transport import BLOCK
 from simweb.up.folder import user_folder

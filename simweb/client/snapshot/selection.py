@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runs.core import credentials
+from runs.core import secret_files
 from simweb.client.errors import Invalid
 from simweb.client.snapshot import git
 
@@ -141,5 +141,5 @@ def _leave_out_secrets(selection: Selection) -> None:
     servers = [path.removesuffix(_SERVER_MARK) for path in marks]
     for path in candidates:
         server = next((folder for folder in servers if path.startswith(folder)), None) if servers else None
-        if server is not None or credentials.NAME.search(path):
+        if server is not None or secret_files.NAME.search(path):
             selection.leave_out(path, "secret", server or path)

@@ -1,0 +1,76 @@
+"""What people do to a run once it is submitted."""
+
+import shutil
+from typing import Any
+
+from runs.core.states import ACTIVE
+from runs.errors import Conflict, Forbidden
+from runs.messaging import notices
+from runs.models import Attempt, Identity, Lease, Run, Unit
+from runs.scheduling import run_priority
+from runs.store import logs
+from runs.transitions import changing, consequences, reopening
+from runs.transitions.change import Change
+
+
+def _own(change: Change, run_id: int, by: Identity) -> Run:
+    run = change.run(run_id)
+    if not run.can_be_changed_by(by):
+        raise Forbidden(
+            f"Run {run.id} belongs to {run.owner}. Only its submitter, their person or an admin may."
+        )
+    return run
+
+
+def cancel(run_id: int, by: Identity) -> Run:
+    """Cancelling a run that has ended, or twice, changes nothing."""
+    with changing(by) as change:
+        run = _own(change, run_id, by)
+        if run.is_active and not run.cancel_requested:
+            run.cancel_requested, run.message = True, f"Cancelled by {by}"
+            change.note("run.cancel_requested", f"{by} cancelled run {run.id}", run=run.id)
+            for task in change.tasks_of(run):
+                if task.state in ACTIVE:
+                    consequences.halt(change, task, f"cancelled by {by}")
+            change.review.add(run.id)
+    return run
+
+
+def retry(run_id: int, by: Identity) -> Run:
+    with changing(by) as change:
+        run = _own(change, run_id, by)
+        reopening.retry(change, run)
+        run.priority = run_priority.priority_of(run)
+    return run
+
+
+def annotate(run_id: int, by: Identity, **fields: Any) -> Run:
+    """Set any of `note`, `tags`, `starred` and `group`."""
+    assert fields.keys() <= {"note", "tags", "starred", "group"}
+    with changing(by) as change:
+        run = _own(change, run_id, by)
+        if "tags" in fields:
+            fields["tags"] = list(dict.fromkeys(filter(None, map(str.strip, fields["tags"]))))
+        if changed := [name for name, value in fields.items() if getattr(run, name) != value]:
+            vars(run).update(fields)
+            change.note("run.annotated", f"{by} changed run {run.id}: {', '.join(changed)}", run=run.id)
+    return run
+
+
+def delete(run_id: int, by: Identity) -> None:
+    """Its snapshot and outputs stay on the disk until a cleanup finds that nothing else refers to them."""
+    with changing(by) as change:
+        run = _own(change, run_id, by)
+        if run.is_active:
+            raise Conflict(f"Run {run.id} is still {run.state}. Cancel it first.")
+        # In SQL, as the ORM would load every unit to look for cascades.
+        for doomed in (
+            Attempt.objects.filter(lease__in=Lease.objects.filter(run=run)),
+            Unit.objects.filter(task__in=run.tasks.all()),
+            Lease.objects.filter(run=run),
+        ):
+            doomed._raw_delete(doomed.db)
+        Run.objects.filter(id=run.id).delete()
+        change.note("run.deleted", f"{by} deleted run {run.id} ({run.name})", run=run.id)
+        change.groups |= {notices.RUNS, notices.run_group(run.id)}
+        change.afterwards.append(lambda: shutil.rmtree(logs.run_folder(run_id), ignore_errors=True))

@@ -1,0 +1,1 @@
+"""Who runs next, where, and at whose cost. Start at `decide`."""

@@ -1,0 +1,1 @@
+"""A sweep's points, from grids, samples and tables."""

@@ -1,0 +1,1 @@
+"""What holds a connection open: WebSockets and long polls."""

@@ -1,0 +1,158 @@
+"""Why is it waiting, when will it end, and where would it go?"""
+
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from runs.core.placement import decide, estimates, explain
+from runs.core.placement.types import Demand, Reason
+from runs.core.problems import Invalid
+from runs.core.states import ACTIVE, SUCCEEDED, WAITING
+from runs.core.wording import listed
+from runs.models import History, Lease, Run, Task
+from runs.scheduling.situation import Situation, for_next_units
+from runs.submit import Plan
+
+
+@dataclass
+class Outlook:
+    waiting_for: list[str] = field(default_factory=list)
+    hosts: list[dict[str, Any]] = field(default_factory=list)  # name, fits and reasons
+    eta_seconds: float | None = None
+
+
+def outlooks(tasks: Sequence[Task], *, whole_queue: bool = False) -> dict[int, Outlook]:
+    """For the active ones among all the tasks of some runs, in a fixed number of queries.
+
+    `whole_queue` also tells of work that is ahead, which costs as much as a pass of the scheduler.
+    """
+    if not (active := [task for task in tasks if task.state in ACTIVE]):
+        return {}
+    now = time.time()
+    runs = {task.run_id for task in active}
+    situation = Situation(None if whole_queue else runs)
+    states = {(task.run_id, task.name): task.state for task in tasks}
+    found = {}
+    for task in active:
+        outlook = found[task.id] = Outlook()
+        if task.waiting or task.state == WAITING:
+            outlook.waiting_for += _for_inputs(task, states)
+        if demand := situation.demands.get(task.id):
+            if demand.queued:
+                if task.uneven and (whole_queue or len(runs) == 1):
+                    with suppress(Invalid):
+                        demand = for_next_units(demand)
+                explanation = explain.explain(
+                    demand, situation.hosts, situation.queue if whole_queue else (), now
+                )
+                outlook.waiting_for += explanation.sentences
+                outlook.hosts = _by_host(explanation.hosts)
+            held = [lease for host in situation.hosts for lease in host.leases if lease.task == task.id]
+            elapsed = [now - lease.started_at if lease.started_at else 0.0 for lease in held]
+            left = max(0, task.waiting + task.queued + task.running - len(held))
+            outlook.eta_seconds = estimates.eta(left, elapsed, demand.unit_seconds) if held else None
+            outlook.waiting_for += _for_hosts(task, situation)
+    if any(host.capabilities.cluster and host.leases for host in situation.hosts):
+        _add_jobs(found)
+    return found
+
+
+def _for_inputs(task: Task, states: dict[tuple[int, str], str]) -> list[str]:
+    if pending := [name for name in task.depends_on if states.get((task.run_id, name)) != SUCCEEDED]:
+        return [f"Waiting for {listed(pending)} to finish."]
+    return [f"Its {task.total:,} units are being written down."] if task.unwritten else []
+
+
+def _for_hosts(task: Task, situation: Situation) -> Iterable[str]:
+    for host in situation.hosts:
+        if any(lease.task == task.id for lease in host.leases):
+            if not host.online or host.trouble:
+                condition = f"reports: {host.trouble.rstrip('.')}" if host.online else "is silent"
+                yield f"It has work on {host.name}, which {condition}."
+            elif task.halted:
+                yield f"Its units on {host.name} are being stopped."
+
+
+def _add_jobs(found: dict[int, Outlook]) -> None:
+    jobs = Lease.objects.filter(state=Lease.OPEN, task__in=found, job__isnull=False, running_since=None)
+    for task_id, host, job in jobs.values_list("task", "host__name", "job"):
+        assert job
+        sentence = f"On {host}, it is {job['state']}" + (f" ({job['reason']})." if job["reason"] else ".")
+        if sentence not in found[task_id].waiting_for:
+            found[task_id].waiting_for.append(sentence)
+
+
+def _by_host(hosts: list[tuple[str, list[Reason]]]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "fits": not reasons, "reasons": [r.text for r in reasons]} for name, reasons in hosts
+    ]
+
+
+def run_eta(tasks: Sequence[Task], found: dict[int, Outlook]) -> float | None:
+    """Until its running tasks end."""
+    return max(
+        (eta for t in tasks if t.id in found and (eta := found[t.id].eta_seconds) is not None), default=None
+    )
+
+
+def outline(planned: Plan) -> dict[str, Any]:
+    tasks = [
+        {"id": s.id, "units": planned.totals[s.id], "depends_on": s.depends_on}
+        for s in planned.workflow.tasks
+    ]
+    return {"name": planned.run.name, "params": planned.run.params, "tasks": tasks}
+
+
+def estimate(planned: Plan) -> dict[str, Any]:
+    hosts = Situation(()).hosts
+    kinds = {spec.id: estimates.task_kind(planned.workflow.name, spec) for spec in planned.workflow.tasks}
+    histories = History.objects.in_bulk(kinds.values())
+    answer = outline(planned)
+    ends: dict[str, float | None] = {}
+    for task in answer["tasks"]:
+        history = histories.get(kinds[task["id"]]) or History()
+        demand = replace(
+            planned.demands[task["id"]],
+            learned_memory=estimates.learned_memory(history.peaks),
+            unit_seconds=estimates.typical_seconds(history.seconds),
+        )
+        seconds = None if task["units"] is None else estimates.estimate_seconds(demand, task["units"], hosts)
+        before = [ends[name] for name in task["depends_on"]]
+        known = seconds is not None and None not in before
+        ends[task["id"]] = (seconds or 0) + max(filter(None, before), default=0) if known else None
+        task |= _resources(demand) | {"unit_seconds": demand.unit_seconds, "seconds": seconds}
+        task["hosts"] = _by_host(explain.explain(demand, hosts, (), time.time()).hosts)
+    total = None if None in ends.values() else max(filter(None, ends.values()), default=0)
+    return answer | {"priority": planned.run.priority, "seconds": total}
+
+
+def _resources(demand: Demand) -> dict[str, Any]:
+    learned = demand.resources.memory is None and demand.learned_memory is not None
+    resources = demand.resources.model_dump() | ({"memory": demand.learned_memory} if learned else {})
+    return {"resources": resources, "learned": learned}
+
+
+def queue_in_order() -> list[Demand]:
+    situation = Situation()
+    return [
+        demand for demand in decide.in_order(situation.queue, situation.hosts, time.time()) if demand.queued
+    ]
+
+
+def describe_queue(demands: Sequence[Demand]) -> list[dict[str, Any]]:
+    names = dict(Run.objects.filter(id__in={d.claimant.run for d in demands}).values_list("id", "name"))
+    return [
+        {
+            "run": who.run,
+            "name": names.get(who.run, ""),
+            "task": demand.spec.id,
+            "owner": who.person,
+            "agent": None if who.identity == who.person else who.identity,
+            "priority": who.priority,
+            "queued": demand.queued,
+        }
+        for demand in demands
+        for who in [demand.claimant]
+    ]

@@ -1,0 +1,266 @@
+"""The API's replies, for its OpenAPI schema. `runs.queries.objects` builds them, and a test checks them."""
+
+from datetime import datetime
+from functools import cache
+from types import GenericAlias
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, create_model
+
+from runs.core.spec import Resources
+from workers.protocol.capabilities import Capabilities
+
+
+class Shape(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+@cache
+def page_of(shape: type[BaseModel]) -> type[BaseModel]:
+    fields: dict[str, Any] = {"results": GenericAlias(list, shape), "next": str | None}
+    return create_model(f"{shape.__name__}List", __base__=Shape, **fields)
+
+
+class Problem(Shape):
+    message: str
+    file: str
+    line: int | None
+
+
+class Error(Shape):
+    detail: str
+    errors: list[Problem]
+
+
+class RecordedSource(Shape):
+    name: str
+    snapshot: str
+    commit: str | None
+    branch: str | None
+    remote: str | None
+    changed_files: list[str]
+    diff_sha256: str | None
+    left_out: list[dict[str, str]]
+
+
+class Task(Shape):
+    id: str
+    state: str
+    message: str
+    warning: str
+    swept: bool
+    depends_on: list[str]
+    total: int | None
+    counts: dict[str, int]
+    summary: dict[str, Any] | None
+    stats: dict[str, dict[str, float | str]] | None
+    waiting_for: list[str]
+    eta_seconds: float | None
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+class Run(Shape):
+    id: int
+    url: str
+    name: str
+    state: str
+    message: str
+    group: str | None
+    project: str | None
+    owner: str
+    agent: str | None
+    priority: int
+    params: dict[str, str]
+    sources: list[RecordedSource]
+    directory: str
+    tasks: list[Task]
+    note: str
+    tags: list[str]
+    starred: bool
+    rerun_of: int | None
+    submitted_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    eta_seconds: float | None
+
+
+class Attempt(Shape):
+    number: int
+    host: str
+    outcome: str | None
+    exit_code: int | None
+    message: str
+    warnings: list[str]
+    started_at: datetime | None
+    ended_at: datetime | None
+    peak_memory: int | None
+    cpu_seconds: float | None
+    log_size: int
+    folder: str
+    job: dict[str, str] | None
+    cached_from: int | None
+    environment: dict[str, Any] = {}
+    inputs: dict[str, str] = {}
+    resources: dict[str, Any] = {}
+
+
+class Unit(Shape):
+    index: int
+    replicate: int
+    params: dict[str, str]
+    point: dict[str, str]
+    state: str
+    summary: dict[str, Any] | None
+    attempt: int | None
+    attempts: list[Attempt]
+
+
+class File(Shape):
+    path: str
+    sha256: str = ""
+    size: int = 0
+    executable: bool = False
+    link: str = ""
+    kept_on: str = ""
+
+
+class Snapshot(Shape):
+    id: str
+    file_count: int
+    size: int
+
+
+class NewSnapshot(Snapshot):
+    left_out: list[dict[str, str]]
+
+
+class Missing(Shape):
+    missing: list[str]
+
+
+class Stored(Shape):
+    stored: int
+
+
+class Fit(Shape):
+    name: str
+    fits: bool
+    reasons: list[str]
+
+
+class OutlinedTask(Shape):
+    id: str
+    units: int | None
+    depends_on: list[str]
+
+
+class Validation(Shape):
+    valid: bool
+    name: str
+    params: dict[str, str]
+    tasks: list[OutlinedTask]
+
+
+class EstimatedTask(OutlinedTask):
+    resources: Resources
+    learned: bool
+    unit_seconds: float | None
+    seconds: float | None
+    hosts: list[Fit]
+
+
+class Estimate(Shape):
+    name: str
+    params: dict[str, str]
+    priority: int
+    seconds: float | None
+    tasks: list[EstimatedTask]
+
+
+class WaitingTask(Shape):
+    id: str
+    state: str
+    message: str
+    waiting_for: list[str]
+    hosts: list[Fit]
+
+
+class Failure(Shape):
+    task: str
+    count: int
+    index: int
+    params: dict[str, str]
+    outcome: str
+    exit_code: int | None
+    message: str
+    log_tail: str
+
+
+class Why(Shape):
+    run: int
+    state: str
+    message: str
+    tasks: list[WaitingTask]
+    failures: list[Failure]
+
+
+class RunWorkflow(Shape):
+    file: str
+    text: str
+    resolved: dict[str, Any]
+
+
+class Me(Shape):
+    name: str
+    kind: str
+    person: str
+    admin: bool
+    read_only: bool
+    priority: int
+    release: str
+    limits: dict[str, int]
+
+
+class HostLease(Shape):
+    run: int
+    task: str
+    cpus: float
+    memory: int
+    gpus: list[str]
+    job: dict[str, str] | None
+
+
+class Host(Shape):
+    name: str
+    state: str
+    trouble: str
+    draining: bool
+    reserved_by: int | None
+    last_contact: datetime | None
+    load: float | None
+    memory_used: int | None
+    capabilities: Capabilities
+    in_use: dict[str, float]
+    leases: list[HostLease]
+
+
+class Queued(Shape):
+    run: int
+    name: str
+    task: str
+    owner: str
+    agent: str | None
+    priority: int
+    queued: int
+
+
+class Event(Shape):
+    id: int
+    at: datetime
+    kind: str
+    actor: str | None
+    run: int | None
+    task: str | None
+    host: str | None
+    message: str
