@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from workers.harness import write_summary
 from workers.plugins import child
 from workers.plugins.api import CommandType, Context, ParallelType, Part, Settings, TaskType
+from workers.units.harness import write_summary
 
 __all__ = ["CommandType", "Context", "ParallelType", "Part", "Settings", "TaskType", "Trial", "try_task"]
 

@@ -6,8 +6,8 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from workers.folders import remove
 from workers.settings import CannotStart
+from workers.units.folders import remove
 
 
 class DataFolder:

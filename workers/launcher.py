@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from workers.blobs import BlobCache
+from workers.link.blob_cache import BlobCache
+from workers.link.spool import Recovered, Spool
 from workers.protocol.capabilities import Capabilities
 from workers.protocol.orders import Lease, Peek, Recall, Stop
 from workers.settings import Settings
-from workers.spool import Recovered, Spool
 
 
 @dataclass(frozen=True)

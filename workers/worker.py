@@ -11,18 +11,18 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from workers.blobs import BlobCache
-from workers.consumer import OrderConsumer, broker_url
 from workers.data_folder import DataFolder
 from workers.launcher import Launcher, Services, Status
+from workers.link.blob_cache import BlobCache
+from workers.link.http import Refused, Server
+from workers.link.orders import OrderConsumer, broker_url
+from workers.link.reporter import Reporter
+from workers.link.spool import Spool
 from workers.protocol import HEARTBEAT_SECONDS, RELEASE
 from workers.protocol.orders import Order, Orders
 from workers.protocol.reports import Peeked, Released, Reply, Welcome
-from workers.reporter import Reporter
-from workers.server import Refused, Server
 from workers.settings import Settings
-from workers.spool import Spool
-from workers.variables import without_secrets
+from workers.units.variables import without_secrets
 
 log = logging.getLogger(__name__)
 

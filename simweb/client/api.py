@@ -194,6 +194,7 @@ class Client:
         return self.transport.get("compare/", runs=[run_id(run) for run in runs] or None, **options)
 
     def compare_frame(self, runs: Iterable[RunOrId] = (), **options: object) -> Any:
+        from simweb.client import frames
 
         comparison = self.compare(runs, **options)
         return frames.frame(comparison["columns"], comparison["rows"], index="run")

@@ -1,8 +1,8 @@
 import pytest
 
+from workers.clusters.capabilities import refuse_local_settings
 from workers.clusters.check import check
-from workers.clusters.cluster_file import read_cluster_file, walltime_of
-from workers.clusters.offer import refuse_local_settings
+from workers.clusters.config import read_cluster_file, walltime_of
 from workers.settings import CannotStart, Settings
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from workers.clusters.cluster_file import ClusterFile, Pack
+from workers.clusters.config import ClusterFile, Pack
 from workers.clusters.endings import ending_of
-from workers.clusters.packing import pool_of
+from workers.clusters.jobs.packing import pool_of
 from workers.clusters.schedulers import SCHEDULERS
 from workers.clusters.schedulers.adapter import Reply
 from workers.clusters.state import OWN, Exit, Job, Plan, Unit

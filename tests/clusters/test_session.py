@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from workers.clusters.reach import MAX_PAUSE, REFUSED_PAUSE, Reach
-from workers.clusters.site import as_payload
-from workers.clusters.transfers import Transfers
+from workers.clusters.backoff import MAX_PAUSE, REFUSED_PAUSE, Reach
+from workers.clusters.files.transfers import Transfers
+from workers.clusters.login_node import as_payload
 from workers.clusters.transports import session as sessions
 from workers.clusters.transports.session import OutOfReach, ScriptFailed, Session
 

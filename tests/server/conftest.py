@@ -7,7 +7,7 @@ from django.db.models import Count
 from django.utils import timezone
 
 from runs import accounts, submit
-from runs.api import worker as host_api
+from runs.api import worker as worker_api
 from runs.api.access import RateLimit
 from runs.core.states import STATES
 from runs.hosts import liveness
@@ -27,7 +27,7 @@ def server(db, settings, tmp_path, monkeypatch):
     settings.STORAGES = settings.STORAGES | {
         "default": settings.STORAGES["default"] | {"OPTIONS": {"location": tmp_path / "blobs"}}
     }
-    for cached in (submit._listing, expansion._points, host_api._hashes_in):
+    for cached in (submit._listing, expansion._points, worker_api._hashes_in):
         cached.cache_clear()
     RateLimit._paid_until.clear()
     monkeypatch.setattr(

@@ -13,8 +13,8 @@ from textwrap import dedent
 import pytest
 
 from tests.stack import is_alive
-from workers.calls import HARNESS
 from workers.protocol.orders import Stop
+from workers.units.call_request import HARNESS
 
 
 def call(rig, code, units=1, work=None, **fields):

@@ -9,8 +9,8 @@ import zipfile
 
 import pytest
 
-from workers.local.builds import Builds
-from workers.local.python_environments import find_uv
+from workers.local.environments.builds import Builds
+from workers.local.environments.python import find_uv
 
 STAND_IN_DOCKER = """#!/bin/bash
 echo "$*" >> "$0.calls"

@@ -9,8 +9,8 @@ from contextlib import suppress
 
 import pytest
 
-from workers.blobs import BlobCache
-from workers.local.mirror import Mirror
+from workers.link.blob_cache import BlobCache
+from workers.local.workspace.mirror import Mirror
 
 FILES = {"a": "1", "d/b": "22", "d/e/c": "333", "run": "#!"}
 OTHER = {"a/now_a_folder": "1", "d": "now a file", "run": "#!", "new": "4"}

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.stack import until
-from workers.local import cgroups, probe
-from workers.local.gpus import probe_gpus
-from workers.local.probe import cpu_share, gpu_tags, memory_share
+from workers.local.machine import cgroups, probe
+from workers.local.machine.gpus import probe_gpus
+from workers.local.machine.probe import cpu_share, gpu_tags, memory_share
 from workers.settings import CannotStart, Settings, load_settings
 
 GIB = 1024**3

@@ -11,7 +11,7 @@ import pytest
 
 from simweb.up.addresses import free_port
 from tests.stack import is_alive, until
-from workers.blobs import BlobCache
+from workers.link.blob_cache import BlobCache
 
 
 def gate(path):

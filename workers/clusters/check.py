@@ -8,13 +8,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from workers.clusters.cluster_file import ClusterFile, read_cluster_file
+from workers.clusters.check_job import Trial, TrialFailed
+from workers.clusters.config import ClusterFile, read_cluster_file
+from workers.clusters.login_node import Channel, Site, call, decoded
 from workers.clusters.schedulers import SCHEDULERS
-from workers.clusters.site import Channel, Site, call, decoded
 from workers.clusters.transports import ssh
 from workers.clusters.transports.session import OutOfReach, ScriptFailed, last_words
-from workers.clusters.trial import Trial, TrialFailed
-from workers.variables import after_setup, without_secrets
+from workers.units.variables import after_setup, without_secrets
 
 _TOOLS = ("tar", "sha256sum", "base64", "timeout", "stat", "dd", "readlink")
 

@@ -6,7 +6,7 @@ Unknown is not failed, and gone is not succeeded: only an exit file with code 0 
 import signal
 from typing import NamedTuple
 
-from workers.clusters.cluster_file import ClusterFile
+from workers.clusters.config import ClusterFile
 from workers.clusters.state import Exit, Job, Unit
 from workers.clusters.transports.session import last_words
 from workers.protocol.quantities import format_time

@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from workers.clusters.site import Channel, call, decoded
-from workers.clusters.unit_files import UnitFiles
+from workers.clusters.files.unit_folder import UnitFiles
+from workers.clusters.login_node import Channel, call, decoded
 from workers.local.facts import HASHED_DATA_BYTES, PROBE_SECONDS, PYTHON_NAME, PYTHON_PROBE
 from workers.protocol.orders import Lease
-from workers.variables import CannotRun, after_setup
+from workers.units.variables import CannotRun, after_setup
 
 # A long sweep notices a change of modules or data within this time.
 FRESH_SECONDS = 300

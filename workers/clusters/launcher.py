@@ -9,22 +9,22 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from workers.clusters import stock
-from workers.clusters.cluster_file import read_cluster_file
-from workers.clusters.hybrid import HybridMode
-from workers.clusters.offer import capabilities_of, refuse_local_settings
-from workers.clusters.packing import Packer
-from workers.clusters.polling import Poller
-from workers.clusters.reach import Reach
-from workers.clusters.shepherd import Shepherd
-from workers.clusters.site import Channel, Site
+from workers.clusters import recovery
+from workers.clusters.backoff import Reach
+from workers.clusters.capabilities import capabilities_of, refuse_local_settings
+from workers.clusters.config import read_cluster_file
+from workers.clusters.jobs.oar_hybrid import HybridMode
+from workers.clusters.jobs.packing import Packer
+from workers.clusters.jobs.polling import Poller
+from workers.clusters.jobs.submitting import Submitter
+from workers.clusters.login_node import Channel, Site
 from workers.clusters.state import OWN
-from workers.clusters.submitting import Submitter
 from workers.clusters.transports.session import OutOfReach, ScriptFailed
+from workers.clusters.unit_lifecycle import Shepherd
 from workers.launcher import Services, Status
+from workers.link.spool import Recovered
 from workers.protocol.orders import Lease, Peek, Recall, Stop
 from workers.protocol.reports import Closed, Peeked, Released
-from workers.spool import Recovered
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class ClusterLauncher:
     def recover(self, leases: Sequence[Recovered]) -> None:
         for recovered in leases:
             if recovered.unsettled():
-                stock.readmit(self._shepherd, recovered)
+                recovery.readmit(self._shepherd, recovered)
             else:
                 self._services.spool.add(Closed(lease=recovered.lease.id))
         threading.Thread(target=self._run, name="cluster", daemon=True).start()
@@ -142,7 +142,7 @@ class ClusterLauncher:
         if not self._is_open:
             self._channel.open()
             if not self._has_stock:
-                stock.take_stock(self._channel, self._shepherd)
+                recovery.take_stock(self._channel, self._shepherd)
             self._is_open = self._has_stock = True
             self._shepherd.reconnected()
         upload_at = self._shepherd.upload(now)
@@ -155,8 +155,8 @@ class ClusterLauncher:
     def _poll(self, now: float) -> None:
         board, shepherd = self._board, self._shepherd
         self._arrange(now)
-        units, jobs = shepherd.leftovers - set(self._services.spool.held()), stock.spent_jobs(board)
-        changed = self._poller.poll(self._check_paths, stock.discards(units, jobs))
+        units, jobs = shepherd.leftovers - set(self._services.spool.held()), recovery.spent_jobs(board)
+        changed = self._poller.poll(self._check_paths, recovery.discards(units, jobs))
         shepherd.leftovers -= units
         for name in jobs:
             del board.jobs[name]

@@ -3,12 +3,12 @@
 import time
 from typing import Any
 
-from workers.clusters.collecting import Harvest
 from workers.clusters.endings import Ending
+from workers.clusters.files.download import Harvest
 from workers.clusters.state import Job, Unit
+from workers.link.spool import Spool
 from workers.local.facts import fingerprint_of
 from workers.protocol import reports
-from workers.spool import Spool
 
 STAYS = ("failed", "timed_out", "out_of_memory")
 

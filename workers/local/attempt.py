@@ -10,23 +10,23 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from workers.blobs import Interrupted, Unavailable
-from workers.folders import open_inside
 from workers.launcher import Services
-from workers.local.account import Account
-from workers.local.cgroups import Delegated
+from workers.link.blob_cache import Interrupted, Unavailable
 from workers.local.checkpoints import Checkpoints
-from workers.local.commands import Commands, Plan
 from workers.local.endings import Ending, ending_of
+from workers.local.environments.commands import Commands, Plan
 from workers.local.facts import Describer
-from workers.local.keeper_link import KeeperGone, KeeperLink
-from workers.local.scratch import Scratch
+from workers.local.keeper.link import KeeperGone, KeeperLink
+from workers.local.machine.cgroups import Delegated
+from workers.local.machine.run_as import Account
 from workers.local.slots import Slot
-from workers.outputs import Collection
+from workers.local.workspace.scratch import Scratch
 from workers.protocol.orders import Lease, UnitOrder
 from workers.protocol.quantities import format_size
 from workers.protocol.reports import Described, Finished, Outcome, Released, Reused, Started
-from workers.variables import CannotRun, UnitView
+from workers.units.folders import open_inside
+from workers.units.outputs import Collection
+from workers.units.variables import CannotRun, UnitView
 
 log = logging.getLogger(__name__)
 

@@ -2,15 +2,15 @@
 
 import os
 
-from workers.local import cgroups
-from workers.local.account import find_account
-from workers.local.probe import Probe
-from workers.local.python_environments import find_uv
+from workers.link.http import Refused, Server, Unreachable
+from workers.local.environments.python import find_uv
+from workers.local.machine import cgroups
+from workers.local.machine.probe import Probe
+from workers.local.machine.run_as import find_account
 from workers.plugins.discovery import discover
 from workers.protocol.quantities import format_size
-from workers.server import Refused, Server, Unreachable
 from workers.settings import Settings
-from workers.variables import without_secrets
+from workers.units.variables import without_secrets
 
 
 def check_host(settings: Settings) -> int:

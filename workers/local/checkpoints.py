@@ -2,13 +2,13 @@
 
 import time
 
-from workers.blobs import hashes_of
-from workers.folders import signature, walk
 from workers.launcher import Services
-from workers.outputs import Collection
+from workers.link.blob_cache import hashes_of
 from workers.protocol.files import Entry
 from workers.protocol.orders import Lease, UnitOrder
 from workers.protocol.reports import Checkpointed
+from workers.units.folders import signature, walk
+from workers.units.outputs import Collection
 
 FIRST_LOOK_SECONDS = 1.0
 # What saving is taken to cost, at the least, for each byte that has to cross the network.

@@ -12,12 +12,12 @@ from collections import OrderedDict
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from workers.folders import signature, walk
-from workers.local.commands import Plan
-from workers.local.steps import Steps
-from workers.local.workspace import Workspace
+from workers.local.environments.commands import Plan
+from workers.local.environments.steps import Steps
+from workers.local.workspace.layout import Workspace
 from workers.protocol.capabilities import Capabilities, Gpu
-from workers.variables import UnitView
+from workers.units.folders import signature, walk
+from workers.units.variables import UnitView
 
 PROBE_SECONDS = 300
 # Larger data is told by its size, time and two ends, since reading it all could take hours.

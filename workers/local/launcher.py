@@ -8,21 +8,21 @@ from contextlib import suppress
 from typing import Any
 
 from workers.launcher import Services, Status
-from workers.local import cgroups
-from workers.local.account import find_account
+from workers.link.spool import Recovered
 from workers.local.attempt import Machine
-from workers.local.commands import Commands
+from workers.local.environments.commands import Commands
 from workers.local.facts import Describer
-from workers.local.keeper_link import KeeperGone, KeeperLink
+from workers.local.keeper.link import KeeperGone, KeeperLink
 from workers.local.lease_runner import Adoption, LeaseRunner
+from workers.local.machine import cgroups
+from workers.local.machine.probe import Probe
+from workers.local.machine.run_as import find_account
 from workers.local.peek import peek
-from workers.local.probe import Probe
-from workers.local.scratch import Scratch
 from workers.local.slots import Slot, Slots
+from workers.local.workspace.scratch import Scratch
 from workers.protocol.orders import Lease, Peek, Recall, Stop, UnitOrder
 from workers.protocol.reports import Peeked, Released
 from workers.settings import CannotStart
-from workers.spool import Recovered
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from workers.blobs import Interrupted, Unavailable
+from workers.link.blob_cache import Interrupted, Unavailable
 from workers.local.attempt import Attempt, LeaseMemory, Machine
 from workers.local.slots import Slot, Slots
 from workers.protocol.orders import Lease, UnitOrder

@@ -4,10 +4,10 @@ import os
 import stat
 from itertools import islice
 
-from workers.folders import open_inside, walk
 from workers.protocol.files import is_inside
 from workers.protocol.orders import Peek
 from workers.protocol.reports import Peeked
+from workers.units.folders import open_inside, walk
 
 MAX_FILES = 2000
 MAX_BYTES = 1024**2

@@ -8,14 +8,14 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from workers.blobs import BlobCache
-from workers.folders import remove
-from workers.local import processes
-from workers.local.account import Account
-from workers.local.cgroups import Delegated
-from workers.local.keeper_link import KeeperLink
-from workers.local.workspace import Workspace
+from workers.link.blob_cache import BlobCache
+from workers.local.keeper import processes
+from workers.local.keeper.link import KeeperLink
+from workers.local.machine.cgroups import Delegated
+from workers.local.machine.run_as import Account
+from workers.local.workspace.layout import Workspace
 from workers.protocol.orders import Lease
+from workers.units.folders import remove
 
 KEEPER_IDLE_SECONDS = 10
 FOLDER_IDLE_SECONDS = 600

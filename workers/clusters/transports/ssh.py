@@ -1,6 +1,6 @@
 """The system's `ssh`, so that the user's config, jump hosts, agent and control master all work."""
 
-from workers.clusters.cluster_file import Ssh
+from workers.clusters.config import Ssh
 
 _OPTIONS = (
     "BatchMode=yes",  # nobody is there to answer a prompt

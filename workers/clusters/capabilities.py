@@ -1,0 +1,47 @@
+"""What a cluster advertises to the server."""
+
+from workers.clusters.jobs.submitting import DEFAULT_JOBS
+from workers.clusters.login_node import Site
+from workers.protocol import RELEASE
+from workers.protocol.capabilities import Capabilities, Cluster, Gpu
+from workers.settings import CannotStart, Settings
+
+# With no limit in the file, the scheduler is left to refuse what is too large.
+UNKNOWN_CPUS = 1024
+
+
+def refuse_local_settings(settings: Settings) -> None:
+    for name in ("cpus", "memory", "gpus", "scratch", "run_as", "cgroup"):
+        if getattr(settings, name):
+            flag = "--" + {"gpus": "gpu"}.get(name, name).replace("_", "-")
+            raise CannotStart(f"{flag} is for this machine; a cluster's limits and folder go in its file")
+
+
+def capabilities_of(site: Site, settings: Settings, paths: dict[str, bool]) -> Capabilities:
+    cluster, login, limits = site.cluster, site.found, site.cluster.limits
+    plain = cluster.scheduler == "none"
+    cpus, memory = limits.cpus or UNKNOWN_CPUS, limits.memory
+    units = limits.jobs or DEFAULT_JOBS
+    if plain and login:
+        cpus, memory = limits.cpus or login.cpus, limits.memory or login.memory
+        # Few wait here, so that under `overflow` the rest can still go to other hosts.
+        units = limits.jobs or 2 * cpus
+    if pack := cluster.pack:
+        # Packed units are not jobs, and the ledger must not run dry between two polls.
+        units = max(units, DEFAULT_JOBS, 2 * pack.cpus * pack.allocations)
+    return Capabilities(
+        cpus=cpus,
+        memory=memory,
+        gpus=[Gpu(id=str(number)) for number in range(limits.gpus)],
+        max_units=settings.max_units or units,
+        arch=login.arch if login else "",
+        os=login.os if login else "",
+        os_release=login.os_release if login else "",
+        tags=sorted({*cluster.tags, *settings.tags}),
+        aliases=list(settings.aliases),
+        mounts=list(settings.mounts),
+        paths=paths,
+        memory_enforcement="" if plain else "scheduler",
+        cluster=Cluster(scheduler=cluster.scheduler, overflow=cluster.overflow, max_time=limits.time),
+        version=RELEASE,
+    )

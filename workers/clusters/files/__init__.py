@@ -1,0 +1,1 @@
+"""Moving units' files to and from the cluster."""

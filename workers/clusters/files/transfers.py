@@ -1,0 +1,59 @@
+"""Runs uploads and downloads beside the polls, each on a thread and a login of its own."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from workers.clusters.backoff import Backoff
+from workers.clusters.login_node import Channel
+
+IDLE_SECONDS = 60
+RETRY_SECONDS = 2
+
+
+class Transfers:
+    """Callbacks go through `deliver` to the thread that owns the board."""
+
+    def __init__(self, channel: Channel, deliver: Callable[[Callable[[], None]], None]) -> None:
+        self.channel, self._deliver = channel, deliver
+        self.pending = 0
+        # New logins can be refused, as when a ticket expires, while the one for polls stays open.
+        self.backoff = Backoff()
+        self._work: queue.SimpleQueue[tuple[Callable[..., Any], ...]] = queue.SimpleQueue()
+        threading.Thread(target=self._run, name="cluster transfers", daemon=True).start()
+
+    @property
+    def is_ready(self) -> bool:
+        return not self.pending and time.monotonic() >= self.backoff.retry_at
+
+    def start(
+        self, work: Callable[[], Any], done: Callable[[Any], object], failed: Callable[[Exception], object]
+    ) -> None:
+        self.pending += 1
+        self._work.put((work, done, failed))
+
+    def _run(self) -> None:
+        while True:
+            try:
+                work, done, failed = self._work.get(timeout=IDLE_SECONDS)
+            except queue.Empty:
+                self.channel.session.close()
+                continue
+            try:
+                self._deliver(partial(self._done, done, work()))
+            except Exception as error:
+                self.channel.session.close()
+                self._deliver(partial(self._failed, failed, error))
+
+    def _done(self, callback: Callable[[Any], object], value: object) -> None:
+        self.pending -= 1
+        self.backoff.reset()
+        callback(value)
+
+    def _failed(self, callback: Callable[[Exception], object], error: Exception) -> None:
+        self.pending -= 1
+        self.backoff.failed(str(error), RETRY_SECONDS)
+        callback(error)

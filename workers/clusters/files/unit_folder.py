@@ -1,0 +1,119 @@
+"""A unit's folder on the cluster, and its `unit.sh`, in which every value is quoted text and never code."""
+
+import json
+import math
+import os
+import posixpath
+import re
+import shlex
+from collections.abc import Mapping
+
+from workers.clusters.login_node import Site, call
+from workers.protocol.files import EMPTY_TREE, is_inside
+from workers.protocol.orders import Lease
+from workers.units.call_request import PYTHONS, call_request
+from workers.units.variables import (
+    THREAD_VARIABLES,
+    CannotRun,
+    Layout,
+    UnitView,
+    after_setup,
+    share_variables,
+)
+
+_VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+
+
+class UnitFiles:
+    """Raises CannotRun."""
+
+    def __init__(self, site: Site, lease: Lease, folder: str = "") -> None:
+        self.site, self.lease, self.order = site, lease, lease.units[0]
+        self.folder = folder or f"{site.login.root}/units/{lease.id}"
+        self.start = posixpath.normpath(f"work/{lease.directory}")
+        if not f"{self.start}/".startswith("work/"):
+            raise CannotRun(f"The starting folder {lease.directory!r} is not in the snapshot.")
+        self.view = UnitView(lease, self.order, self._layout())
+        self.command = self._command()
+
+    def variables(self) -> dict[str, str]:
+        lease, chosen = self.lease, self.view.env()
+        cluster = {
+            "SIMWEB_NODEFILE": f"{self.folder}/nodes",
+            "SIMWEB_NODES": str(lease.grant.nodes),
+            "SIMWEB_MPI": shlex.join(self.site.cluster.mpi),
+            "SIMWEB_THREAD_VARIABLES": " ".join(name for name in THREAD_VARIABLES if name not in chosen),
+        }
+        for name in chosen:
+            if not _VARIABLE.fullmatch(name):
+                raise CannotRun(f"A batch job can't be given a variable named {name!r}.")
+        return share_variables(lease, gpus=False) | self.view.variables() | cluster | chosen
+
+    def exports(self) -> str:
+        return call("export", *(f"{name}={value}" for name, value in self.variables().items()))
+
+    def lay_out(self, trees: Mapping[str, str]) -> str:
+        """Commands that fill the folder. `trees` is by the place that each is copied to."""
+        root, folder = self.site.login.root, self.folder
+        steps = [
+            call("copy_tree", f"{root}/trees/{tree}", f"{folder}/{place}")
+            for place, tree in trees.items()
+            if tree != EMPTY_TREE
+        ]
+        if self.start != "work":
+            start = shlex.quote(f"{folder}/{self.start}")
+            steps.append(f"{{ [[ -d {start} ]] || mkdir -p {start}; }}")
+        return " &&\n    ".join(steps) or ":"
+
+    def script(self, trees: Mapping[str, str]) -> bytes:
+        """Its times are milliseconds."""
+        grant, work = self.lease.grant, self.lease.work
+        templates = call(
+            "cp", "-RT", "--remove-destination", f"{self.folder}/templates", f"{self.folder}/work"
+        )
+        text = f"""\
+unit_cpus={math.ceil(grant.cpus)}
+unit_nodes={grant.nodes}
+unit_time={math.ceil((grant.time or 0) * 1000)}
+unit_idle={math.ceil((grant.idle_time or 0) * 1000)}
+unit_grace={math.ceil(work.grace * 1000)}
+unit_start={shlex.quote(self.start)}
+unit_outputs=({shlex.join(work.outputs)})
+lay_out() {{
+    {self.lay_out(trees)}{f" && {templates}" if work.templates else ""}
+}}
+run() {{
+    {self.exports()}
+    {call("launch", *after_setup(work.environment.setup, self.command))}
+}}
+"""
+        if "\0" in text:
+            raise CannotRun("A value holds a NUL character, which no program can be given.")
+        return os.fsencode(text)
+
+    def _layout(self) -> Layout:
+        folder, lease = self.folder, self.lease
+        for name in (*lease.sources, *lease.inputs, *self.order.inputs):
+            if "/" in name or not is_inside(name):
+                raise CannotRun(f"{name!r} can't be the name of a folder.")
+        sources = {name: f"{folder}/sources/{name}" for name in lease.sources}
+        sources |= dict.fromkeys(list(sources)[:1], f"{folder}/work")
+        inputs = {name: f"{folder}/inputs/{name}" for name in (*lease.inputs, *self.order.inputs)}
+        out, checkpoint = f"{folder}/out", f"{folder}/checkpoint"
+        return Layout(
+            out, checkpoint, f"{folder}/progress.jsonl", f"{folder}/provenance.json", sources, inputs
+        )
+
+    def _command(self) -> list[str]:
+        work = self.lease.work
+        if work.type or work.environment.python or work.environment.image:
+            raise CannotRun(
+                "A cluster runs no plugins, images or built environments; use `environment.setup`."
+            )
+        if work.call:
+            harness = f"{self.site.login.scripts}/simweb_harness.py"
+            return [PYTHONS[0], harness, "--request", json.dumps(call_request(self.view))]
+        command = self.view.command()
+        if not command or not command[0]:
+            raise CannotRun("Its command is empty.")
+        return command

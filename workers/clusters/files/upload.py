@@ -1,0 +1,190 @@
+"""Puts units on the cluster: what it lacks of their trees, then their folders and tickets, all at once."""
+
+import json
+import math
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from workers.clusters.facts import Describer
+from workers.clusters.files.archive import Archive
+from workers.clusters.files.unit_folder import UnitFiles
+from workers.clusters.login_node import Channel, as_payload, call
+from workers.link.blob_cache import BlobCache, Unavailable, checked
+from workers.local.facts import fingerprint_of
+from workers.protocol.files import EMPTY_TREE, Entry, tree_id
+from workers.protocol.orders import Lease
+from workers.units.variables import CannotRun
+
+
+@dataclass
+class Staged:
+    """What became of one unit."""
+
+    lease: Lease
+    ticket: str
+    trees: dict[str, str] = field(default_factory=dict)  # by their places in the unit's folder
+    facts: dict[str, Any] | None = None
+    reused: bool = False
+    failure: str = ""
+
+
+class Stager:
+    """For one thread. Everything here can be repeated after a failure at any point."""
+
+    def __init__(self, channel: Channel, cache: BlobCache) -> None:
+        self._channel, self._cache = channel, cache
+        self._describer = Describer(channel)
+        self._entries: dict[str, list[Entry]] = {}
+
+    def stage(self, units: Sequence[Staged]) -> Sequence[Staged]:
+        self._entries.clear()
+        for unit in units:
+            self._try(self._name_trees, unit)
+        self._send_trees(units)
+        archive = Archive()
+        for unit in units:
+            self._try(self._pack_unit, unit, archive)
+        self._send(archive)
+        return units
+
+    def prune(self, keep_failed: float, keep_time: float | None) -> None:
+        ages = (keep_failed, self._channel.site.cluster.cache_time, keep_time or 0)
+        self._channel.ask(call("prune", *map(math.ceil, ages)))
+
+    def _try(self, step: Any, unit: Staged, *arguments: object) -> None:
+        try:
+            if not unit.failure:
+                step(unit, *arguments)
+        except (CannotRun, Unavailable) as error:
+            unit.failure = f"{str(error)[:1].upper()}{str(error)[1:].rstrip('.')}."
+
+    def _name_trees(self, unit: Staged) -> None:
+        lease, order = unit.lease, unit.lease.units[0]
+        sources = list(lease.sources.items())
+        unit.trees = {"work": sources[0][1] if sources else EMPTY_TREE}
+        unit.trees |= {f"sources/{name}": tree for name, tree in sources[1:]}
+        unit.trees |= {f"inputs/{name}": tree for name, tree in lease.inputs.items()}
+        own = {f"inputs/{name}": entries for name, entries in order.inputs.items()}
+        for place, entries in (own | {"checkpoint": order.checkpoint}).items():
+            unit.trees[place] = tree = tree_id(checked(entries))
+            self._entries[tree] = entries
+
+    def _tree(self, lease: Lease, tree: str) -> list[Entry]:
+        if tree not in self._entries:
+            self._entries[tree] = self._cache.tree(lease.id, tree)
+        return self._entries[tree]
+
+    def _send_trees(self, units: Sequence[Staged]) -> None:
+        wanted = {tree for unit in units for tree in unit.trees.values()} - {EMPTY_TREE}
+        absent = wanted - self._find_present("tree", wanted).keys()
+        if not absent:
+            return
+        names: set[str] = set()
+
+        def name_blobs(unit: Staged) -> None:
+            for tree in absent.intersection(unit.trees.values()) - listed:
+                names.update(
+                    blob_name(entry) for entry in self._tree(unit.lease, tree) if "link" not in entry
+                )
+                listed.add(tree)
+
+        def add_trees(unit: Staged) -> None:
+            for tree in absent.intersection(unit.trees.values()):
+                self._pack_tree(unit.lease, tree, places, archive)
+                absent.remove(tree)
+
+        listed: set[str] = set()
+        for unit in units:
+            self._try(name_blobs, unit)
+        places, archive = self._find_present("blob", names), Archive()
+        for unit in units:
+            self._try(add_trees, unit)
+        self._send(archive)
+
+    def _find_present(self, kind: str, names: set[str]) -> dict[str, str]:
+        lines = "".join(f"{kind} {name}\n" for name in names).encode()
+        return (
+            {name: place for place, name in self._channel.ask("find_present", as_payload(lines))}
+            if names
+            else {}
+        )
+
+    def _pack_tree(self, lease: Lease, tree: str, places: dict[str, str], archive: Archive) -> None:
+        """A tree is made of links to its blobs, which tar makes without a process for each."""
+        entries, root = self._tree(lease, tree), self._channel.site.login.root
+        lacking = {blob_name(e): e for e in entries if "link" not in e and blob_name(e) not in places}
+        try:
+            self._cache.fetch(lease.id, [entry["sha256"] for entry in lacking.values()])
+        except Unavailable as error:
+            if tree in lease.sources.values():
+                raise
+            hint = "An input made under `keep: host` may have been removed from work_dir/kept"
+            raise CannotRun(f"{str(error).rstrip('.')}. {hint}") from None
+        for name, entry in lacking.items():
+            opener = partial(self._cache.open, entry["sha256"])
+            archive.add_stream(f"blobs/{name}", opener, entry["size"], entry.get("executable", False))
+            places[name] = "blob"
+        archive.add_folder(f"trees/{tree}/files")
+        blobs = []
+        for entry in entries:
+            if "link" in entry:
+                archive.add_link(f"trees/{tree}/links/{entry['path']}", entry["link"])
+                continue
+            name = blob_name(entry)
+            blobs.append(f"../kept/{name}" if places[name] == "kept" else f"blobs/{name}")
+            archive.add_link(f"trees/{tree}/files/{entry['path']}", posixpath.normpath(f"{root}/{blobs[-1]}"))
+        archive.add_file(f"trees/{tree}/blobs", "".join(f"{blob}\n" for blob in blobs).encode())
+        archive.add_file(f"trees/{tree}/used")
+
+    def _pack_unit(self, unit: Staged, archive: Archive) -> None:
+        lease, files = unit.lease, UnitFiles(self._channel.site, unit.lease)
+        script, templates = files.script(unit.trees), self._templates(unit, files)
+        sources = {
+            place: tree for place, tree in unit.trees.items() if place.startswith(("work", "sources/"))
+        }
+        unit.facts = self._describer.describe(files, sources)
+        if files.order.reusable and fingerprint_of(unit.facts) in files.order.reusable:
+            unit.reused = True
+            return
+        folder = f"units/{lease.id}"
+        for place in ("out", *unit.trees):
+            archive.add_folder(f"{folder}/{place}")
+        archive.add_file(f"{folder}/unit.sh", script)
+        archive.add_file(f"{folder}/provenance.json", json.dumps(lease.provenance, indent=1).encode())
+        if trees := set(unit.trees.values()) - {EMPTY_TREE}:
+            archive.add_file(f"{folder}/trees", "".join(f"{tree}\n" for tree in trees).encode())
+        for path, (content, executable) in templates.items():
+            archive.add_file(f"{folder}/templates/{path}", content, executable)
+        archive.add_file(f"queue/{unit.ticket}")
+
+    def _templates(self, unit: Staged, files: UnitFiles) -> dict[str, tuple[bytes, bool]]:
+        lease, filled = unit.lease, {}
+        for template in lease.work.templates:
+            path = posixpath.normpath(posixpath.join(lease.directory, template))
+            if not (entry := _resolve(self._tree(lease, unit.trees["work"]), path)):
+                raise CannotRun(f"The snapshot has no file {template!r}.")
+            self._cache.fetch(lease.id, [entry["sha256"]])
+            content = files.view.fill_template(self._cache.read(entry["sha256"]), template)
+            filled[path] = content, entry.get("executable", False)
+        return filled
+
+    def _send(self, archive: Archive) -> None:
+        archive.add_file("whole")
+        self._channel.ask("receive", archive.payload())
+
+
+def blob_name(entry: Entry) -> str:
+    """A copy takes its run bit from the blob."""
+    return entry["sha256"] + ".x" * entry.get("executable", False)
+
+
+def _resolve(entries: list[Entry], path: str) -> Entry | None:
+    for _ in range(40):
+        entry = next((entry for entry in entries if entry["path"] == path), None)
+        if not entry or "link" not in entry:
+            return entry
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(path), entry["link"]))
+    return None

@@ -1,0 +1,1 @@
+"""Batch jobs: packing units into them, submitting them, and polling them."""

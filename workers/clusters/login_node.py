@@ -1,0 +1,112 @@
+"""The worker's folder on the cluster, and channels that run the functions of `scripts/login.sh` in it."""
+
+import base64
+import hashlib
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from workers.clusters.config import ClusterFile
+from workers.clusters.files.archive import Archive
+from workers.clusters.transports import local, ssh
+from workers.clusters.transports.session import NOTHING, Payload, ScriptFailed, Session
+from workers.units.call_request import HARNESS
+
+SCRIPTS = Path(__file__).with_name("scripts")
+
+# Jobs that are under way keep the scripts that they were submitted with, so each version has its folder.
+# Sites purge scratch space file by file, so that folder's being there proves nothing.
+_OPEN = """
+cd ~ && mkdir -p -- {work_dir} && cd -P -- {work_dir} || exit
+mkdir -p -m 700 kept {folder} && cd {folder} && mkdir -p blobs trees queue units jobs scripts || exit
+for name in {names}; do
+    [[ ! -s scripts/{version}/$name ]] || continue
+    mkdir -p scripts/$$ scripts/{version} && tar -xm --no-same-owner -C scripts/$$ -f - || exit
+    mv -f -t scripts/{version} scripts/$$/* && rmdir scripts/$$ || exit
+done
+read -r _ memory _ </proc/meminfo
+[[ ! -r /etc/os-release ]] || . /etc/os-release
+unset OMP_NUM_THREADS OMP_THREAD_LIMIT
+printf '%s\\0' "$PWD" "$PATH" "$(uname -m)" "$(uname -s)" "$PRETTY_NAME" "$(nproc)" "${{memory:-0}}"
+"""
+
+
+@dataclass(frozen=True)
+class Login:
+    """What the login node says of itself. Compute nodes are taken to be alike."""
+
+    root: str
+    scripts: str
+    path: str
+    arch: str
+    os: str
+    os_release: str
+    cpus: int
+    memory: int
+
+
+class Site:
+    def __init__(self, cluster: ClusterFile, environ: Mapping[str, str], folder: str) -> None:
+        self.cluster, self.environ, self.folder = cluster, environ, folder
+        self.found: Login | None = None
+
+    @property
+    def login(self) -> Login:
+        assert self.found, "Channel.open comes first"
+        return self.found
+
+
+class Channel:
+    """For one thread at a time."""
+
+    def __init__(self, site: Site) -> None:
+        cluster = site.cluster
+        self.site = site
+        command = ssh.command(cluster.ssh) if cluster.ssh else local.command()
+        self.session = Session(command, site.environ, cluster.login_setup)
+
+    def open(self) -> Login:
+        """Make the worker's folder and put the scripts there, if need be."""
+        files = {path.name: path.read_bytes() for path in sorted(SCRIPTS.iterdir())}
+        files["simweb_harness.py"] = HARNESS.read_bytes()
+        version = hashlib.sha256(repr(files).encode()).hexdigest()[:12]
+        archive = Archive()
+        for name, content in files.items():
+            archive.add_file(name, content, executable=content.startswith(b"#!"))
+        work_dir = shlex.quote(self.site.cluster.work_dir)
+        script = _OPEN.format(
+            work_dir=work_dir, folder=self.site.folder, version=version, names=shlex.join(files)
+        )
+        fields = os.fsdecode(self.session.run(script, archive.payload())).split("\0")
+        root, path, arch, system, release, cpus, kibibytes = fields[:7]
+        if not (root.startswith("/") and cpus.isdigit()):
+            raise ScriptFailed("the login node lacks bash 4.2, GNU coreutils or tar")
+        scripts = f"{root}/scripts/{version}"
+        self.site.found = Login(
+            root, scripts, path, arch, system.lower(), release or system, int(cpus), int(kibibytes) * 1024
+        )
+        return self.site.found
+
+    def stream(self, script: str, payload: Payload = NOTHING) -> Iterator[bytes]:
+        login = self.site.login
+        start = f"cd {shlex.quote(login.root)} && . {shlex.quote(login.scripts)}/login.sh || exit"
+        return self.session.stream(f"{start}\n{script}", payload)
+
+    def ask(self, script: str, payload: Payload = NOTHING) -> list[list[str]]:
+        """The words of each line of the answer."""
+        answer = b"".join(self.stream(script, payload)).decode(errors="replace")
+        return [line.split(" ") for line in answer.split("\n") if line]
+
+
+def call(function: str, *arguments: object) -> str:
+    return shlex.join([function, *map(str, arguments)])
+
+
+def as_payload(content: bytes) -> Payload:
+    return Payload(len(content), [content])
+
+
+def decoded(text: str) -> str:
+    return base64.b64decode(text).decode(errors="replace")

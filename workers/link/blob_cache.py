@@ -1,0 +1,260 @@
+"""Files by their SHA-256: a bounded cache of the server's, and the store of outputs kept on the host."""
+
+import hashlib
+import io
+import os
+import shutil
+import threading
+import time
+import uuid
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from workers.link.http import Refused, Server, Unreachable
+from workers.protocol.files import EMPTY_TREE, Entry, read_manifest, tree_problems
+
+FETCH_BATCH = 1000
+# The latest small outputs stay in memory, so that the next task of a chain needn't ask for them.
+REMEMBERED_BYTES = 2 * 1024**2
+
+
+class Unavailable(Exception):
+    """Files that a unit needs can't be had, and waiting won't help."""
+
+
+class Interrupted(Exception):
+    """The work was stopped while it was being prepared."""
+
+
+class BlobCache:
+    """Whatever is fetched or added for a lease is safe from eviction until that lease is released."""
+
+    def __init__(self, folder: Path, server: Server) -> None:
+        self._server = server
+        self._cache, self._kept, self._partial = (str(folder / name) for name in ("cache", "kept", "partial"))
+        shutil.rmtree(self._partial, ignore_errors=True)
+        for path in (self._cache, self._kept, self._partial):
+            os.makedirs(path, mode=0o700, exist_ok=True)
+        self._lock = threading.Condition()
+        self._trimming = threading.Lock()
+        self._pins: defaultdict[str, set[str]] = defaultdict(set)
+        self._fetching: set[str] = set()
+        self._remembered: OrderedDict[str, bytes] = OrderedDict()
+        self._remembered_size = 0
+        self._expired_at = 0.0
+        self._size: int | None = None  # an upper bound, once the cache has been measured
+
+    def open(self, sha256: str) -> IO[bytes]:
+        if (content := self._remembered.get(sha256)) is not None:
+            return io.BytesIO(content)
+        try:
+            return open(f"{self._cache}/{sha256}", "rb", buffering=0)
+        except FileNotFoundError:
+            return open(f"{self._kept}/{sha256}", "rb", buffering=0)
+
+    def read(self, sha256: str) -> bytes:
+        with self.open(sha256) as file:
+            return file.read()
+
+    def tree(self, lease: str, tree: str, stop: threading.Event | None = None) -> list[Entry]:
+        """A tree's entries, checked to stay inside their folder. Its files are not fetched."""
+        if tree == EMPTY_TREE:
+            return []
+        self.fetch(lease, [tree], stop)
+        return checked(list(read_manifest(self.read(tree).splitlines())))
+
+    def fetch(self, lease: str, hashes: Iterable[str], stop: threading.Event | None = None) -> None:
+        """Make these blobs openable, waiting out any outage of the server until `stop` is set."""
+        stop = stop or threading.Event()
+        wanted = list(dict.fromkeys(hashes))
+        self.pin(lease, wanted)
+        delay = 0.05
+        while wanted := [sha256 for sha256 in wanted if not self._touch(sha256)]:
+            try:
+                for start in range(0, len(wanted), FETCH_BATCH):
+                    with self._claim(wanted[start : start + FETCH_BATCH]) as claimed:
+                        self._download(lease, claimed, stop)
+            except Unreachable:
+                stop.wait(delay := min(delay * 2, 2))
+            except Refused as error:
+                raise Unavailable(f"the server refused its files: {error}") from None
+            if stop.is_set():
+                raise Interrupted
+
+    def add(self, lease: str, file: IO[bytes], keep: bool = False) -> tuple[str, int]:
+        """Copy a file in, and give its hash and size."""
+        with self._receive(iter(lambda: file.read(1 << 18), b""), keep) as (path, sha256, size):
+            self._enter(lease, path, sha256, size, keep)
+        return sha256, size
+
+    def adopt(self, lease: str, file: IO[bytes], keep: bool = False) -> tuple[str, int]:
+        """Like `add`, but without a copy, for a file that will never be written again."""
+        path = f"{self._partial}/{uuid.uuid4().hex}"
+        try:
+            # Only with a dir_fd does Python ask the kernel to follow the link; the path is absolute.
+            os.link(f"/proc/self/fd/{file.fileno()}", path, src_dir_fd=file.fileno())
+        except OSError:
+            return self.add(lease, file, keep)
+        try:
+            sha256, size = hashlib.file_digest(file, "sha256").hexdigest(), file.tell()  # type: ignore[call-overload]
+            os.utime(path)
+            if keep:
+                os.fsync(file.fileno())
+            self._enter(lease, path, sha256, size, keep)
+        finally:
+            Path(path).unlink(missing_ok=True)
+        return sha256, size
+
+    def remember(self, sha256: str, content: bytes) -> None:
+        with self._lock:
+            if sha256 in self._remembered:
+                return
+            self._remembered[sha256] = content
+            self._remembered_size += len(content) + 200
+            while self._remembered_size > REMEMBERED_BYTES:
+                oldest, dropped = next(iter(self._remembered.items()))
+                if self._is_pinned(oldest):
+                    with suppress(OSError):
+                        self.add("", io.BytesIO(dropped))
+                del self._remembered[oldest]
+                self._remembered_size -= len(dropped) + 200
+
+    def pin(self, lease: str, hashes: Iterable[str]) -> None:
+        with self._lock:
+            self._pins[lease].update(hashes)
+
+    def unpin(self, lease: str, hashes: Iterable[str]) -> None:
+        with self._lock:
+            self._pins[lease].difference_update(hashes)
+
+    def unpin_all_but(self, lease: str, hashes: Iterable[str]) -> None:
+        with self._lock:
+            self._pins[lease].intersection_update(hashes)
+
+    def release_all_but(self, leases: Iterable[str]) -> None:
+        with self._lock:
+            for lease in self._pins.keys() - set(leases):
+                del self._pins[lease]
+
+    def trim(self, limit: int) -> None:
+        """Evict the least recently used blobs until the cache holds at most `limit` bytes."""
+        with self._trimming:
+            if self._size is None or self._size > limit:
+                self._evict(limit)
+
+    def expire_kept(self, seconds: float) -> None:
+        """Remove the kept outputs that were last made or read so long ago. Most calls do nothing."""
+        if (now := time.time()) < self._expired_at + min(seconds / 10, 3600):
+            return
+        self._expired_at = now
+        with os.scandir(self._kept) as found:
+            old = [item for item in found if item.stat().st_mtime < now - seconds]
+        for item in old:
+            with self._lock:
+                if not self._is_pinned(item.name) and os.stat(item).st_mtime < now - seconds:
+                    os.unlink(item)
+
+    def _evict(self, limit: int) -> None:
+        self._size = 0
+        with os.scandir(self._cache) as found:
+            blobs = sorted((item.stat().st_mtime, item.stat().st_blocks * 512, item.name) for item in found)
+        total = sum(size for _, size, _ in blobs)
+        # Going a little further spares measuring it again after each new file.
+        target = limit * 0.9 if total > limit else limit
+        for _, size, sha256 in blobs:
+            if total <= target:
+                break
+            with self._lock:
+                if not self._is_pinned(sha256):
+                    os.unlink(f"{self._cache}/{sha256}")
+                    total -= size
+        with self._lock:
+            self._size += total
+
+    def _is_pinned(self, sha256: str) -> bool:
+        return any(sha256 in pins for pins in self._pins.values())
+
+    def _touch(self, sha256: str) -> bool:
+        if sha256 in self._remembered:
+            return True
+        found = False
+        for folder in (self._cache, self._kept):
+            with suppress(FileNotFoundError):
+                os.utime(f"{folder}/{sha256}")
+                found = True
+        return found
+
+    @contextmanager
+    def _claim(self, hashes: list[str]) -> Iterator[list[str]]:
+        """Those that nobody else is fetching: all the slots of a host want a snapshot at once."""
+        with self._lock:
+            claimed = [sha256 for sha256 in hashes if sha256 not in self._fetching]
+            self._fetching.update(claimed)
+            if not claimed:
+                self._lock.wait(0.5)
+        try:
+            yield [sha256 for sha256 in claimed if not self._touch(sha256)]
+        finally:
+            with self._lock:
+                self._fetching.difference_update(claimed)
+                if claimed:
+                    self._lock.notify_all()
+
+    def _download(self, lease: str, hashes: list[str], stop: threading.Event) -> None:
+        if not hashes:
+            return
+        absent = set(hashes)
+        for name, blocks in self._server.download(lease, hashes):
+            with self._receive(_until(stop, blocks), sync=False) as (path, sha256, size):
+                if sha256 != name:
+                    raise Unavailable(f"the server's file {name} is damaged; run `simweb admin verify` there")
+                self._enter(lease, path, sha256, size, keep=False)
+            absent.discard(name)
+        # An archive that was cut between two members looks whole, so only an empty answer is final.
+        if len(absent) == len(hashes):
+            raise Unavailable(f"neither the server nor this host has the file {min(absent)}")
+
+    @contextmanager
+    def _receive(self, blocks: Iterable[bytes], sync: bool) -> Iterator[tuple[str, str, int]]:
+        path = f"{self._partial}/{threading.get_ident()}-{time.monotonic_ns()}"
+        digest = hashlib.sha256()
+        try:
+            with open(path, "xb") as file:
+                for block in blocks:
+                    digest.update(block)
+                    file.write(block)
+                size = file.tell()
+                if sync:
+                    file.flush()
+                    os.fsync(file.fileno())
+            yield path, digest.hexdigest(), size
+        except BaseException:
+            Path(path).unlink(missing_ok=True)
+            raise
+
+    def _enter(self, lease: str, path: str, sha256: str, size: int, keep: bool) -> None:
+        with self._lock:
+            self._pins[lease].add(sha256)
+            os.rename(path, f"{self._kept if keep else self._cache}/{sha256}")
+            if self._size is not None and not keep:
+                self._size += size + 4096
+
+
+def checked(entries: list[Entry]) -> list[Entry]:
+    for problem in tree_problems(entries):
+        raise Unavailable(f"its files can't be laid out: {problem}")
+    return entries
+
+
+def hashes_of(entries: Iterable[Entry]) -> list[str]:
+    return [entry["sha256"] for entry in entries if "link" not in entry]
+
+
+def _until(stop: threading.Event, blocks: Iterable[bytes]) -> Iterator[bytes]:
+    for block in blocks:
+        if stop.is_set():
+            raise Interrupted
+        yield block

@@ -1,0 +1,1 @@
+"""What a command runs in: set-up steps, Python environments and containers."""

@@ -1,0 +1,86 @@
+"""A folder of things that are built once for a host and shared by its units: environments and images."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from workers.local.environments.steps import Steps
+from workers.local.machine.run_as import Account
+from workers.units.folders import remove
+from workers.units.variables import CannotRun
+
+UNUSED_SECONDS = 30 * 86400
+MAX_BUILDS = 20
+# Every unit of a sweep would otherwise try the same broken build again.
+FAILURE_SECONDS = 60
+
+
+class BuildFailed(CannotRun):
+    def __init__(self, message: str, output: str) -> None:
+        super().__init__(message)
+        self.output = output
+
+
+class Builds:
+    def __init__(self, folder: Path, account: Account | None) -> None:
+        self._folder, self._account = folder, account
+        self._locks: dict[str, threading.Lock] = {}
+        self._failed: dict[tuple[str, int, int], tuple[float, BuildFailed]] = {}
+
+    def provide(
+        self, key: str, occasion: tuple[int, int], steps: Steps, build: Callable[[Path], None]
+    ) -> Path:
+        """The folder that `build` has filled, now or before. `occasion` is the run and the attempt."""
+        folder, ready = self._folder / key, self._folder / f"{key}.ready"
+        steps.wait_for(lock := self._locks.setdefault(key, threading.Lock()))
+        try:
+            if not (ready.exists() and folder.exists()):
+                failed_at, failure = self._failed.get((key, *occasion), (0.0, None))
+                if failure and time.time() - failed_at < FAILURE_SECONDS:
+                    steps.say(failure.output)
+                    raise BuildFailed(str(failure), failure.output)
+                self._build(folder, build, (key, *occasion))
+            ready.touch()
+        finally:
+            lock.release()
+        return folder
+
+    def tidy(self, short_of_space: bool) -> None:
+        """Remove the least recently used."""
+        now = time.time()
+        self._failed = {
+            key: item for key, item in list(self._failed.items()) if now - item[0] < FAILURE_SECONDS
+        }
+        with suppress(OSError):
+            for folder in self._folder.iterdir():
+                # One that the last worker was building when it was killed.
+                if not folder.suffix and folder.name not in self._locks:
+                    with self._locks.setdefault(folder.name, threading.Lock()):
+                        if not folder.with_suffix(".ready").exists():
+                            remove(folder)
+            used = sorted(
+                ((path.stat().st_mtime, path) for path in self._folder.glob("*.ready")), reverse=True
+            )
+            for position, (used_at, ready) in enumerate(used):
+                if short_of_space or position >= MAX_BUILDS or now - used_at > UNUSED_SECONDS:
+                    with self._locks.setdefault(ready.stem, threading.Lock()):
+                        if ready.stat().st_mtime == used_at and now - used_at > 5:
+                            ready.unlink()
+                            remove(ready.with_suffix(""))
+
+    def _build(self, folder: Path, build: Callable[[Path], None], occasion: tuple[str, int, int]) -> None:
+        remove(folder)
+        folder.mkdir(parents=True)
+        self._folder.chmod(0o755)
+        if self._account:
+            os.chown(folder, self._account.uid, self._account.gid)
+        try:
+            build(folder)
+        except BaseException as error:
+            if isinstance(error, BuildFailed):
+                self._failed[occasion] = (time.time(), error)
+            remove(folder)
+            raise

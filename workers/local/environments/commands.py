@@ -1,0 +1,172 @@
+"""Turns a unit's work into the process that does it, inside the environment that its task asks for."""
+
+import dataclasses
+import json
+import os
+import shlex
+import shutil
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from workers.launcher import Services
+from workers.local.environments.containers import Container, Containers
+from workers.local.environments.python import PythonEnvironments
+from workers.local.environments.steps import Steps
+from workers.local.machine.run_as import Account
+from workers.local.workspace.layout import Workspace
+from workers.plugins.discovery import discover
+from workers.units.call_request import HARNESS, PYTHONS, call_request
+from workers.units.variables import CannotRun, UnitView, after_setup, share_variables
+
+
+@dataclasses.dataclass(frozen=True)
+class Surroundings:
+    """What is the same for all of a lease's units."""
+
+    inherited: dict[str, str]  # the worker's variables
+    given: dict[str, str]  # those that simweb adds
+    first: dict[str, str]  # what goes before all else in a search path
+    setup: str
+    python: str  # for a `call`
+    container: Container | None
+
+
+@dataclasses.dataclass(slots=True)
+class Plan:
+    argv: list[str]
+    env: dict[str, str]
+    program: str  # the task's own executable, as written
+    wrap: Callable[[list[str]], list[str]]  # gives any command the same surroundings
+    surroundings: Surroundings
+    plugin: dict[str, str] | None = None
+    cleanup: list[str] | None = None
+    warm: str = ""  # units with the same key may be forks of one process
+    request: bytes = b""
+
+
+class Commands:
+    def __init__(self, services: Services, folder: Path, account: Account | None, runtime: str) -> None:
+        self._environ = dict(services.environ) | (account.variables if account else {})
+        self._environments = PythonEnvironments(folder / "environments", account)
+        self._containers = Containers(runtime, folder / "images", account)
+        self._task_types = discover(services.environ)
+        # A copy, which another user or a container can read, and which an upgrade leaves alone.
+        self._harness = folder / "harness" / "simweb_harness.py"
+        self._harness_path, self._harness_code = str(self._harness), HARNESS.read_bytes()
+        self._copying = threading.Lock()
+
+    def offers(self) -> dict[str, Any]:
+        return {"task_types": self._task_types, "builds_python": bool(self._environments.uv)}
+
+    def tidy(self, short_of_space: bool) -> None:
+        """Only while no unit runs, since any of them could be using what it removes."""
+        self._environments.builds.tidy(short_of_space)
+        self._containers.builds.tidy(short_of_space)
+
+    def plan(self, view: UnitView, workspace: Workspace, steps: Steps, previous: Plan | None) -> Plan:
+        """`previous` is the plan of the lease's last unit."""
+        lease, work = view.lease, view.lease.work
+        around = previous.surroundings if previous else self._surround(view, workspace, steps)
+        variables, chosen = view.variables(), view.env()
+        own = {**around.given, "PWD": workspace.start_folder(lease), **variables, **chosen}
+        for name, paths in around.first.items():
+            rest = own.get(name, around.inherited.get(name, os.defpath if name == "PATH" else ""))
+            own[name] = f"{paths}:{rest}" if rest else paths
+
+        def wrap(command: list[str]) -> list[str]:
+            if around.container:
+                command = around.container.wrap(command, view, workspace, own, self._harness.parent)
+            return after_setup(around.setup, command)
+
+        if work.call is None and work.type is None:
+            command = view.command()
+            if not command or not command[0]:
+                raise CannotRun("Its command is empty.")
+            plan = Plan(wrap(command), around.inherited | own, command[0], wrap, around)
+        else:
+            plan = Plan([], around.inherited | own, around.python, wrap, around)
+            self._plan_harness(plan, view, variables, chosen, steps)
+        if around.container:
+            plan.cleanup = around.container.cleanup(view)
+            plan.env |= around.container.passing(own)
+        return plan
+
+    def _plan_harness(
+        self, plan: Plan, view: UnitView, variables: dict[str, str], chosen: dict[str, str], steps: Steps
+    ) -> None:
+        lease, work = view.lease, view.lease.work
+        command = [plan.program, self._harness_path]
+        request: dict[str, Any]
+        if work.type:
+            plan.env["SIMWEB_TASK_TYPE"] = work.type
+            plan.plugin = {work.type: self._task_types[work.type].version}
+            settings = view.fill_settings(work.settings)
+            arguments = {"type": work.type, "phase": work.phase, "settings": settings, "params": view.params}
+            request = {"call": "workers.plugins.child:run_unit", "arguments": arguments}
+        else:
+            request = call_request(view)
+        if plan.surroundings.container:
+            plan.argv = plan.wrap([*command, "--request", json.dumps(request)])
+            return
+        # What differs between units must not have been read by the import that they share.
+        code = [
+            view.fill_template(steps.read_source(path), path)
+            for path in work.templates
+            if path.endswith(".py")
+        ]
+        plan.warm = (
+            f"{lease.run} {lease.task} {hash((str(lease.inputs), *code))} {chosen} {plan.surroundings.given}"
+        )
+        varying = view.varying()
+        if work.environment.setup and any(name in work.environment.setup for name in varying):
+            plan.warm += f" {view.unit.index} {view.unit.attempt}"
+        plan.argv = plan.wrap([*command, "--serve", *varying])
+        reuse = work.reuse_process and not work.type
+        request |= {"env": variables | chosen, "cwd": plan.env["PWD"], "reuse": reuse}
+        plan.request = json.dumps(request).encode() + b"\n"
+
+    def _surround(self, view: UnitView, workspace: Workspace, steps: Steps) -> Surroundings:
+        work, given = view.lease.work, share_variables(view.lease)
+        environment = work.environment
+        for name, path in work.data.items():
+            if not os.path.exists(path):
+                raise CannotRun(f"This host has no {path}, which the task needs as its data {name!r}.")
+        if work.type and work.type not in self._task_types:
+            raise CannotRun(f"This host has no plugin with the task type {work.type!r}.")
+        if environment.image and (environment.python or work.type):
+            other = "A plugin's task type" if work.type else "`environment.python`"
+            raise CannotRun(
+                f"{other} can't be used with `environment.image`; put what it needs in the image."
+            )
+        env = self._environ | given | view.env()
+        if work.call or work.type or environment.image:
+            self._copy_harness()
+        first: dict[str, str] = {}
+        if environment.python:
+            given["VIRTUAL_ENV"], first = self._environments.provide(view, workspace, steps, env)
+        container = self._containers.provide(view, workspace, steps, env) if environment.image else None
+        python = sys.executable if work.type else PYTHONS[0]
+        if work.call and not (container or environment.setup or environment.python):
+            python = next((name for name in PYTHONS if shutil.which(name, path=env.get("PATH"))), python)
+        return Surroundings(self._environ, given, first, _setup(environment.setup, first), python, container)
+
+    def _copy_harness(self) -> None:
+        """Looked at for each lease, since what cleans out /tmp would take an old copy."""
+        with self._copying:
+            if not self._harness.exists() or self._harness.read_bytes() != self._harness_code:
+                self._harness.parent.mkdir(exist_ok=True)
+                self._harness.write_bytes(self._harness_code)
+                self._harness.parent.chmod(0o755)
+                self._harness.chmod(0o644)
+
+
+def _setup(lines: str, first: dict[str, str]) -> str:
+    """The task's lines, which must neither eat a harness's requests nor hide `environment.python`."""
+    if not lines:
+        return ""
+    after = [f"export {name}={shlex.quote(paths)}${{{name}:+:${name}}}" for name, paths in first.items()]
+    after.append("exec <&$_simweb_input {_simweb_input}<&-")
+    return "\n".join([f"exec {{_simweb_input}}<&0 </dev/null; {lines}", *after])

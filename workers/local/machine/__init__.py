@@ -1,0 +1,1 @@
+"""What this machine has, and how a unit is confined to its share."""

@@ -1,0 +1,186 @@
+"""A private, writable copy of a tree, put back in order between units by mending only what changed."""
+
+import io
+import os
+import shutil
+import stat
+import time
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import IO
+
+from workers.link.blob_cache import BlobCache, hashes_of
+from workers.local.workspace.inotify import Watcher
+from workers.protocol.files import Entry
+from workers.units.folders import anchored, remove, signature
+
+Owner = tuple[int, int] | None
+
+
+class Mirror:
+    """Paths are relative to `root`, which is itself "". Nothing is ever written through a link."""
+
+    def __init__(self, root: str, cache: BlobCache, owner: Owner = None, watch: bool = True) -> None:
+        self.root, self._cache, self._owner, self._watch = root, cache, owner, watch
+        self.entries: dict[str, Entry] = {}
+        self._folders: set[str] = set()
+        self._signatures: dict[str, tuple[int, ...]] = {}  # of all that it has made
+        self._watcher: Watcher | None = None
+        self._dirty = {""}
+        # Every file gets this time. It lies in the past, so even a write in the same clock tick shows.
+        self._stamp = 0
+
+    def restore(self, fetch: Callable[[list[str]], None], entries: list[Entry] | None = None) -> None:
+        """Undo whatever was done to the copy; with `entries`, make it that tree instead."""
+        self._dirty |= self._changes()
+        if entries is not None:
+            self._retarget(entries)
+        if not self._dirty:
+            return
+        wanted = self._under(self._dirty)
+        fetch(hashes_of(self.entries[path] for path in wanted if path in self.entries))
+        self._clear(self._dirty)
+        if self._watch and not self._watcher and self.entries:
+            self._watcher = Watcher()
+        for path in sorted(wanted):
+            self._make(path)
+        if entries is not None:
+            self._restamp(self.entries.keys() - wanted)
+        for path in wanted if self._watcher else ():
+            self._watcher.watch(self.root, path)  # type: ignore[union-attr]
+        if self._watcher:
+            self._watcher.touched()
+        self._dirty = set()
+
+    def overwrite(self, path: str, content: bytes, executable: bool) -> None:
+        """Replace one of its files until the next `restore`."""
+        self._dirty.add(path)
+        with self._place(path) as target:
+            remove(target)
+            self._write(target, io.BytesIO(content), executable)
+
+    def add_folder(self, path: str) -> None:
+        """Make a folder that the tree lacks, until the next `restore`."""
+        parts = path.split("/")
+        for depth in range(1, len(parts) + 1):
+            with anchored(self.root, "/".join(parts[:depth])) as target, suppress(FileExistsError):
+                os.mkdir(target)
+                if self._owner:
+                    os.lchown(target, *self._owner)
+
+    def close(self) -> None:
+        if self._watcher:
+            self._watcher.close()
+
+    def _place(self, path: str) -> AbstractContextManager[str]:
+        """Root writes here for an owner, whose units in other slots could swap a link in at any moment."""
+        if self._owner and path:
+            return anchored(self.root, path)
+        return nullcontext(f"{self.root}/{path}" if path else self.root)
+
+    def _changes(self) -> set[str]:
+        if "" in self._dirty:
+            return set()
+        touched, complete = self._watcher.touched() if self._watcher else (set(), False)
+        return touched if complete else touched | self._scan()
+
+    def _scan(self) -> set[str]:
+        if not self._is_intact(""):
+            return {""}
+        changed, seen, folders = set(), {""}, [""]
+        while folders:
+            folder = folders.pop()
+            for name in os.listdir(f"{self.root}/{folder}"):
+                seen.add(path := f"{folder}/{name}" if folder else name)
+                if not self._is_intact(path):
+                    changed.add(path)
+                elif path in self._folders:
+                    folders.append(path)
+        return changed | (self._signatures.keys() - seen)
+
+    def _is_intact(self, path: str) -> bool:
+        try:
+            return path in self._signatures and self._signatures[path] == self._signature(path)
+        except OSError:
+            return False
+
+    def _signature(self, path: str) -> tuple[int, ...]:
+        info = os.lstat(f"{self.root}/{path}" if path else self.root)
+        return (info.st_ino, info.st_mode) if stat.S_ISDIR(info.st_mode) else signature(info)
+
+    def _retarget(self, entries: list[Entry]) -> None:
+        new = {entry["path"]: entry for entry in entries}
+        folders = {""}
+        for path in new:
+            while (path := path.rpartition("/")[0]) not in folders:
+                folders.add(path)
+        self._dirty |= {path for path in new.keys() | self.entries if new.get(path) != self.entries.get(path)}
+        self._dirty |= folders ^ self._folders
+        if self._watch and new and not self._watcher:
+            self._dirty.add("")
+        self.entries, self._folders = new, folders
+        if self._dirty:
+            # Never the same twice, or a compiler's cache could take a changed file for the old one.
+            self._stamp = max(self._stamp + 1, int(time.time()) - 3600)
+
+    def _restamp(self, paths: Iterable[str]) -> None:
+        """`make` must not find some files newer than others by an accident of this copy's past."""
+        for path in paths:
+            with self._place(path) as target:
+                os.utime(target, (self._stamp, self._stamp), follow_symlinks=False)
+            self._signatures[path] = self._signature(path)
+
+    def _under(self, dirty: set[str]) -> set[str]:
+        """What has to be made again."""
+        wanted = {path for path in dirty if path in self.entries or path in self._folders}
+        if not wanted.isdisjoint(self._folders):
+            wanted |= {path for path in self.entries.keys() | self._folders if _lies_in(path, dirty)}
+        return wanted
+
+    def _clear(self, dirty: set[str]) -> None:
+        gone = dirty & self._signatures.keys()
+        if any(len(self._signatures[path]) == 2 for path in gone):
+            gone |= {path for path in self._signatures if _lies_in(path, dirty)}
+        for path in gone:
+            del self._signatures[path]
+            if self._watcher:
+                self._watcher.unwatch(path)
+        for path in dirty:
+            if not _lies_in(path, dirty):
+                with self._place(path) as target:
+                    remove(target)
+
+    def _make(self, path: str) -> None:
+        entry = self.entries.get(path)
+        with self._place(path) as target:
+            if entry is None:
+                os.mkdir(target)
+            elif "link" in entry:
+                os.symlink(entry["link"], target)
+            else:
+                with self._cache.open(entry["sha256"]) as source:
+                    self._write(target, source, entry.get("executable", False))
+            if self._owner and (entry is None or "link" in entry):
+                os.lchown(target, *self._owner)
+        self._signatures[path] = self._signature(path)
+
+    def _write(self, target: str, source: IO[bytes], executable: bool) -> None:
+        with open(
+            os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if executable else 0o666), "wb"
+        ) as file:
+            # The kernel copies faster, and shares the blocks where the file system can.
+            with suppress(OSError):
+                while os.copy_file_range(source.fileno(), file.fileno(), 1 << 30):
+                    pass
+            shutil.copyfileobj(source, file)
+            file.flush()
+            os.utime(file.fileno(), (self._stamp, self._stamp))
+            if self._owner:
+                os.fchown(file.fileno(), *self._owner)
+
+
+def _lies_in(path: str, folders: set[str]) -> bool:
+    while path:
+        if (path := path.rpartition("/")[0]) in folders:
+            return True
+    return False

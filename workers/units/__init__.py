@@ -1,0 +1,1 @@
+"""What is the same for a unit on every kind of host."""

@@ -1,0 +1,16 @@
+"""What the harness is told, for `call` tasks and plugins' task types."""
+
+from pathlib import Path
+from typing import Any
+
+from workers.units.variables import UnitView
+
+# One file that needs only the standard library. `PYTHON harness.py REQUEST.json` runs one unit.
+HARNESS = Path(__file__).with_name("harness.py")
+# Tried in this order, on the unit's PATH.
+PYTHONS = ("python3", "python")
+
+
+def call_request(view: UnitView) -> dict[str, Any]:
+    """The harness runs in the unit's starting folder, and reads the rest from its `SIMWEB_*` variables."""
+    return {"call": view.lease.work.call, "params": view.params}
