@@ -279,15 +279,15 @@ def _lease(
         broker.encode(order),
         len(units),
     )
-    seats = [
-        (
-            unit[0],
-            o.index,
-            o.attempt,
-            key,
-            to_json({name: tree_id(files) for name, files in o.inputs.items()} or None),
+    attempts = [
+        leases.NewAttempt(
+            unit_id=unit[0],
+            index=o.index,
+            number=o.attempt,
+            cache_key=key,
+            inputs=to_json({name: tree_id(files) for name, files in o.inputs.items()} or None),
         )
         for unit, o, key in zip(units, ordered, keys, strict=True)
     ]
-    leases.grant(change, task, lease, seats)
+    leases.grant(change, task, lease, attempts)
     return lease

@@ -1,7 +1,7 @@
 """A lease's life: granted, stopped or recalled, and closed; or lost, and perhaps back again."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 from runs.core.states import FAILED, FINAL, LOST, PREEMPTED, QUEUED, RUNNING, SUCCEEDED, IllegalMove
 from runs.messaging import notices
@@ -22,15 +22,23 @@ def load(change: Change, lease_id: str) -> Lease | None:
     return change.track(found[0]) if found else None
 
 
-def grant(change: Change, task: Task, lease: Lease, seats: Sequence[tuple[Any, ...]]) -> None:
-    """Each seat is a queued unit's id, index, attempt number, cache key and own inputs."""
+class NewAttempt(NamedTuple):
+    """A queued unit that a new lease takes. Its fields are columns of `Attempt`."""
+
+    unit_id: int
+    index: int  # type: ignore[assignment]
+    number: int
+    cache_key: str
+    inputs: str | None  # JSON: the tree of each input that is the unit's own
+
+
+def grant(change: Change, task: Task, lease: Lease, attempts: Sequence[NewAttempt]) -> None:
     prepared.create(lease)
-    taken = [(lease.id, number + 1, unit, QUEUED, number) for unit, _, number, _, _ in seats]
-    if prepared.update(Unit, ("lease", "next_attempt"), ("id", "state", "next_attempt"), taken) != len(seats):
+    taken = [(lease.id, new.number + 1, new.unit_id, QUEUED, new.number) for new in attempts]
+    if prepared.update(Unit, ("lease", "next_attempt"), ("id", "state", "next_attempt"), taken) != len(taken):
         raise IllegalMove(f"units of task {task.id} were leased twice")
-    names = ("lease", "unit", "index", "number", "cache_key", "inputs")
-    prepared.insert(Attempt, names, [(lease.id, *seat) for seat in seats])
-    task.leased += len(seats)
+    prepared.insert(Attempt, ("lease", *NewAttempt._fields), [(lease.id, *new) for new in attempts])
+    task.leased += len(attempts)
     task.served_at = change.now
     change.groups.add(notices.HOSTS)
 
