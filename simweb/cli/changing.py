@@ -4,7 +4,7 @@ import argparse
 
 from simweb.cli.connection import add_labels, add_params, add_run, connect, labels, pairs
 from simweb.cli.printing import print_json
-from simweb.cli.status import add_waiting, after_starting
+from simweb.cli.starting import add_id, add_waiting, after_starting, check_id
 from simweb.client.errors import Invalid
 
 
@@ -20,6 +20,7 @@ def configure_cancel(parser: argparse.ArgumentParser) -> None:
 def configure_retry(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     add_waiting(parser)
+    parser.set_defaults(id=False)
 
 
 def configure_rerun(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +29,8 @@ def configure_rerun(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workflow", metavar="FILE", help="another workflow file, on the same code")
     add_labels(parser)
     add_waiting(parser)
+    add_id(parser)
+    parser.set_defaults(dry_run=False)
 
 
 def configure_edit(parser: argparse.ArgumentParser) -> None:
@@ -57,6 +60,7 @@ def run_retry(args: argparse.Namespace) -> int:
 
 
 def run_rerun(args: argparse.Namespace) -> int:
+    check_id(args)
     client = connect()
     run = client.rerun(args.run, pairs(args.param, "-p"), workflow=args.workflow, **labels(args))
     return after_starting(client, run, args, "Submitted")

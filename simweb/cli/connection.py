@@ -7,6 +7,9 @@ from simweb.client.api import Client
 from simweb.client.errors import Invalid
 from workers.protocol.quantities import parse_time
 
+# A script that waits for a run may well start in the middle of a restart.
+WAITING_PATIENCE = 10
+
 
 def connect(patience: float = 1) -> Client:
     """`patience` is how long to keep trying a server that hasn't answered this process yet."""

@@ -6,9 +6,8 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
-from simweb.cli.connection import add_run, connect, count
+from simweb.cli.connection import WAITING_PATIENCE, add_run, connect, count
 from simweb.cli.printing import cell, duration, note, print_csv, print_json, print_table, shortened, size
-from simweb.cli.status import WAITING_PATIENCE
 from simweb.client.api import Client
 from simweb.client.frames import unit_records
 from simweb.client.logs import LONGEST_PAUSE, Log, current_task

@@ -4,14 +4,11 @@ import argparse
 from collections.abc import Mapping
 from typing import Any
 
-from simweb.cli.connection import add_run, connect, seconds
+from simweb.cli.connection import WAITING_PATIENCE, add_run, connect, seconds
 from simweb.cli.printing import assignments, cell, duration, note, print_json, print_table, span
 from simweb.client.api import Client
 from simweb.client.errors import TimedOut
 from simweb.client.records import FINAL, Run, RunOrId, Task
-
-# A script that waits for a run may well start in the middle of a restart.
-WAITING_PATIENCE = 10
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -50,53 +47,6 @@ def run_why(args: argparse.Namespace) -> int:
             print_hosts([host for host in task["hosts"] if host["name"] not in told])
     print_failures(answer)
     return 0
-
-
-def add_waiting(parser: argparse.ArgumentParser) -> None:
-    choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--wait", action="store_true", help="wait for the end; exit 1 unless it succeeds")
-    choice.add_argument("-f", "--follow", action="store_true", help="wait, and print the logs meanwhile")
-    parser.add_argument("--timeout", type=seconds, metavar="S", help="stop waiting then, with exit code 4")
-
-
-def after_starting(client: Client, run: Run, args: argparse.Namespace, headline: str) -> int:
-    """Report a run that has just been started, and do what `add_waiting`'s flags ask."""
-    announcement = f"{headline} run {run['id']}: {run['url']}"
-    if not (args.wait or args.follow or args.timeout is not None):
-        print_json(run) if args.json else print(announcement)
-        return 0
-    note(announcement)
-    try:
-        left = _follow(client, run, args) if args.follow else args.timeout
-        return wait_and_show(client, run, left, args.json, briefly=args.follow)
-    except KeyboardInterrupt:
-        note(f"\nRun {run['id']} goes on. To stop it: simweb cancel {run['id']}")
-        raise
-
-
-class _OutOfTime(Exception):
-    pass
-
-
-def _follow(client: Client, run: Run, args: argparse.Namespace) -> float | None:
-    """Print its logs, and give what is then left of the timeout."""
-    import signal
-
-    from simweb.cli.results import follow_run
-
-    def interrupt(*_: object) -> None:
-        raise _OutOfTime
-
-    if args.timeout is None:
-        follow_run(client, run, aside=args.json)
-        return None
-    signal.signal(signal.SIGALRM, interrupt)
-    try:
-        signal.setitimer(signal.ITIMER_REAL, min(max(args.timeout, 0.001), 1e9))
-        follow_run(client, run, aside=args.json)
-        return signal.setitimer(signal.ITIMER_REAL, 0)[0]
-    except _OutOfTime:
-        return 0
 
 
 def wait_and_show(

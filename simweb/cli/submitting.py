@@ -8,7 +8,8 @@ from typing import Any
 
 from simweb.cli.connection import add_labels, add_params, connect, labels, pairs
 from simweb.cli.printing import assignments, cell, note, print_json, print_table, size, span
-from simweb.cli.status import add_waiting, after_starting, print_hosts
+from simweb.cli.starting import add_id, add_waiting, after_starting, check_id
+from simweb.cli.status import print_hosts
 from simweb.client.errors import Invalid, Unreachable
 from simweb.client.records import Document
 from simweb.client.submission import DEFAULT_SOURCE, Workflow, check_locally, draft
@@ -35,7 +36,7 @@ def configure_validate(parser: argparse.ArgumentParser) -> None:
 def configure_estimate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE")
     _add_submission(parser)
-    parser.set_defaults(dry_run=True)
+    parser.set_defaults(dry_run=True, id=False)
 
 
 def configure_submit(parser: argparse.ArgumentParser) -> None:
@@ -139,9 +140,11 @@ def _add_submission(parser: argparse.ArgumentParser) -> None:
 def _add_starting(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="only show where it would run")
     add_waiting(parser)
+    add_id(parser)
 
 
 def _submit(workflow: Workflow, params: dict[str, str], args: argparse.Namespace) -> int:
+    check_id(args)
     client = connect()
     fields = {
         name: value for name, value in (labels(args) | {"reserve": args.reserve}).items() if value is not None

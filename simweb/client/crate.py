@@ -13,19 +13,17 @@ import zipfile
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 from urllib.parse import quote
 
 from runs.core.summaries import leaves
 from simweb.client import checkout
 from simweb.client.downloads import download, fetch_archive
 from simweb.client.errors import Refused
+from simweb.client.interface import RunClient
 from simweb.client.records import FINAL, Document, Run, Task, Unit, task_path
 from workers.protocol import RELEASE
 from workers.protocol.files import is_inside
-
-if TYPE_CHECKING:
-    from simweb.client.api import Client
 
 CONTEXT = [
     "https://w3id.org/ro/crate/1.1/context",
@@ -40,7 +38,7 @@ PROFILES = {
 WORKFLOW = "workflow.yaml"
 
 
-def export(client: Client, run: Run, target: Path, licence: str | None) -> Document:
+def export(client: RunClient, run: Run, target: Path, licence: str | None) -> Document:
     """The file appears only once it is whole."""
     if run["state"] not in FINAL:
         raise Refused(
@@ -74,7 +72,7 @@ def _spelled(path: str) -> str:
 
 
 class _Crate:
-    def __init__(self, client: Client, run: Run, archive: zipfile.ZipFile, near: Path) -> None:
+    def __init__(self, client: RunClient, run: Run, archive: zipfile.ZipFile, near: Path) -> None:
         self.client, self.run, self.archive, self.near = client, run, archive, near
         self.graph: list[Document] = []
         self.files: list[Document] = []

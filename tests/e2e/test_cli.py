@@ -107,6 +107,25 @@ def test_rerun_uses_the_old_snapshot_and_delete_removes_the_run(stack, study):
     document(stack, "status", again["id"], code=2)
 
 
+@pytest.mark.parametrize(
+    ("flags", "code", "aside"),
+    [([], 0, "Submitted run"), (["--wait"], 1, "failed"), (["--follow"], 1, "said")],
+)
+def test_with_id_only_the_new_runs_number_is_on_standard_output(stack, tmp_path, flags, code, aside):
+    write(tmp_path, {"w.yaml": "tasks: [{id: a, shell: 'echo said; exit 3'}]"})
+    done = stack.cli("submit", tmp_path / "w.yaml", "--id", *flags)
+    run = document(stack, "wait", int(done.stdout), code=1)
+    assert (done.returncode, done.stdout) == (code, f"{run['id']}\n")
+    assert aside in done.stderr
+
+
+def test_run_and_rerun_print_the_new_number_too(stack, tmp_path):
+    first = int(stack.cli("run", "--id", "--follow", "--", "echo", "said", cwd=tmp_path, check=True).stdout)
+    second = int(stack.cli("rerun", first, "--id", "--wait", check=True).stdout)
+    assert second > first
+    assert document(stack, "status", second)["state"] == "succeeded"
+
+
 def test_run_sweeps_a_command_and_keeps_each_argument_whole(stack, tmp_path):
     command = ["printf", "[%s]", "{{ n }}", "", "a $b\n'c'", "--json", "|", "1e-3", "null"]
     done = stack.cli(

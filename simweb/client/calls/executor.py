@@ -6,14 +6,12 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from simweb.client.calls.runs import Caller
 from simweb.client.errors import SimwebError, Unreachable
+from simweb.client.interface import RunClient
 from simweb.client.records import FINAL, Run
-
-if TYPE_CHECKING:
-    from simweb.client.api import Client
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -30,7 +28,7 @@ class Future(concurrent.futures.Future[T]):
 
 
 class Executor(concurrent.futures.Executor):
-    def __init__(self, client: "Client", *, group: str | None = None, **options: Any) -> None:
+    def __init__(self, client: RunClient, *, group: str | None = None, **options: Any) -> None:
         self.group = group or f"executor-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         self._client = client
         self._caller = Caller(client, group=self.group, **options)

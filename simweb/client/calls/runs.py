@@ -8,20 +8,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from runs.core.yaml_tree import dump
 from simweb.client.calls import packing
 from simweb.client.downloads import fetch_archive
 from simweb.client.errors import Invalid, NotFound, Refused, RunFailed, SimwebError, TimedOut
+from simweb.client.interface import RunClient
 from simweb.client.records import Document, Run, task_path
 from simweb.client.snapshot.selection import Selection
 from simweb.client.snapshot.tree import scan
 from simweb.client.snapshot.upload import upload
 from simweb.client.submission import Sources, draft
-
-if TYPE_CHECKING:
-    from simweb.client.api import Client
 
 TASK = "call"
 SOURCE = "calls"
@@ -36,7 +34,7 @@ class Caller:
 
     def __init__(
         self,
-        client: "Client",
+        client: RunClient,
         *,
         name: str | None = None,
         group: str | None = None,
