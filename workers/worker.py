@@ -14,7 +14,7 @@ from contextlib import suppress
 from workers.data_folder import DataFolder
 from workers.launcher import Launcher, Services, Status
 from workers.link.blob_cache import BlobCache
-from workers.link.http import Refused, Server
+from workers.link.http import Refused, ServerApi
 from workers.link.orders import OrderConsumer, broker_url
 from workers.link.reporter import Reporter
 from workers.link.spool import Spool
@@ -44,7 +44,7 @@ class Worker:
     def __init__(self, settings: Settings, make_launcher: Callable[[Services], Launcher]) -> None:
         self._settings = settings
         self._folder = DataFolder(settings.data)
-        server = Server(settings.url, settings.token)
+        server = ServerApi(settings.url, settings.token)
         self._spool, self._cache = Spool(settings.data / "spool"), BlobCache(settings.data, server)
         environ = without_secrets(os.environ) | {"SIMWEB_URL": settings.url}
         self._launcher = make_launcher(

@@ -2,7 +2,7 @@
 
 import argparse
 
-from simweb.up.server import Options, Server
+from simweb.up.server import Options, Supervisor
 from workers.protocol.quantities import parse_size
 
 
@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    return Server(Options(**vars(args))).serve()
+    return Supervisor(Options(**vars(args))).serve()
 
 
 def _port(text: str) -> int:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from simweb.client.errors import NotFound
 from simweb.client.records import FINAL, RunOrId, Task, Unit, run_id, task_path
 from simweb.client.transport import Response, Transport, read_json, whole
+from workers.protocol.backoff import Backoff
 
 PAGE = 4 * 1024**2
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.03, 0.5
@@ -47,7 +48,7 @@ class Log:
     def follow(self, attempt: int | None = None) -> Iterator[bytes]:
         """The log as it grows, until the unit ends. Unless one is named, later attempts follow on."""
         last = -1
-        pause = SHORTEST_PAUSE
+        backoff = Backoff(SHORTEST_PAUSE, LONGEST_PAUSE, factor=1.5)
         while True:
             unit = self._unit()
             numbers = [entry["number"] for entry in unit["attempts"]] if unit else []
@@ -58,26 +59,26 @@ class Log:
             ended = bool(unit and unit["state"] in FINAL)
             for last in [number for number in numbers if number > last]:
                 yield from self._follow_attempt(last)
-                pause = SHORTEST_PAUSE
+                backoff.reset()
             if ended and attempt is not None and last < 0:
                 raise NotFound(f"That unit ended without an attempt {attempt}.")
             if ended or (attempt is not None and last >= 0):
                 return
-            time.sleep(pause)
-            pause = min(pause * 1.5, LONGEST_PAUSE)
+            time.sleep(backoff.next_pause())
 
     def _follow_attempt(self, attempt: int) -> Iterator[bytes]:
-        offset, pause = 0, SHORTEST_PAUSE
+        offset = 0
+        backoff = Backoff(SHORTEST_PAUSE, LONGEST_PAUSE, factor=1.5)
         while True:
             page = self.page(offset, PAGE, attempt, patience=math.inf)
             if page.data:
                 yield page.data
-                offset, pause = page.end, SHORTEST_PAUSE
+                offset = page.end
+                backoff.reset()
             if offset >= page.size or not page.data:
                 if page.complete:
                     return
-                time.sleep(pause)
-                pause = min(pause * 1.5, LONGEST_PAUSE)
+                time.sleep(backoff.next_pause())
 
     def _unit(self) -> Unit | None:
         """None while its task's sweep has yet to be expanded."""

@@ -16,6 +16,7 @@ from urllib.parse import urlencode, urlsplit
 
 from simweb.client.errors import Invalid, NotFound, Refused, SimwebError, Unreachable
 from workers.protocol import RELEASE
+from workers.protocol.backoff import Backoff
 
 T = TypeVar("T")
 Response = http.client.HTTPResponse
@@ -94,7 +95,7 @@ class Transport:
         """`path` is under /api/v1/ unless it starts with a slash. `read` may be called once a try."""
         target = self._address.path + ("" if path.startswith("/") else "/api/v1/") + path + _query(query)
         failing_since = None
-        pause = 0.05
+        backoff = Backoff(first=0.05, longest=1)
         while True:
             try:
                 with self._exchange(method, target, body, headers or {}, reply_seconds) as response:
@@ -106,8 +107,7 @@ class Transport:
                 unsafe = trouble.sent and not repeatable
                 if unsafe or time.monotonic() - failing_since >= allowed:
                     raise self._given_up(trouble, unsafe) from None
-                time.sleep(max(pause, trouble.pause))
-                pause = min(pause * 2, 1)
+                time.sleep(max(backoff.next_pause(), trouble.pause))
 
     def close(self) -> None:
         with self._lock:

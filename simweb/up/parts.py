@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from simweb.up.folder import read_text, write_private
+from workers.protocol.backoff import Backoff
 
 # A part that dies sooner than this is failing to start, so each restart waits longer.
 STEADY_SECONDS = 5
@@ -28,7 +29,7 @@ def python(module: str, *arguments: str) -> list[str]:
 class Part:
     def __init__(self, name: str, argv: Sequence[str], env: Mapping[str, str], pid_file: Path) -> None:
         self.name, self.argv, self.env, self.pid_file = name, argv, env, pid_file
-        self._pause = 0.0
+        self._backoff = Backoff(first=0.1, longest=LONGEST_PAUSE)
         self._restart_at: float | None = None
         self._start()
 
@@ -54,9 +55,11 @@ class Part:
     def revive(self) -> None:
         now = time.monotonic()
         if self._restart_at is None and (ending := self.ending()):
-            steady = now - self._started_at > STEADY_SECONDS
-            self._pause = 0 if steady else min(self._pause * 2 + 0.1, LONGEST_PAUSE)
-            self._restart_at = now + self._pause
+            if now - self._started_at > STEADY_SECONDS:
+                self._backoff.reset()
+                self._restart_at = now
+            else:
+                self._restart_at = now + self._backoff.next_pause()
             say(f"The {self.name} process {ending}; starting it again.")
         if self._restart_at is not None and now >= self._restart_at:
             self._start()

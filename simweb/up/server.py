@@ -44,7 +44,7 @@ class _Signalled(Exception):
     pass
 
 
-class Server:
+class Supervisor:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.folder = DataFolder(options.data)

@@ -7,7 +7,7 @@ from workers.clusters.endings import ending_of
 from workers.clusters.jobs.packing import pool_of
 from workers.clusters.schedulers import SCHEDULERS
 from workers.clusters.schedulers.adapter import Reply
-from workers.clusters.state import OWN, Exit, Job, Plan, Unit
+from workers.clusters.state import OWN, Exit, Job, JobPlan, Unit
 from workers.protocol.orders import Grant, Lease, UnitOrder, Work
 
 CLUSTER = ClusterFile(scheduler="slurm")
@@ -21,7 +21,7 @@ def lease_of(attempt=0, restartable=True, **grant):
 def outcome(state, exit=None, packed=False, waited=0):
     """Of a unit that has started. A `state` of None is a job that was forgotten long ago."""
     job = Job(
-        Plan(name="j", kind="pack") if packed else Plan(name="j", kind="plain", leases=["l"]), 0, 0, "1"
+        JobPlan(name="j", kind="pack") if packed else JobPlan(name="j", kind="plain", leases=["l"]), 0, 0, "1"
     )
     if state:
         (job.seen,) = SCHEDULERS["slurm"].parse(Reply(0, f"1|{state}|j|None"))

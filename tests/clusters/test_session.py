@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from workers.clusters.backoff import MAX_PAUSE, REFUSED_PAUSE, Reach
 from workers.clusters.files.transfers import Transfers
 from workers.clusters.login_node import as_payload
+from workers.clusters.reachability import MAX_PAUSE, REFUSED_PAUSE, Reachability
 from workers.clusters.transports import session as sessions
 from workers.clusters.transports.session import OutOfReach, ScriptFailed, Session
 
@@ -42,7 +42,7 @@ def test_a_dead_or_silent_login_is_out_of_reach_and_the_next_script_logs_in_agai
 
 
 def test_logins_back_off_and_a_long_outage_shows_its_last_contact(monkeypatch):
-    clock, reach, pauses = [1000.0], Reach(), []
+    clock, reach, pauses = [1000.0], Reachability(), []
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
     reach.succeeded()
     reach.failed("unreachable", "Connection reset")

@@ -1,7 +1,7 @@
 """What a cluster advertises to the server."""
 
 from workers.clusters.jobs.submitting import DEFAULT_JOBS
-from workers.clusters.login_node import Site
+from workers.clusters.login_node import LoginNode
 from workers.protocol import RELEASE
 from workers.protocol.capabilities import Capabilities, Cluster, Gpu
 from workers.settings import CannotStart, Settings
@@ -17,13 +17,13 @@ def refuse_local_settings(settings: Settings) -> None:
             raise CannotStart(f"{flag} is for this machine; a cluster's limits and folder go in its file")
 
 
-def capabilities_of(site: Site, settings: Settings, paths: dict[str, bool]) -> Capabilities:
-    cluster, login, limits = site.cluster, site.found, site.cluster.limits
+def capabilities_of(login_node: LoginNode, settings: Settings, paths: dict[str, bool]) -> Capabilities:
+    cluster, info, limits = login_node.cluster, login_node.found, login_node.cluster.limits
     plain = cluster.scheduler == "none"
     cpus, memory = limits.cpus or UNKNOWN_CPUS, limits.memory
     units = limits.jobs or DEFAULT_JOBS
-    if plain and login:
-        cpus, memory = limits.cpus or login.cpus, limits.memory or login.memory
+    if plain and info:
+        cpus, memory = limits.cpus or info.cpus, limits.memory or info.memory
         # Few wait here, so that under `overflow` the rest can still go to other hosts.
         units = limits.jobs or 2 * cpus
     if pack := cluster.pack:
@@ -34,9 +34,9 @@ def capabilities_of(site: Site, settings: Settings, paths: dict[str, bool]) -> C
         memory=memory,
         gpus=[Gpu(id=str(number)) for number in range(limits.gpus)],
         max_units=settings.max_units or units,
-        arch=login.arch if login else "",
-        os=login.os if login else "",
-        os_release=login.os_release if login else "",
+        arch=info.arch if info else "",
+        os=info.os if info else "",
+        os_release=info.os_release if info else "",
         tags=sorted({*cluster.tags, *settings.tags}),
         aliases=list(settings.aliases),
         mounts=list(settings.mounts),

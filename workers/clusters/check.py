@@ -8,9 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from workers.clusters.check_job import Trial, TrialFailed
+from workers.clusters.check_job import CheckJob, CheckJobFailed
 from workers.clusters.config import ClusterFile, read_cluster_file
-from workers.clusters.login_node import Channel, Site, call, decoded
+from workers.clusters.login_node import Channel, LoginNode, call, decoded
 from workers.clusters.schedulers import SCHEDULERS
 from workers.clusters.transports import ssh
 from workers.clusters.transports.session import OutOfReach, ScriptFailed, last_words
@@ -31,7 +31,7 @@ def check(path: Path) -> int:
         for name, step in checker.steps():
             try:
                 print(f"ok    {name}: {step()}", flush=True)
-            except (Mend, TrialFailed, OutOfReach, ScriptFailed) as error:
+            except (Mend, CheckJobFailed, OutOfReach, ScriptFailed) as error:
                 print(f"FAIL  {name}: {error}")
                 return 1
     finally:
@@ -42,19 +42,21 @@ def check(path: Path) -> int:
 class _Checker:
     def __init__(self, cluster: ClusterFile) -> None:
         self._cluster, self._scheduler = cluster, SCHEDULERS[cluster.scheduler]
-        self._site = Site(cluster, without_secrets(os.environ), f"check-{secrets.token_hex(4)}")
-        self._channel = Channel(self._site)
-        self._trial = Trial(self._channel)
+        self._login_node = LoginNode(cluster, without_secrets(os.environ), f"check-{secrets.token_hex(4)}")
+        self._channel = Channel(self._login_node)
+        self._check_job = CheckJob(self._channel)
 
     def steps(self) -> list[tuple[str, Callable[[], str]]]:
         steps = [("login", self._log_in), ("work folder", self._open), ("scheduler", self._ask_scheduler)]
         return [*steps, *[("setup", self._set_up)] * bool(self._cluster.setup), ("job", self._run_job)]
 
     def clean_up(self) -> None:
-        if self._site.found:
+        if self._login_node.found:
             self._channel.session.close()
             with suppress(OutOfReach, ScriptFailed):
-                self._channel.ask(f"{self._trial.cancel()}\ncd .. && {call('rm', '-rf', self._site.folder)}")
+                self._channel.ask(
+                    f"{self._check_job.cancel()}\ncd .. && {call('rm', '-rf', self._login_node.folder)}"
+                )
         self._channel.session.close()
 
     def _log_in(self) -> str:
@@ -96,7 +98,7 @@ class _Checker:
                 f'{", ".join(lacking)} not found. Check "scheduler", or put its commands on the PATH with '
                 '"login_setup", as in "login_setup: module load slurm".'
             )
-        self._trial.list_jobs()
+        self._check_job.list_jobs()
         return "none" if self._cluster.scheduler == "none" else f"{self._scheduler.title} answers"
 
     def _set_up(self) -> str:
@@ -109,7 +111,7 @@ class _Checker:
 
     def _run_job(self) -> str:
         began = time.monotonic()
-        job, node = self._trial.run(lambda news: print(f"      job: {news}", flush=True))
+        job, node = self._check_job.run(lambda news: print(f"      job: {news}", flush=True))
         return f"{job} ran on {node}, and its file was read back after {time.monotonic() - began:.0f} s"
 
 

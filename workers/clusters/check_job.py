@@ -8,20 +8,20 @@ from workers.clusters.jobs.polling import Poller, read_reply
 from workers.clusters.jobs.submitting import Submitter
 from workers.clusters.login_node import Channel, call
 from workers.clusters.schedulers.adapter import NoAnswer, Request
-from workers.clusters.state import Board, Job, Plan, new_name
+from workers.clusters.state import Board, Job, JobPlan, new_name
 from workers.clusters.transports.session import last_words
 
 PATIENCE_SECONDS = 600
 
 
-class TrialFailed(Exception):
+class CheckJobFailed(Exception):
     pass
 
 
-class Trial:
+class CheckJob:
     def __init__(self, channel: Channel) -> None:
         self._channel, self._board = channel, Board()
-        self._submitter = Submitter(channel.site, self._board)
+        self._submitter = Submitter(channel.login_node, self._board)
         self._scheduler = self._submitter.scheduler
 
     def list_jobs(self) -> None:
@@ -29,11 +29,13 @@ class Trial:
         try:
             self._scheduler.parse(read_reply(answer[2:]))
         except NoAnswer as error:
-            raise TrialFailed(f"{self._scheduler.title} doesn't answer: {last_words(str(error))}.") from None
+            raise CheckJobFailed(
+                f"{self._scheduler.title} doesn't answer: {last_words(str(error))}."
+            ) from None
 
     def run(self, tell: Callable[[str], None]) -> tuple[str, str]:
         """The job's id, and the node that it ran on."""
-        submitter, plan = self._submitter, Plan(name=new_name(), kind="pack")
+        submitter, plan = self._submitter, JobPlan(name=new_name(), kind="pack")
         submitter.begin(deadline := time.monotonic())
         submitter.submit(plan, Request("", "", time=60, options=submitter.cluster.options), "trial")
         (job,), poller, told = self._board.jobs[plan.name], Poller(self._channel, submitter), ""
@@ -45,12 +47,12 @@ class Trial:
                 ((node,),) = self._channel.ask(call("cat", f"jobs/{plan.name}/node"))
                 return job.id, node
             if job.is_over and submitter.stillborn(job) is not None:
-                raise TrialFailed(_why(job))
+                raise CheckJobFailed(_why(job))
             news = ", ".join(filter(None, (job.seen.state, job.seen.reason))) if job.seen else ""
             if job.is_queued and news != told:
                 tell(f"{job.id} is {(told := news)}; waiting (Ctrl-C cancels it)")
             if time.monotonic() > deadline:
-                raise TrialFailed(
+                raise CheckJobFailed(
                     f'It has not started in ten minutes ({news}). Check "options", or try later.'
                 )
             time.sleep(0.5)

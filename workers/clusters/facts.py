@@ -44,11 +44,11 @@ class Describer:
         return self._known[key][1]
 
     def _probe(self, lease: Lease, sources: Mapping[str, str]) -> dict[str, Any]:
-        site, work = self._channel.site, lease.work
-        files = UnitFiles(site, lease, f"{site.login.root}/incoming/{lease.id}")
+        login_node, work = self._channel.login_node, lease.work
+        files = UnitFiles(login_node, lease, f"{login_node.info.root}/incoming/{lease.id}")
         probe = ["bash", "-c", _PROBE, "probe", files.command[0], _python_of(files), PYTHON_PROBE]
         inner = f"{files.exports()}; {call('exec', *after_setup(work.environment.setup, probe))}"
-        command = after_setup(site.cluster.setup, ["bash", "-c", inner])
+        command = after_setup(login_node.cluster.setup, ["bash", "-c", inner])
         script = f"""
             {call("mkdir", "-p", f"{files.folder}/work", f"{files.folder}/sources")}
             {files.lay_out(sources)}
@@ -63,7 +63,11 @@ class Describer:
                 f'\necho data {shlex.quote(name)} "$({call("data_fingerprint", path, HASHED_DATA_BYTES)})"'
             )
         answer = self._channel.ask(script)
-        facts = {"os": site.login.os_release, "arch": site.login.arch, **_read(decoded(answer[0][2]), files)}
+        facts = {
+            "os": login_node.info.os_release,
+            "arch": login_node.info.arch,
+            **_read(decoded(answer[0][2]), files),
+        }
         for _, name, fingerprint in answer[1:]:
             if not fingerprint:
                 raise CannotRun(

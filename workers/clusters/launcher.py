@@ -10,17 +10,17 @@ from functools import partial
 from pathlib import Path
 
 from workers.clusters import recovery
-from workers.clusters.backoff import Reach
 from workers.clusters.capabilities import capabilities_of, refuse_local_settings
 from workers.clusters.config import read_cluster_file
 from workers.clusters.jobs.oar_hybrid import HybridMode
 from workers.clusters.jobs.packing import Packer
 from workers.clusters.jobs.polling import Poller
 from workers.clusters.jobs.submitting import Submitter
-from workers.clusters.login_node import Channel, Site
+from workers.clusters.login_node import Channel, LoginNode
+from workers.clusters.reachability import Reachability
 from workers.clusters.state import OWN
 from workers.clusters.transports.session import OutOfReach, ScriptFailed
-from workers.clusters.unit_lifecycle import Shepherd
+from workers.clusters.unit_lifecycle import UnitLifecycle
 from workers.launcher import Services, Status
 from workers.link.spool import Recovered
 from workers.protocol.orders import Lease, Peek, Recall, Stop
@@ -41,50 +41,52 @@ class ClusterLauncher:
         refuse_local_settings(services.settings)
         self._cluster = cluster = read_cluster_file(path)
         self.name, self._services = cluster.name, services
-        self._site = Site(cluster, services.environ, f"worker-{services.instance[:12]}")
+        self._login_node = LoginNode(cluster, services.environ, f"worker-{services.instance[:12]}")
         self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        self._channel, self._reach = Channel(self._site), Reach()
-        self._shepherd = Shepherd(self._site, services, self._inbox.put)
-        self._board = self._shepherd.board
-        self._submitter = Submitter(self._site, self._board)
-        self._poller = Poller(self._channel, self._submitter, self._shepherd.streams)
+        self._channel, self._reachability = Channel(self._login_node), Reachability()
+        self._lifecycle = UnitLifecycle(self._login_node, services, self._inbox.put)
+        self._board = self._lifecycle.board
+        self._submitter = Submitter(self._login_node, self._board)
+        self._poller = Poller(self._channel, self._submitter, self._lifecycle.streams)
         self._packer = Packer(self._submitter, cluster.pack) if cluster.pack else None
         self._hybrid = HybridMode(self._submitter, cluster.hybrid) if cluster.hybrid else None
         self._check_paths: Sequence[str] = ()
         self._polled = threading.Condition()
-        self._is_open = self._has_stock = self._tried = self._closing = False
+        self._is_open = self._has_reconciled = self._tried = self._closing = False
         self._pause, self._poll_at, self._earliest = BUSY_PAUSE, 0.0, 0.0
 
     def recover(self, leases: Sequence[Recovered]) -> None:
         for recovered in leases:
             if recovered.unsettled():
-                recovery.readmit(self._shepherd, recovered)
+                recovery.readmit(self._lifecycle, recovered)
             else:
                 self._services.spool.add(Closed(lease=recovered.lease.id))
         threading.Thread(target=self._run, name="cluster", daemon=True).start()
 
     def status(self, check_paths: Sequence[str]) -> Status:
         def answered() -> bool:
-            return self._tried and (bool(self._reach.trouble) or self._poller.paths.keys() >= set(paths))
+            return self._tried and (
+                bool(self._reachability.trouble) or self._poller.paths.keys() >= set(paths)
+            )
 
         mounts = [os.path.join(mount, "") for mount in self._services.settings.mounts]
         paths = [path for path in check_paths if f"{path}/".startswith(tuple(mounts)) and "\0" not in path]
         if paths != self._check_paths:
             self._check_paths = paths
-            self._inbox.put(self._stir)
+            self._inbox.put(self._request_poll)
         with self._polled:
             self._polled.wait_for(answered, PATHS_SECONDS if self._tried else FIRST_CONTACT_SECONDS)
         found = dict.fromkeys(set(check_paths) - set(paths), False) | self._poller.paths
-        return Status(capabilities_of(self._site, self._services.settings, found), self._trouble())
+        return Status(capabilities_of(self._login_node, self._services.settings, found), self._trouble())
 
     def start(self, lease: Lease) -> None:
-        self._inbox.put(partial(self._shepherd.admit, lease))
+        self._inbox.put(partial(self._lifecycle.admit, lease))
 
     def stop(self, order: Stop) -> None:
         def stop() -> None:
             unit = self._board.units.get(order.lease)
             if unit and (order.indexes is None or unit.order.index in order.indexes):
-                self._shepherd.stop(order.lease, order.outcome)
+                self._lifecycle.stop(order.lease, order.outcome)
 
         self._inbox.put(stop)
 
@@ -93,13 +95,13 @@ class ClusterLauncher:
         self._services.spool.add(Released(lease=order.lease, indexes=[]))
 
     def peek(self, order: Peek) -> None:
-        if self._reach.trouble:
-            self._services.spool.add(Peeked(id=order.id, error=f"For now, {self._reach.trouble}."))
+        if self._reachability.trouble:
+            self._services.spool.add(Peeked(id=order.id, error=f"For now, {self._reachability.trouble}."))
         else:
-            self._inbox.put(partial(self._shepherd.peek, order))
+            self._inbox.put(partial(self._lifecycle.peek, order))
 
     def forget(self, lease: str) -> None:
-        self._inbox.put(partial(self._shepherd.forget, lease))
+        self._inbox.put(partial(self._lifecycle.forget, lease))
 
     def shut_down(self, end_units: bool) -> None:
         """Even Ctrl-C leaves the jobs, which may have queued for days."""
@@ -112,10 +114,10 @@ class ClusterLauncher:
             return "the cluster hasn't answered yet"
         title, silent = self._submitter.scheduler.title, self._poller.silences >= SILENCES
         silence = f"{title} doesn't answer: {self._poller.silence}" if silent and self._board.jobs else ""
-        return self._reach.trouble or silence or self._shepherd.trouble
+        return self._reachability.trouble or silence or self._lifecycle.trouble
 
-    def _stir(self) -> None:
-        self._shepherd.stirred = True
+    def _request_poll(self) -> None:
+        self._lifecycle.wants_poll = True
 
     def _run(self) -> None:
         wake_at = 0.0
@@ -125,7 +127,7 @@ class ClusterLauncher:
                 wake_at = self._step(time.monotonic())
             except Exception as error:
                 self._fail(error)
-                wake_at = self._reach.retry_at
+                wake_at = self._reachability.retry_at
 
     def _obey(self, wake_at: float) -> None:
         try:
@@ -137,43 +139,45 @@ class ClusterLauncher:
 
     def _step(self, now: float) -> float:
         """Gives the time of the next step."""
-        if now < self._reach.retry_at:
-            return self._reach.retry_at
+        if now < self._reachability.retry_at:
+            return self._reachability.retry_at
         if not self._is_open:
             self._channel.open()
-            if not self._has_stock:
-                recovery.take_stock(self._channel, self._shepherd)
-            self._is_open = self._has_stock = True
-            self._shepherd.reconnected()
-        upload_at = self._shepherd.upload(now)
-        if self._shepherd.stirred:
-            self._shepherd.stirred, self._pause, self._poll_at = False, BUSY_PAUSE, self._earliest
+            if not self._has_reconciled:
+                recovery.reconcile(self._channel, self._lifecycle)
+            self._is_open = self._has_reconciled = True
+            self._lifecycle.reconnected()
+        upload_at = self._lifecycle.upload(now)
+        if self._lifecycle.wants_poll:
+            self._lifecycle.wants_poll, self._pause, self._poll_at = False, BUSY_PAUSE, self._earliest
         if now >= self._poll_at:
             self._poll(now)
-        return min(self._poll_at, upload_at, now + BUSY_PAUSE if self._shepherd.stirred else self._poll_at)
+        return min(
+            self._poll_at, upload_at, now + BUSY_PAUSE if self._lifecycle.wants_poll else self._poll_at
+        )
 
     def _poll(self, now: float) -> None:
-        board, shepherd = self._board, self._shepherd
+        board, lifecycle = self._board, self._lifecycle
         self._arrange(now)
-        units, jobs = shepherd.leftovers - set(self._services.spool.held()), recovery.spent_jobs(board)
+        units, jobs = lifecycle.leftovers - set(self._services.spool.held()), recovery.spent_jobs(board)
         changed = self._poller.poll(self._check_paths, recovery.discards(units, jobs))
-        shepherd.leftovers -= units
+        lifecycle.leftovers -= units
         for name in jobs:
             del board.jobs[name]
-        self._reach.succeeded()
+        self._reachability.succeeded()
         self._announce()
         # Before the review, since what a job's end means can depend on its container's.
         self._arrange(time.monotonic())
-        shepherd.review(time.monotonic())
+        lifecycle.review(time.monotonic())
         changed |= bool(self._submitter.offers)
         self._pause = BUSY_PAUSE if changed else min(self._pause * 1.25, QUIET_PAUSE)
         # The login node is shared, so polling takes at most half of the time, and less with many units.
         ended = time.monotonic()
-        behind = any(map(shepherd.streams.is_behind, board.units.values()))
+        behind = any(map(lifecycle.streams.is_behind, board.units.values()))
         staged = sum(unit.phase == "staged" for unit in board.units.values())
         rest = max(ended - now, 0 if self._submitter.offers else staged * PAUSE_A_UNIT)
         self._earliest = ended + (0 if behind else min(rest, QUIET_PAUSE))
-        pause = self._pause if board.units or board.jobs or shepherd.leftovers else IDLE_PAUSE
+        pause = self._pause if board.units or board.jobs or lifecycle.leftovers else IDLE_PAUSE
         self._poll_at = ended if behind else max(ended + pause, self._earliest)
 
     def _arrange(self, now: float) -> None:
@@ -197,12 +201,12 @@ class ClusterLauncher:
     def _fail(self, error: Exception) -> None:
         self._is_open = False
         if isinstance(error, OutOfReach):
-            self._reach.failed("the cluster is unreachable", str(error))
+            self._reachability.failed("the cluster is unreachable", str(error))
         elif isinstance(error, ScriptFailed):
-            self._reach.failed("the cluster's work folder can't be used", str(error))
+            self._reachability.failed("the cluster's work folder can't be used", str(error))
         else:
             log.exception("Polling the cluster failed")
-            self._reach.failed("the worker can't follow the cluster", repr(error))
+            self._reachability.failed("the worker can't follow the cluster", repr(error))
         self._announce()
 
     def _announce(self) -> None:

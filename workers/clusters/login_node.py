@@ -34,7 +34,7 @@ printf '%s\\0' "$PWD" "$PATH" "$(uname -m)" "$(uname -s)" "$PRETTY_NAME" "$(npro
 
 
 @dataclass(frozen=True)
-class Login:
+class NodeInfo:
     """What the login node says of itself. Compute nodes are taken to be alike."""
 
     root: str
@@ -47,13 +47,13 @@ class Login:
     memory: int
 
 
-class Site:
+class LoginNode:
     def __init__(self, cluster: ClusterFile, environ: Mapping[str, str], folder: str) -> None:
         self.cluster, self.environ, self.folder = cluster, environ, folder
-        self.found: Login | None = None
+        self.found: NodeInfo | None = None
 
     @property
-    def login(self) -> Login:
+    def info(self) -> NodeInfo:
         assert self.found, "Channel.open comes first"
         return self.found
 
@@ -61,13 +61,13 @@ class Site:
 class Channel:
     """For one thread at a time."""
 
-    def __init__(self, site: Site) -> None:
-        cluster = site.cluster
-        self.site = site
+    def __init__(self, login_node: LoginNode) -> None:
+        cluster = login_node.cluster
+        self.login_node = login_node
         command = ssh.command(cluster.ssh) if cluster.ssh else local.command()
-        self.session = Session(command, site.environ, cluster.login_setup)
+        self.session = Session(command, login_node.environ, cluster.login_setup)
 
-    def open(self) -> Login:
+    def open(self) -> NodeInfo:
         """Make the worker's folder and put the scripts there, if need be."""
         files = {path.name: path.read_bytes() for path in sorted(SCRIPTS.iterdir())}
         files["simweb_harness.py"] = HARNESS.read_bytes()
@@ -75,23 +75,23 @@ class Channel:
         archive = Archive()
         for name, content in files.items():
             archive.add_file(name, content, executable=content.startswith(b"#!"))
-        work_dir = shlex.quote(self.site.cluster.work_dir)
+        work_dir = shlex.quote(self.login_node.cluster.work_dir)
         script = _OPEN.format(
-            work_dir=work_dir, folder=self.site.folder, version=version, names=shlex.join(files)
+            work_dir=work_dir, folder=self.login_node.folder, version=version, names=shlex.join(files)
         )
         fields = os.fsdecode(self.session.run(script, archive.payload())).split("\0")
         root, path, arch, system, release, cpus, kibibytes = fields[:7]
         if not (root.startswith("/") and cpus.isdigit()):
             raise ScriptFailed("the login node lacks bash 4.2, GNU coreutils or tar")
         scripts = f"{root}/scripts/{version}"
-        self.site.found = Login(
+        self.login_node.found = NodeInfo(
             root, scripts, path, arch, system.lower(), release or system, int(cpus), int(kibibytes) * 1024
         )
-        return self.site.found
+        return self.login_node.found
 
     def stream(self, script: str, payload: Payload = NOTHING) -> Iterator[bytes]:
-        login = self.site.login
-        start = f"cd {shlex.quote(login.root)} && . {shlex.quote(login.scripts)}/login.sh || exit"
+        info = self.login_node.info
+        start = f"cd {shlex.quote(info.root)} && . {shlex.quote(info.scripts)}/login.sh || exit"
         return self.session.stream(f"{start}\n{script}", payload)
 
     def ask(self, script: str, payload: Payload = NOTHING) -> list[list[str]]:

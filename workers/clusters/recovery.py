@@ -5,14 +5,14 @@ from collections.abc import Collection, Sequence
 
 from workers.clusters.endings import Ending
 from workers.clusters.login_node import Channel, call
-from workers.clusters.state import Board, Plan
-from workers.clusters.unit_lifecycle import Shepherd
+from workers.clusters.state import Board, JobPlan
+from workers.clusters.unit_lifecycle import UnitLifecycle
 from workers.link.spool import Recovered
 
 
-def readmit(shepherd: Shepherd, recovered: Recovered) -> None:
+def readmit(lifecycle: UnitLifecycle, recovered: Recovered) -> None:
     """Until `take_stock`, nothing is known of how far it got."""
-    unit = shepherd.admit(recovered.lease)
+    unit = lifecycle.admit(recovered.lease)
     notes = {key: value for note in recovered.notes for key, value in note.items()}
     unit.may_be_there, unit.phase = True, "staged" if "facts" in notes else "new"
     unit.facts, unit.stop, unit.log_skipped = (
@@ -23,14 +23,14 @@ def readmit(shepherd: Shepherd, recovered: Recovered) -> None:
     for event in recovered.events:
         if event.kind == "checkpointed":
             unit.saved = event.files
-    shepherd.streams.resume(unit)
+    lifecycle.streams.resume(unit)
 
 
-def take_stock(channel: Channel, shepherd: Shepherd) -> None:
-    answer, board = channel.ask("take_stock"), shepherd.board
+def reconcile(channel: Channel, lifecycle: UnitLifecycle) -> None:
+    answer, board = channel.ask("take_stock"), lifecycle.board
     tickets = {line[1]: line[2] for line in answer if line[0] == "ticket"}
     present = {line[1] for line in answer if line[0] == "unit"}
-    shepherd.leftovers |= (present | tickets.keys()) - board.units.keys()
+    lifecycle.leftovers |= (present | tickets.keys()) - board.units.keys()
     for lease, unit in list(board.units.items()):
         if lease in present and lease in tickets:
             # The cluster file may have changed how such units run.
@@ -39,10 +39,10 @@ def take_stock(channel: Channel, shepherd: Shepherd) -> None:
         elif lease in present:
             unit.ticket = f"{unit.pool}/0.0.{lease}"
         elif unit.phase == "staged":
-            shepherd.end(unit, Ending(unit.stop or "lost", "Its folder was removed from the cluster."))
+            lifecycle.end(unit, Ending(unit.stop or "lost", "Its folder was removed from the cluster."))
     for line in answer:
         if line[0] == "plan":
-            board.enter(Plan.model_validate_json(" ".join(line[2:])), time.monotonic())
+            board.enter(JobPlan.model_validate_json(" ".join(line[2:])), time.monotonic())
 
 
 def spent_jobs(board: Board) -> list[str]:

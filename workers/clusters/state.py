@@ -19,7 +19,7 @@ OWN = "own"  # the pool of the units that get a job each
 Phase = Literal["new", "staging", "staged", "collecting"]
 
 
-class Plan(BaseModel):
+class JobPlan(BaseModel):
     """One submit command, as it is written down on the cluster before it runs."""
 
     name: str
@@ -36,7 +36,7 @@ class Plan(BaseModel):
 
 @dataclass(eq=False)
 class Job:
-    plan: Plan
+    plan: JobPlan
     element: int
     created_at: float
     id: str = ""
@@ -153,7 +153,7 @@ class Board:
     def live(self, *kinds: str) -> list[Job]:
         return [job for job in self.all_jobs() if not job.is_over and (not kinds or job.plan.kind in kinds)]
 
-    def enter(self, plan: Plan, now: float) -> None:
+    def enter(self, plan: JobPlan, now: float) -> None:
         self.jobs[plan.name] = [Job(plan, element, now) for element in range(len(plan.leases) or 1)]
         for lease, job in zip(plan.leases, self.jobs[plan.name], strict=False):
             if unit := self.units.get(lease):

@@ -12,7 +12,7 @@ from workers.clusters.files.logs import Streams
 from workers.clusters.files.transfers import Transfers
 from workers.clusters.files.upload import Staged, Stager
 from workers.clusters.jobs.packing import pool_of
-from workers.clusters.login_node import Channel, Site
+from workers.clusters.login_node import Channel, LoginNode
 from workers.clusters.reporting import STAYS, Reports
 from workers.clusters.state import Board, Job, Phase, Unit
 from workers.clusters.transports.session import OutOfReach, ScriptFailed
@@ -35,16 +35,26 @@ LINGER_SECONDS = 120
 EXPLAIN_SECONDS = 10
 
 
-class Shepherd:
-    def __init__(self, site: Site, services: Services, deliver: Callable[[Callable[[], None]], None]) -> None:
-        self._site, self._services, self._spool, self._cluster = site, services, services.spool, site.cluster
+class UnitLifecycle:
+    def __init__(
+        self, login_node: LoginNode, services: Services, deliver: Callable[[Callable[[], None]], None]
+    ) -> None:
+        self._login_node, self._services, self._spool, self._cluster = (
+            login_node,
+            services,
+            services.spool,
+            login_node.cluster,
+        )
         self.board, self.streams, self._reports = Board(), Streams(self._spool), Reports(self._spool)
-        self._uploads, self._downloads = Transfers(Channel(site), deliver), Transfers(Channel(site), deliver)
+        self._uploads, self._downloads = (
+            Transfers(Channel(login_node), deliver),
+            Transfers(Channel(login_node), deliver),
+        )
         self._stager = Stager(self._uploads.channel, services.cache)
         self._collector = Collector(self._downloads.channel, services.cache)
         self.leftovers: set[str] = set()  # units' folders, to remove once the server has their results
         self.trouble = ""
-        self.stirred = False  # there is something to poll for at once
+        self.wants_poll = False  # there is something to poll for at once
         self._arrived_at = self._prune_at = 0.0
         self._forgotten: set[str] = set()
         # With a result, but held until their jobs end, so that the scheduler's last word is reported.
@@ -59,13 +69,13 @@ class Shepherd:
 
     def stop(self, lease: str, outcome: Outcome) -> None:
         if (unit := self.board.units.get(lease)) and not unit.stop:
-            unit.stop, self.stirred = outcome, True
+            unit.stop, self.wants_poll = outcome, True
             self._note(unit, stop=outcome)
             if unit.phase == "new" and not unit.may_be_there:
                 self.end(unit, Ending(None))
 
     def reconnected(self) -> None:
-        self.stirred = True
+        self.wants_poll = True
         self._uploads.backoff.reset()
         self._downloads.backoff.reset()
 
@@ -93,7 +103,7 @@ class Shepherd:
         for unit in self.board.units.values():
             # Its upload may never work, and would hold up all others. A poll finds how far it got.
             if unit.phase == "new" and unit.stop:
-                unit.phase, self.stirred = "staged", True
+                unit.phase, self.wants_poll = "staged", True
                 self._uploads.backoff.reset()
         new = [unit for unit in self.board.units.values() if unit.phase == "new"]
         if not self._uploads.is_ready:
@@ -139,7 +149,7 @@ class Shepherd:
                 self._spool.add(Closed(lease=unit.lease.id))
 
     def end(self, unit: Unit, ending: Ending, files: Harvest | None = None) -> None:
-        folder = f"{self._site.login.root}/units/{unit.lease.id}" if files else ""
+        folder = f"{self._login_node.info.root}/units/{unit.lease.id}" if files else ""
         self._reports.ended(unit, ending, self.streams.warnings(unit), files, folder)
         self._close(unit)
 
@@ -155,7 +165,7 @@ class Shepherd:
         self._spool.add(Closed(lease=unit.lease.id))
         if job and not job.is_shared:
             job.drop(time.monotonic())
-            self.stirred = True
+            self.wants_poll = True
 
     def _note(self, unit: Unit, **note: object) -> None:
         try:
@@ -164,7 +174,7 @@ class Shepherd:
             log.warning("A note for the next worker can't be written: %s", error)
 
     def _staged(self, results: Sequence[Staged]) -> None:
-        self.stirred = True
+        self.wants_poll = True
         for result in results:
             unit = self.board.units[result.lease.id]
             unit.phase, unit.facts, unit.trouble = "staged", result.facts, ""
@@ -245,7 +255,7 @@ class Shepherd:
         )
 
     def _collected(self, ripe: Sequence[tuple[Unit, Ending]], harvests: Sequence[Harvest]) -> None:
-        self.stirred = True
+        self.wants_poll = True
         for (unit, ending), harvest in zip(ripe, harvests, strict=True):
             if unit.lease.id not in self.board.units:
                 continue

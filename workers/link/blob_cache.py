@@ -13,7 +13,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from workers.link.http import Refused, Server, Unreachable
+from workers.link.http import Refused, ServerApi, Unreachable
+from workers.protocol.backoff import Backoff
 from workers.protocol.files import EMPTY_TREE, Entry, read_manifest, tree_problems
 
 FETCH_BATCH = 1000
@@ -32,7 +33,7 @@ class Interrupted(Exception):
 class BlobCache:
     """Whatever is fetched or added for a lease is safe from eviction until that lease is released."""
 
-    def __init__(self, folder: Path, server: Server) -> None:
+    def __init__(self, folder: Path, server: ServerApi) -> None:
         self._server = server
         self._cache, self._kept, self._partial = (str(folder / name) for name in ("cache", "kept", "partial"))
         shutil.rmtree(self._partial, ignore_errors=True)
@@ -71,14 +72,14 @@ class BlobCache:
         stop = stop or threading.Event()
         wanted = list(dict.fromkeys(hashes))
         self.pin(lease, wanted)
-        delay = 0.05
+        backoff = Backoff(first=0.1, longest=2)
         while wanted := [sha256 for sha256 in wanted if not self._touch(sha256)]:
             try:
                 for start in range(0, len(wanted), FETCH_BATCH):
                     with self._claim(wanted[start : start + FETCH_BATCH]) as claimed:
                         self._download(lease, claimed, stop)
             except Unreachable:
-                stop.wait(delay := min(delay * 2, 2))
+                stop.wait(backoff.next_pause())
             except Refused as error:
                 raise Unavailable(f"the server refused its files: {error}") from None
             if stop.is_set():

@@ -31,7 +31,7 @@ class Refused(Exception):
         self.status = status
 
 
-class Server:
+class ServerApi:
     def __init__(self, url: str, token: str) -> None:
         self.url = url
         self._address = urlsplit(url)

@@ -14,6 +14,7 @@ from celery import Celery
 from celery.worker.consumer import Consumer
 
 from workers.protocol import ORDERS_TASK, QUEUE, celery_settings
+from workers.protocol.backoff import Backoff
 from workers.protocol.reports import Welcome
 
 log = logging.getLogger(__name__)
@@ -107,7 +108,7 @@ class OrderConsumer:
             time.sleep(1)
 
     def _watch(self) -> None:
-        delay = RETRY_SECONDS
+        backoff = Backoff(first=RETRY_SECONDS, longest=2, factor=1.5)
         while True:
             self._check_now.clear()
             cause = self._ping()
@@ -118,10 +119,9 @@ class OrderConsumer:
             if trouble or was_deaf:
                 self._on_change(bool(trouble))
             if trouble:
-                time.sleep(delay)
-                delay = min(delay * 1.5, 2)
+                time.sleep(backoff.next_pause())
             else:
-                delay = RETRY_SECONDS
+                backoff.reset()
                 self._check_now.wait(PING_SECONDS)
 
     def _ping(self) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 SEEN_LIMIT = 5000
 
 
-class Journal:
+class RecordFile:
     def __init__(self, path: str | Path) -> None:
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
 
@@ -29,7 +29,7 @@ class Journal:
         os.close(self._fd)
 
 
-def read_journal(path: Path) -> Iterator[Any]:
+def read_records(path: Path) -> Iterator[Any]:
     with suppress(FileNotFoundError), path.open("rb") as lines:
         for line in lines:
             with suppress(ValueError):
@@ -41,8 +41,8 @@ class SeenLeases:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._ids = dict.fromkeys(read_journal(path))
-        self._journal = Journal(path)
+        self._ids = dict.fromkeys(read_records(path))
+        self._file = RecordFile(path)
 
     def __contains__(self, lease: str) -> bool:
         return lease in self._ids
@@ -50,7 +50,7 @@ class SeenLeases:
     def add(self, lease: str) -> None:
         self._ids[lease] = None
         with suppress(OSError):
-            self._journal.append(json.dumps(lease))
+            self._file.append(json.dumps(lease))
             if len(self._ids) > 2 * SEEN_LIMIT:
                 self._shorten()
 
@@ -59,5 +59,5 @@ class SeenLeases:
         draft = self._path.with_suffix(".new")
         draft.write_text("\n".join(map(json.dumps, self._ids)))
         draft.replace(self._path)
-        stale, self._journal = self._journal, Journal(self._path)
+        stale, self._file = self._file, RecordFile(self._path)
         stale.close()

@@ -7,11 +7,12 @@ from typing import Protocol
 
 from workers.launcher import Status
 from workers.link.blob_cache import BlobCache, hashes_of
-from workers.link.http import Refused, Server, Unreachable
+from workers.link.http import Refused, ServerApi, Unreachable
 from workers.link.report_builder import Batch
 from workers.link.spool import Spool
 from workers.link.uploader import Uploader, give_up
 from workers.protocol import HEARTBEAT_SECONDS, VERSION
+from workers.protocol.backoff import Backoff
 from workers.protocol.capabilities import Capabilities
 from workers.protocol.reports import REPORT_BYTES, Finished, Hello, Reply, Welcome
 
@@ -36,7 +37,7 @@ class Host(Protocol):
 
 
 class Reporter:
-    def __init__(self, server: Server, spool: Spool, cache: BlobCache, host: Host) -> None:
+    def __init__(self, server: ServerApi, spool: Spool, cache: BlobCache, host: Host) -> None:
         self._server, self._spool, self._cache, self._host = server, spool, cache, host
         self.uploader = Uploader(server, spool, cache)
         self._must_register = True
@@ -66,7 +67,7 @@ class Reporter:
 
     def run(self) -> None:
         """Raises `Refused` when the server will have nothing more to do with this worker."""
-        delay = 0.0
+        backoff = Backoff(first=0.05, longest=MAX_RETRY_SECONDS)
         while True:
             self._wait_until_due()
             try:
@@ -75,18 +76,19 @@ class Reporter:
                 self._report()
                 if self._failing:
                     log.info("In touch with the server again.")
-                self._failing, delay = "", 0
+                self._failing = ""
+                backoff.reset()
             except Unreachable as error:
                 if str(error) != self._failing:
                     log.warning(
                         "Can't reach %s (%s); trying again until it answers.", self._server.url, error
                     )
-                self._failing, delay = str(error), min(delay * 2 + 0.05, MAX_RETRY_SECONDS)
+                self._failing = str(error) or repr(error)
                 self._spool.hurry()
             with self._tried:
                 self._tried.notify_all()
-            if delay:
-                time.sleep(delay)
+            if self._failing:
+                time.sleep(backoff.next_pause())
 
     def _wait_until_due(self) -> None:
         spool = self._spool

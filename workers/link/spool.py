@@ -18,7 +18,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from workers.link.record_file import Journal, SeenLeases, read_journal
+from workers.link.record_file import RecordFile, SeenLeases, read_records
 from workers.protocol.files import Entry
 from workers.protocol.orders import Lease
 from workers.protocol.reports import Checkpointed, Closed, Event, Finished, Stream
@@ -70,7 +70,7 @@ class Pending:
 class Outbox:
     """One lease's share of the spool."""
 
-    journal: Journal | None = None
+    record_file: RecordFile | None = None
     keep_on_host: bool = False
     pending: list[Pending] = field(default_factory=list)
     written: int = 0
@@ -99,8 +99,8 @@ class Spool:
                 return False
             self.outboxes[lease.id] = outbox = Outbox(keep_on_host=lease.work.keep == "host")
             try:
-                outbox.journal = Journal(self._folder / f"{lease.id}.journal")
-                outbox.journal.append(json.dumps({"lease": lease.model_dump(exclude_defaults=True)}))
+                outbox.record_file = RecordFile(self._folder / f"{lease.id}.journal")
+                outbox.record_file.append(json.dumps({"lease": lease.model_dump(exclude_defaults=True)}))
             except OSError as error:
                 log.error("Giving back a lease, which can't be written to %s: %s", self._folder, error)
                 self.add(Closed(lease=lease.id))
@@ -138,24 +138,24 @@ class Spool:
                     return
                 outbox = self.outboxes[""]
             pending = self._queue(outbox, event, encoded)
-            if event.kind != "started" and outbox.journal:
+            if event.kind != "started" and outbox.record_file:
                 outbox.written = pending.number = outbox.written + 1
                 record = (
                     f'{{"number":{pending.number},"event":{pending.text},"inline":{json.dumps(encoded)}}}'
                 )
                 # On a full disk the event still reaches the server, from memory.
                 with suppress(OSError):
-                    outbox.journal.append(record)
+                    outbox.record_file.append(record)
             outbox.closed |= event.kind == "closed"
             self.hurry(DELAYS.get(event.kind, EVENT_DELAY))
 
     def note(self, lease: str, note: Mapping[str, Any], sync: bool = False) -> None:
         """Write down what a restarted launcher must know. `sync` makes it outlast a power cut too."""
         with self.lock:
-            if (outbox := self.outboxes.get(lease)) and outbox.journal:
-                outbox.journal.append(json.dumps({"note": note}))
+            if (outbox := self.outboxes.get(lease)) and outbox.record_file:
+                outbox.record_file.append(json.dumps({"note": note}))
                 if sync:
-                    outbox.journal.sync()
+                    outbox.record_file.sync()
 
     def stream_path(self, lease: str, index: int, stream: Stream = "log") -> str:
         """The file to append a unit's log or progress to. It is removed once its result is accepted."""
@@ -194,8 +194,8 @@ class Spool:
                 return
             for index, stream in outbox.offsets:
                 self._remove_stream(lease, index, stream)
-            if outbox.journal:
-                outbox.journal.close()
+            if outbox.record_file:
+                outbox.record_file.close()
                 (self._folder / f"{lease}.journal").unlink(missing_ok=True)
 
     def hurry(self, delay: tuple[float, float] = AT_ONCE) -> None:
@@ -214,9 +214,9 @@ class Spool:
             accepted, outbox.pending = outbox.pending[:count], outbox.pending[count:]
             if lease and outbox.closed and not outbox.pending:
                 self.forget(lease)
-            elif outbox.journal and (number := max((item.number for item in accepted), default=0)):
+            elif outbox.record_file and (number := max((item.number for item in accepted), default=0)):
                 with suppress(OSError):
-                    outbox.journal.append(f'{{"accepted":{number}}}')
+                    outbox.record_file.append(f'{{"accepted":{number}}}')
                 for item in accepted:
                     if item.event.kind == "finished":
                         self._drop_streams(lease, outbox, item.event.index)
@@ -236,13 +236,13 @@ class Spool:
         return [item for item in loaded if item and not self.outboxes[item.lease.id].closed]
 
     def _load(self, path: Path) -> Recovered | None:
-        records = list(read_journal(path))
+        records = list(read_records(path))
         if not records or "lease" not in records[0]:
             path.unlink()
             return None
         lease = Lease.model_validate(records[0]["lease"])
         recovered = Recovered(lease, [record["note"] for record in records if "note" in record], [])
-        self.outboxes[lease.id] = outbox = Outbox(Journal(path), lease.work.keep == "host")
+        self.outboxes[lease.id] = outbox = Outbox(RecordFile(path), lease.work.keep == "host")
         self._seen.add(lease.id)
         accepted = max(record.get("accepted", 0) for record in records)
         adapter: TypeAdapter[Event] = TypeAdapter(Event)

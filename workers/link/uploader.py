@@ -6,8 +6,9 @@ import queue
 import time
 
 from workers.link.blob_cache import BlobCache
-from workers.link.http import Refused, Server, Unreachable
+from workers.link.http import Refused, ServerApi, Unreachable
 from workers.link.spool import Pending, Spool
+from workers.protocol.backoff import Backoff
 from workers.protocol.files import Entry
 from workers.protocol.reports import INLINE_BYTES, Checkpointed, Finished, Released
 
@@ -15,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 class Uploader:
-    def __init__(self, server: Server, spool: Spool, cache: BlobCache) -> None:
+    def __init__(self, server: ServerApi, spool: Spool, cache: BlobCache) -> None:
         self._server, self._spool, self._cache = server, spool, cache
         self._queue: queue.SimpleQueue[tuple[str, Pending]] = queue.SimpleQueue()
 
@@ -26,14 +27,14 @@ class Uploader:
     def run(self) -> None:
         while True:
             lease, pending = self._queue.get()
-            delay = 0.1
+            backoff = Backoff(first=0.2, longest=3)
             while pending.uploading and lease in self._spool.outboxes:
                 try:
                     self._upload(pending)
                     pending.uploading = False
                 except (Unreachable, Refused) as error:
                     log.debug("An upload must wait: %s", error)
-                    time.sleep(delay := min(delay * 2, 3))
+                    time.sleep(backoff.next_pause())
             self._spool.hurry()
 
     def _upload(self, pending: Pending) -> None:

@@ -2,7 +2,7 @@
 
 import os
 
-from workers.link.http import Refused, Server, Unreachable
+from workers.link.http import Refused, ServerApi, Unreachable
 from workers.local.environments.python import find_uv
 from workers.local.machine import cgroups
 from workers.local.machine.probe import Probe
@@ -46,7 +46,7 @@ def _check_server(settings: Settings) -> tuple[int, str]:
     if not settings.url or not settings.token:
         return 2, "not tried; it needs --url, and a host token in SIMWEB_TOKEN or --token-file"
     try:
-        Server(settings.url, settings.token).missing([])
+        ServerApi(settings.url, settings.token).missing([])
     except Unreachable as error:
         return 3, f"can't reach {settings.url}: {error}"
     except Refused as error:

@@ -12,6 +12,7 @@ from simweb.client.calls.runs import Caller
 from simweb.client.errors import SimwebError, Unreachable
 from simweb.client.interface import RunClient
 from simweb.client.records import FINAL, Run
+from workers.protocol.backoff import Backoff
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -71,7 +72,7 @@ class Executor(concurrent.futures.Executor):
 
     def _watch(self) -> None:
         """One request a round, however many calls are in flight."""
-        pause = SHORTEST_PAUSE
+        backoff = Backoff(SHORTEST_PAUSE, LONGEST_PAUSE, factor=1.3)
         while True:
             with self._lock:
                 futures = list(self._pending.values())
@@ -82,9 +83,11 @@ class Executor(concurrent.futures.Executor):
             with self._lock:
                 for future in settled:
                     del self._pending[future.run["id"]]
+            pause = backoff.next_pause()
             news = self._news.wait(pause if len(settled) < len(futures) else 0)
             self._news.clear()
-            pause = SHORTEST_PAUSE if news or settled else min(pause * 1.3, LONGEST_PAUSE)
+            if news or settled:
+                backoff.reset()
 
     def _probably_ended(self, futures: list[Future[Any]]) -> list[Future[Any]]:
         try:

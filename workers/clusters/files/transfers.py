@@ -7,8 +7,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from workers.clusters.backoff import Backoff
 from workers.clusters.login_node import Channel
+from workers.clusters.reachability import MAX_PAUSE, shortest_pause
+from workers.protocol.backoff import OutageBackoff
 
 IDLE_SECONDS = 60
 RETRY_SECONDS = 2
@@ -21,7 +22,7 @@ class Transfers:
         self.channel, self._deliver = channel, deliver
         self.pending = 0
         # New logins can be refused, as when a ticket expires, while the one for polls stays open.
-        self.backoff = Backoff()
+        self.backoff = OutageBackoff(MAX_PAUSE)
         self._work: queue.SimpleQueue[tuple[Callable[..., Any], ...]] = queue.SimpleQueue()
         threading.Thread(target=self._run, name="cluster transfers", daemon=True).start()
 
@@ -55,5 +56,5 @@ class Transfers:
 
     def _failed(self, callback: Callable[[Exception], object], error: Exception) -> None:
         self.pending -= 1
-        self.backoff.failed(str(error), RETRY_SECONDS)
+        self.backoff.failed(shortest_pause(str(error), usual=RETRY_SECONDS))
         callback(error)

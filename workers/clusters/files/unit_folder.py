@@ -8,7 +8,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from workers.clusters.login_node import Site, call
+from workers.clusters.login_node import LoginNode, call
 from workers.protocol.files import EMPTY_TREE, is_inside
 from workers.protocol.orders import Lease
 from workers.units.call_request import PYTHONS, call_request
@@ -27,9 +27,9 @@ _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 class UnitFiles:
     """Raises CannotRun."""
 
-    def __init__(self, site: Site, lease: Lease, folder: str = "") -> None:
-        self.site, self.lease, self.order = site, lease, lease.units[0]
-        self.folder = folder or f"{site.login.root}/units/{lease.id}"
+    def __init__(self, login_node: LoginNode, lease: Lease, folder: str = "") -> None:
+        self.login_node, self.lease, self.order = login_node, lease, lease.units[0]
+        self.folder = folder or f"{login_node.info.root}/units/{lease.id}"
         self.start = posixpath.normpath(f"work/{lease.directory}")
         if not f"{self.start}/".startswith("work/"):
             raise CannotRun(f"The starting folder {lease.directory!r} is not in the snapshot.")
@@ -41,7 +41,7 @@ class UnitFiles:
         cluster = {
             "SIMWEB_NODEFILE": f"{self.folder}/nodes",
             "SIMWEB_NODES": str(lease.grant.nodes),
-            "SIMWEB_MPI": shlex.join(self.site.cluster.mpi),
+            "SIMWEB_MPI": shlex.join(self.login_node.cluster.mpi),
             "SIMWEB_THREAD_VARIABLES": " ".join(name for name in THREAD_VARIABLES if name not in chosen),
         }
         for name in chosen:
@@ -54,7 +54,7 @@ class UnitFiles:
 
     def lay_out(self, trees: Mapping[str, str]) -> str:
         """Commands that fill the folder. `trees` is by the place that each is copied to."""
-        root, folder = self.site.login.root, self.folder
+        root, folder = self.login_node.info.root, self.folder
         steps = [
             call("copy_tree", f"{root}/trees/{tree}", f"{folder}/{place}")
             for place, tree in trees.items()
@@ -111,7 +111,7 @@ run() {{
                 "A cluster runs no plugins, images or built environments; use `environment.setup`."
             )
         if work.call:
-            harness = f"{self.site.login.scripts}/simweb_harness.py"
+            harness = f"{self.login_node.info.scripts}/simweb_harness.py"
             return [PYTHONS[0], harness, "--request", json.dumps(call_request(self.view))]
         command = self.view.command()
         if not command or not command[0]:

@@ -51,7 +51,7 @@ class Stager:
         return units
 
     def prune(self, keep_failed: float, keep_time: float | None) -> None:
-        ages = (keep_failed, self._channel.site.cluster.cache_time, keep_time or 0)
+        ages = (keep_failed, self._channel.login_node.cluster.cache_time, keep_time or 0)
         self._channel.ask(call("prune", *map(math.ceil, ages)))
 
     def _try(self, step: Any, unit: Staged, *arguments: object) -> None:
@@ -114,7 +114,7 @@ class Stager:
 
     def _pack_tree(self, lease: Lease, tree: str, places: dict[str, str], archive: Archive) -> None:
         """A tree is made of links to its blobs, which tar makes without a process for each."""
-        entries, root = self._tree(lease, tree), self._channel.site.login.root
+        entries, root = self._tree(lease, tree), self._channel.login_node.info.root
         lacking = {blob_name(e): e for e in entries if "link" not in e and blob_name(e) not in places}
         try:
             self._cache.fetch(lease.id, [entry["sha256"] for entry in lacking.values()])
@@ -140,7 +140,7 @@ class Stager:
         archive.add_file(f"trees/{tree}/used")
 
     def _pack_unit(self, unit: Staged, archive: Archive) -> None:
-        lease, files = unit.lease, UnitFiles(self._channel.site, unit.lease)
+        lease, files = unit.lease, UnitFiles(self._channel.login_node, unit.lease)
         script, templates = files.script(unit.trees), self._templates(unit, files)
         sources = {
             place: tree for place, tree in unit.trees.items() if place.startswith(("work", "sources/"))

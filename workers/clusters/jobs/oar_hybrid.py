@@ -7,7 +7,7 @@ from workers.clusters.config import Hybrid, walltime_of
 from workers.clusters.jobs.submitting import REFUSAL_SECONDS, Submitter
 from workers.clusters.login_node import call
 from workers.clusters.schedulers.adapter import Request
-from workers.clusters.state import Job, Plan, Unit, new_name
+from workers.clusters.state import Job, JobPlan, Unit, new_name
 
 # A best-effort job that has waited this long moves inside, if there is room there.
 STUCK_SECONDS = 15
@@ -39,7 +39,7 @@ class HybridMode:
         for container in reversed(containers):
             self._fill(container, [unit for unit in inside if unit.route == "inner" and not unit.job])
         outside = [unit for unit in waiting if unit.route == "besteffort"]
-        self._submitter.give_jobs(outside, Plan(name="", kind="besteffort"), options=["-t", "besteffort"])
+        self._submitter.give_jobs(outside, JobPlan(name="", kind="besteffort"), options=["-t", "besteffort"])
         self._delete_spare(containers)
         return [unit for unit in waiting if unit.route == "plain"]
 
@@ -80,7 +80,7 @@ class HybridMode:
         if undecided or any(self._left(job) > need for job in containers) or not submitter.room():
             return
         options = [*submitter.cluster.options, "-t", "container", "-l", self._hybrid.container]
-        plan = Plan(name=new_name(), kind="container", time=self._walltime)
+        plan = JobPlan(name=new_name(), kind="container", time=self._walltime)
         submitter.submit(plan, Request("", "", options=options), call("hold", self._walltime))
 
     def _fill(self, container: Job, units: list[Unit]) -> None:
@@ -90,7 +90,7 @@ class HybridMode:
         units = [unit for unit in units if self._need(unit) + self._margin <= self._left(container)]
         units = units[: max(room, 0)]
         for need in {self._need(unit) for unit in units}:
-            plan = Plan(name="", kind="inner", container=container.plan.name, time=need)
+            plan = JobPlan(name="", kind="inner", container=container.plan.name, time=need)
             alike = [unit for unit in units if self._need(unit) == need]
             self._submitter.give_jobs(alike, plan, options=["-t", f"inner={container.id}"])
 

@@ -11,7 +11,7 @@ from collections import defaultdict
 from workers.clusters.config import Pack
 from workers.clusters.jobs.submitting import REFUSAL_SECONDS, Submitter
 from workers.clusters.login_node import call
-from workers.clusters.state import OWN, Job, Plan, Unit, new_name
+from workers.clusters.state import OWN, Job, JobPlan, Unit, new_name
 from workers.protocol.orders import Lease
 
 
@@ -82,7 +82,7 @@ class Packer:
         seconds = math.ceil(self._pack.time / 60) * 60
         cpus, memory = math.ceil(lanes * grant.cpus - 1e-6), lanes * grant.memory
         request = dataclasses.replace(submitter.request(lease), cpus=cpus, memory=memory, time=seconds)
-        plan = Plan(name=new_name(), kind="pack", pool=pool, lanes=lanes, time=seconds)
+        plan = JobPlan(name=new_name(), kind="pack", pool=pool, lanes=lanes, time=seconds)
         submitter.submit(plan, request, call("pack", pool, lanes, seconds, round(self._pack.idle)))
 
     def _judge(self, pools: dict[str, list[Unit]]) -> None:

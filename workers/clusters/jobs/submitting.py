@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from workers.clusters.endings import why_stillborn
-from workers.clusters.login_node import Site, call
+from workers.clusters.login_node import LoginNode, call
 from workers.clusters.schedulers import SCHEDULERS
 from workers.clusters.schedulers.adapter import Request
-from workers.clusters.state import Board, Job, Plan, Unit, new_name
+from workers.clusters.state import Board, Job, JobPlan, Unit, new_name
 from workers.protocol.orders import Lease
 from workers.units.variables import after_setup
 
@@ -21,8 +21,8 @@ REFUSAL_SECONDS = 60
 
 
 class Submitter:
-    def __init__(self, site: Site, board: Board) -> None:
-        self.site, self.board, self.cluster = site, board, site.cluster
+    def __init__(self, login_node: LoginNode, board: Board) -> None:
+        self.login_node, self.board, self.cluster = login_node, board, login_node.cluster
         self.scheduler = SCHEDULERS[self.cluster.scheduler]
         self.array_size = self.cluster.limits.array if self.scheduler.element else 1
         self.offers: dict[str, str] = {}  # what writes each plan down, until the cluster has it
@@ -45,10 +45,10 @@ class Submitter:
         return Request("", "", cpus, grant.memory, gpus, grant.time, grant.nodes, options=options)
 
     def give_jobs(
-        self, units: Iterable[Unit], template: Plan | None = None, options: Sequence[str] = ()
+        self, units: Iterable[Unit], template: JobPlan | None = None, options: Sequence[str] = ()
     ) -> None:
         """A job each, as arrays of those that ask for the same. The template's time beats their own."""
-        groups, template = defaultdict(list), template or Plan(name="", kind="plain")
+        groups, template = defaultdict(list), template or JobPlan(name="", kind="plain")
         for unit in units:
             groups[unit.lease.run, unit.lease.task, unit.lease.grant.model_dump_json()].append(unit)
         for group in groups.values():
@@ -62,7 +62,7 @@ class Submitter:
 
     def give_processes(self, units: Iterable[Unit]) -> None:
         """With no scheduler to queue them, units start in order as the machine has room."""
-        limits, login = self.cluster.limits, self.site.login
+        limits, info = self.cluster.limits, self.login_node.info
         for unit in units:
             grant, plans = unit.lease.grant, [job.plan for job in self.board.live()]
             taken = {gpu for plan in plans for gpu in plan.gpus}
@@ -71,8 +71,8 @@ class Submitter:
                 unit.failure = f"This host is one machine, and can't give {grant.nodes} nodes."
                 continue
             if plans and (
-                sum(plan.cpus for plan in plans) + grant.cpus > (limits.cpus or login.cpus) + 1e-6
-                or sum(plan.memory for plan in plans) + grant.memory > (limits.memory or login.memory)
+                sum(plan.cpus for plan in plans) + grant.cpus > (limits.cpus or info.cpus) + 1e-6
+                or sum(plan.memory for plan in plans) + grant.memory > (limits.memory or info.memory)
                 or len(grant.gpus) > len(free)
             ):
                 return
@@ -80,22 +80,22 @@ class Submitter:
                 return
             gpus = free[: len(grant.gpus)]
             self.give_jobs(
-                [unit], Plan(name="", kind="plain", cpus=grant.cpus, memory=grant.memory, gpus=gpus)
+                [unit], JobPlan(name="", kind="plain", cpus=grant.cpus, memory=grant.memory, gpus=gpus)
             )
 
-    def submit(self, plan: Plan, request: Request, arguments: str, preamble: str = "") -> None:
+    def submit(self, plan: JobPlan, request: Request, arguments: str, preamble: str = "") -> None:
         """`arguments` are those of job.sh from its mode on, as bash text."""
-        login, count = self.site.login, len(plan.leases) or 1
+        info, count = self.login_node.info, len(plan.leases) or 1
         request = dataclasses.replace(
-            request, name=plan.name, folder=f"{login.root}/jobs/{plan.name}", count=count
+            request, name=plan.name, folder=f"{info.root}/jobs/{plan.name}", count=count
         )
-        command = after_setup(self.cluster.setup, ["bash", f"{login.scripts}/job.sh", login.root, plan.name])
+        command = after_setup(self.cluster.setup, ["bash", f"{info.scripts}/job.sh", info.root, plan.name])
         output = f"{shlex.quote(request.folder)}/output.$(({self._element(count)}))"
         # Only some schedulers pass the submitter's variables on. Their own file for a job's output may
         # come late, be overwritten by the rest of the array, or end in a long report.
         script = (
             f"#!/bin/bash\nexec >>{output} 2>&1\n"
-            f"export SIMWEB_JOB_BEGAN=$(date +%s) PATH={shlex.quote(login.path)}:$PATH\n"
+            f"export SIMWEB_JOB_BEGAN=$(date +%s) PATH={shlex.quote(info.path)}:$PATH\n"
             f"{preamble}exec {shlex.join(command)} {arguments}"
         )
         submit = self.scheduler.submit(request)
@@ -114,7 +114,7 @@ class Submitter:
             return None
         return "" if job.is_gone else why_stillborn(job)
 
-    def _submit_units(self, plan: Plan, request: Request, units: Sequence[Unit]) -> None:
+    def _submit_units(self, plan: JobPlan, request: Request, units: Sequence[Unit]) -> None:
         preamble = f"leases=({shlex.join(unit.lease.id for unit in units)})\n"
         if self.cluster.scheduler == "none":
             preamble += f"export CUDA_VISIBLE_DEVICES={','.join(plan.gpus)}\n"
