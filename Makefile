@@ -5,8 +5,9 @@ export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
 # Tests start many Python processes, each of which would otherwise compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/pytest -n 3 --dist loadfile
+BIOME := @biomejs/biome@2.6.11
 
-.PHONY: demo test test-postgres test-all test-clusters chaos bench lint requirements
+.PHONY: demo test test-postgres test-all test-clusters chaos bench lint lint-scripts requirements
 
 demo: $(VENV)/.runtime  ## Start simweb, run the example twice, and print a link to the comparison
 	@scripts/need redis-server
@@ -36,11 +37,16 @@ bench: $(VENV)/.dev  ## The figures of docs/performance.md
 	@scripts/need redis-server postgresql ip
 	$(BIN)/python -m benchmarks $(ARGS)
 
-lint: $(VENV)/.dev
+lint: $(VENV)/.dev lint-scripts  ## Python, shell and JavaScript
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lint-scripts:  ## Shell and JavaScript alone. Only this target needs Node
+	@scripts/need shellcheck npx
+	scripts/lint-shell
+	npx --yes $(BIOME) lint --error-on-warnings
 
 requirements: $(BIN)/uv  ## Pin the dependencies of pyproject.toml again
 	$(BIN)/uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 pyproject.toml -o requirements.txt
