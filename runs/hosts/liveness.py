@@ -37,8 +37,9 @@ def check_hosts(listening_since: datetime) -> None:
     busy = {host for _, host, _, _ in working}
     for host_id, online, last_contact, capabilities in _contacts():
         silence = waited(last_contact)
-        # A cluster's jobs go on without their worker, which finds them again.
-        lost = silence > lost_after and host_id in busy and not read_capabilities(capabilities).cluster
+        lost = False
+        if silence > lost_after and host_id in busy:
+            lost = not read_capabilities(capabilities).kind.outlives_its_worker
         if lost or (online and silence > silent_after):
             _mark_silent(host_id, last_contact, lost=lost)
     for lease_id, _, confirmed_at, leased_at in working:

@@ -54,7 +54,7 @@ def outlooks(tasks: Sequence[Task], *, whole_queue: bool = False) -> dict[int, O
             left = max(0, task.waiting + task.queued + task.running - len(held))
             outlook.eta_seconds = estimates.eta(left, elapsed, demand.unit_seconds) if held else None
             outlook.waiting_for += _for_hosts(task, situation)
-    if any(host.capabilities.cluster and host.leases for host in situation.hosts):
+    if any(host.kind.elastic and host.leases for host in situation.hosts):
         _add_jobs(found)
     return found
 

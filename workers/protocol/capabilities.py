@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from workers.protocol.host_kinds import BATCH_CLUSTER, MACHINE, OVERFLOW_CLUSTER, HostKind
 from workers.protocol.message import Message
 
 
@@ -52,3 +53,16 @@ class Capabilities(Message):
     memory_enforcement: str = ""  # "cgroup", "watch" or "scheduler"
     cluster: Cluster | None = None
     version: str = ""
+
+    @property
+    def kind(self) -> HostKind:
+        if self.cluster is None:
+            return MACHINE
+        if self.cluster.overflow:
+            return OVERFLOW_CLUSTER
+        return BATCH_CLUSTER
+
+    @property
+    def max_time(self) -> float | None:
+        """The longest `time` that a unit may ask for."""
+        return self.cluster.max_time if self.cluster else None

@@ -4,221 +4,280 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from runs.core.placement import batches
+from runs.core.placement import batches, fit
 from runs.core.placement.capacity import Need, Share
-from runs.core.placement.fair_share import Turn, Turns, Usage, exceeds, latest_moment
-from runs.core.placement.fit import Matcher, too_small, wishes
-from runs.core.placement.host_search import Vacancies
-from runs.core.placement.preemption import Exit, Hold, Leaving, Planner, Room
+from runs.core.placement.fair_share import FairShareQueue, Request, latest_moment
+from runs.core.placement.host_search import HostSearch, Slot
+from runs.core.placement.host_state import BackfillWindow, HostState
+from runs.core.placement.preemption import Departure, Eviction, EvictionPlanner, Way
 from runs.core.placement.types import Decisions, Demand, Held, HostView, Place, Preempt, Reserve, TakeBack
+from runs.core.placement.usage import Usage
 from workers.protocol.orders import Grant
 
 # Making room means looking at every lease, so among requests that suit the same hosts, only the
-# first few kinds try it. The others could only wait behind these.
-_MOST_PLANS = 16
+# first few sizes try it. The others could only wait behind these.
+_MOST_EVICTION_SEARCHES = 16
 
 
 def place(queue: Sequence[Demand], hosts: Sequence[HostView], now: float) -> Decisions:
-    return Pass(queue, hosts, now).decide() if queue else Decisions()
+    if not queue:
+        return Decisions()
+    return PlacementPass(queue, hosts, now).decide()
 
 
 def in_order(queue: Sequence[Demand], hosts: Sequence[HostView], now: float | None = None) -> list[Demand]:
     """The demands with queued units, in the order in which their next units are offered a place."""
-    turns = Turns(queue, Usage(hosts), latest_moment(queue, hosts) if now is None else now)
+    if now is None:
+        now = latest_moment(queue, hosts)
+    requests = FairShareQueue(queue, Usage(hosts), now)
     ordered = []
-    for turn in turns:
-        if turn.left:
-            ordered.append(turn.demand)
-            turns.served(turn, None, again=False)
+    for request in requests:
+        if request.unplaced:
+            ordered.append(request.demand)
+            requests.served(request, None, requeue=False)
     return ordered
 
 
-class Pass:
+class PlacementPass:
+    """Goes through the queue once. Each request gets a free slot, makes room, or waits."""
+
     def __init__(self, queue: Sequence[Demand], hosts: Sequence[HostView], now: float) -> None:
         self.now = now
-        self.rooms = {host.id: Room(host) for host in hosts}
+        self.hosts = {host.id: HostState(host) for host in hosts}
         self._decisions = Decisions()
-        self._matcher = Matcher(hosts)
+        self._matcher = fit.Matcher(hosts)
         self._usage = Usage(hosts)
-        self._turns = Turns(queue, self._usage, now)
-        self._planner = Planner(self._usage, now)
-        self._suited: dict[Hashable, list[Room]] = {}
-        self._free: dict[Hashable, list[Room]] = {}
-        self._vacancies: dict[Hashable, Vacancies] = {}
-        self._plans: Counter[Hashable] = Counter()
-        self._running = {lease.claimant.run for host in hosts for lease in host.leases}
-        self._reserving = {host.reserved_by for host in hosts}
-        self._saving: set[tuple[str, str]] = set()  # quotas that a request ahead is waiting for
-        self._told: set[str] = set()  # leases already asked to give something up
-        self._hoards: dict[int, list[Held]] = {}
+        self._queue = FairShareQueue(queue, self._usage, now)
+        self._planner = EvictionPlanner(self._usage, now)
+        self._runs_with_leases = {lease.claimant.run for host in hosts for lease in host.leases}
+        self._runs_with_a_host = {host.reserved_by for host in hosts}
+        self._awaited_quotas: set[tuple[str, str]] = set()  # that a request ahead is waiting for
+        self._interrupted: set[str] = set()  # leases already asked to give something up
+
+        # Answers that many requests share. They keep a pass over a long queue quick.
+        self._suited: dict[Hashable, list[HostState]] = {}
+        self._maybe_free: dict[Hashable, list[HostState]] = {}
+        self._searches: dict[Hashable, HostSearch] = {}
+        self._eviction_searches: Counter[Hashable] = Counter()
+        self._backlogs: dict[int, list[Held]] = {}
         self._unstarted: dict[int, int] = {}
 
     def decide(self) -> Decisions:
-        for turn in self._turns:
-            if turn.left or self._hoarding(turn):
-                self._offer(turn)
+        for request in self._queue:
+            if request.unplaced or self._leases_with_backlog(request):
+                self._serve(request)
         return self._decisions
 
-    def _offer(self, turn: Turn) -> None:
-        demand = turn.demand
-        if demand.reserve in self.rooms:
-            self._reserve(turn, self.rooms[demand.reserve])
-        # A run that reserves a host sees another fleet than the rest do.
-        special = demand.reserve is not None or demand.claimant.run in self._reserving
-        kind = (wishes(demand), demand.claimant.run if special else None)
-        vacancies = self._vacancies_for(demand, kind)
-        if demand.claimant.quotas and not self._within_quotas(turn, vacancies):
+    def _serve(self, request: Request) -> None:
+        demand = request.demand
+        if demand.reserve in self.hosts:
+            self._reserve(request, self.hosts[demand.reserve])
+        requirements = self._requirements(demand)
+        search = self._search_for(demand, requirements)
+        if demand.claimant.quotas and not self._within_quotas(request, search):
             return
-        if found := vacancies.find(turn):
-            self._occupy(turn, vacancies, *found)
-        elif turn.left:
-            self._make_room(turn, vacancies, kind)
+        slot = search.free_slot(request)
+        if slot and request.unplaced:
+            self._place(request, search, slot)
+            self._book(request, slot)
+        elif slot:
+            if self._rebalance(request):
+                self._book(request, slot)
+        elif request.unplaced:
+            self._make_room(request, search, requirements)
 
-    def _vacancies_for(self, demand: Demand, kind: Hashable) -> Vacancies:
-        key = (kind, Need.of(demand), demand.resources.time, demand.bind)
-        if key not in self._vacancies:
-            if kind not in self._suited:
-                self._suited[kind] = [
-                    room
-                    for room in self._candidates(demand)
-                    if room.host.reserved_by in (None, demand.claimant.run)
-                    and not any(self._matcher.unsuited(demand, room.host))
-                ]
-            self._vacancies[key] = Vacancies(demand, self._suited[kind], self._still_free(demand, kind))
-        return self._vacancies[key]
+    # Finding hosts
 
-    def _still_free(self, demand: Demand, kind: Hashable) -> list[Room]:
-        """Learned memory makes every task a size of its own, so full rooms are ruled out by a coarser one."""
-        need = Need.of(demand)
-        coarse = need._replace(memory=2 ** need.memory.bit_length() // 2, scratch=0)
-        rooms = self._free.get((kind, coarse), self._suited[kind])
-        self._free[kind, coarse] = [room for room in rooms if not room.now.lacks(coarse)]
-        return self._free[kind, coarse]
+    def _requirements(self, demand: Demand) -> Hashable:
+        """Equal for demands that suit the same hosts."""
+        run = demand.claimant.run
+        # A run that reserves a host sees another fleet than the rest do.
+        if demand.reserve is not None or run in self._runs_with_a_host:
+            return fit.requirements(demand), run
+        return fit.requirements(demand), None
 
-    def _candidates(self, demand: Demand) -> list[Room]:
+    def _search_for(self, demand: Demand, requirements: Hashable) -> HostSearch:
+        key = (requirements, Need.of(demand), demand.resources.time, demand.bind)
+        if key not in self._searches:
+            if requirements not in self._suited:
+                self._suited[requirements] = self._suited_hosts(demand)
+            maybe_free = self._maybe_free_hosts(demand, requirements)
+            self._searches[key] = HostSearch(demand, self._suited[requirements], maybe_free)
+        return self._searches[key]
+
+    def _suited_hosts(self, demand: Demand) -> list[HostState]:
         if demand.bound_host is None:
-            return list(self.rooms.values())
-        return [self.rooms[demand.bound_host]] if demand.bound_host in self.rooms else []
+            candidates = list(self.hosts.values())
+        elif demand.bound_host in self.hosts:
+            candidates = [self.hosts[demand.bound_host]]
+        else:
+            candidates = []
+        return [
+            state
+            for state in candidates
+            if state.host.reserved_by in (None, demand.claimant.run)
+            and not any(self._matcher.unsuited(demand, state.host))
+        ]
 
-    def _within_quotas(self, turn: Turn, vacancies: Vacancies) -> bool:
+    def _maybe_free_hosts(self, demand: Demand, requirements: Hashable) -> list[HostState]:
+        """Rules out full hosts once for many sizes.
+
+        Learned memory gives each task a size of its own. Rounded down to a power of two, they share a list.
+        """
+        need = Need.of(demand)
+        rounded = need._replace(memory=2 ** need.memory.bit_length() // 2, scratch=0)
+        key = (requirements, rounded)
+        earlier = self._maybe_free.get(key, self._suited[requirements])
+        self._maybe_free[key] = [state for state in earlier if not state.free.lacks(rounded)]
+        return self._maybe_free[key]
+
+    def _within_quotas(self, request: Request, search: HostSearch) -> bool:
         within = True
-        for quota, noun, cap, used, asked in self._usage.caps(turn.demand):
-            if (quota.identity, noun) in self._saving:
+        for check in self._usage.quota_checks(request.demand):
+            quota = (check.identity, check.noun)
+            if quota in self._awaited_quotas:
                 within = False
-            elif exceeds(used + asked, cap):
+            elif not check.fits_now:
                 within = False
-                if turn.left and not exceeds(asked, cap) and vacancies.rooms:
-                    self._saving.add((quota.identity, noun))
+                # Smaller requests behind it must not use up the quota as it comes free.
+                if request.unplaced and not check.can_never_fit and search.usable:
+                    self._awaited_quotas.add(quota)
         return within
 
-    def _occupy(self, turn: Turn, vacancies: Vacancies, room: Room, share: Share, gap: float) -> None:
-        if turn.left:
-            count = 1 if room.host.capabilities.cluster else self._batch(turn, vacancies, gap)
-            self._decisions.place.append(
-                Place(turn.demand.task, room.host.id, _grant(turn.demand, share), count)
-            )
-            turn.left -= count
-            self._bind(turn, room)
-        elif not self._share_out(turn):
-            return
-        room.now.book(share)
-        if room.later and not (room.hold and gap == room.hold.seconds):
-            room.later.book(share)
-        self._turns.served(turn, room.host)
+    # Using a free slot
 
-    def _batch(self, turn: Turn, vacancies: Vacancies, gap: float) -> int:
-        demand = turn.demand
-        if turn.left == 1 or demand.unit_seconds is None:
+    def _place(self, request: Request, search: HostSearch, slot: Slot) -> None:
+        demand = request.demand
+        count = self._batch_size(request, search, slot)
+        self._decisions.place.append(
+            Place(demand.task, slot.state.host.id, _grant(demand, slot.share), count)
+        )
+        request.unplaced -= count
+        _bind(request, slot.state)
+
+    def _book(self, request: Request, slot: Slot) -> None:
+        state = slot.state
+        state.free.book(slot.share)
+        # Backfilled work will be gone by the time that the claims are met.
+        is_backfill = state.window is not None and slot.seconds == state.window.seconds
+        if state.free_after_claims and not is_backfill:
+            state.free_after_claims.book(slot.share)
+        self._queue.served(request, state.host)
+
+    def _batch_size(self, request: Request, search: HostSearch, slot: Slot) -> int:
+        demand = request.demand
+        if slot.state.host.kind.one_unit_a_lease or request.unplaced == 1 or demand.unit_seconds is None:
             return 1
         if demand.task not in self._unstarted:
-            leases = self._usage.leases.get(demand.task, ())
+            leases = self._usage.in_flight.get(demand.task, ())
             self._unstarted[demand.task] = demand.queued + sum(lease.unstarted for lease in leases)
-        return min(turn.left, batches.batch_size(demand, self._unstarted[demand.task], vacancies.slots, gap))
+        size = batches.batch_size(demand, self._unstarted[demand.task], search.slots, slot.seconds)
+        return min(request.unplaced, size)
 
-    def _bind(self, turn: Turn, room: Room) -> None:
-        if turn.demand.bind and turn.demand.bound_host is None:
-            turn.demand = replace(turn.demand, bound_host=room.host.id)
-
-    def _hoarding(self, turn: Turn) -> list[Held]:
+    def _leases_with_backlog(self, request: Request) -> list[Held]:
         """The task's leases that have units waiting, the best to take from last."""
-        task = turn.demand.task
-        if task not in self._hoards:
-            leases = [lease for lease in self._usage.leases.get(task, ()) if lease.unstarted]
+        task = request.demand.task
+        if task not in self._backlogs:
+            leases = [lease for lease in self._usage.in_flight.get(task, ()) if lease.unstarted]
             leases.sort(key=lambda lease: (lease.recalling, batches.backlog_seconds(lease, self.now)))
-            self._hoards[task] = leases
-        return self._hoards[task]
+            self._backlogs[task] = leases
+        return self._backlogs[task]
 
-    def _share_out(self, turn: Turn) -> bool:
-        """Get units back for a slot that would idle. Returns whether some are on their way."""
-        lease = self._hoarding(turn).pop()
+    def _rebalance(self, request: Request) -> bool:
+        """A slot is idle while units wait in another's batch. Returns whether some are coming back."""
+        lease = self._leases_with_backlog(request).pop()
         if not lease.recalling and batches.backlog_seconds(lease, self.now) <= batches.ROUND_TRIP_SECONDS:
-            # No event will tell if its running unit turns out to be a long one.
-            self._decisions.again_in = batches.stranded_after(lease)
+            # Not worth a round trip. But no event will tell if its running unit turns out to be a long one.
+            self._decisions.again_in = batches.overdue_after(lease)
             return False
         self._take_back(lease, batches.units_to_keep(lease, self.now))
         return True
 
-    def _make_room(self, turn: Turn, vacancies: Vacancies, kind: Hashable) -> None:
-        run = turn.demand.claimant.run
-        view = run if run in self._running else None
-        if not vacancies.has_planned(view):
-            if self._plans[kind] == _MOST_PLANS:
-                return
-            self._plans[kind] += bool(vacancies.rooms)
-            for room in vacancies.rooms:
-                room.wanted_at = max(room.wanted_at, turn.level)
-        if not (found := vacancies.cheapest(turn, self._planner, view)):
-            return
-        room, plan = found
-        room.claim(plan.leaving, vacancies.need, run)
-        self._evict(plan.leaving, run)
-        if plan.waits:
-            room.hold = Hold(run, turn.level, self._planner.gap(turn, plan))
-        else:
-            turn.left -= 1
-            self._bind(turn, room)
-            self._turns.served(turn, room.host, again=turn.left > 0)
+    # Making room
 
-    def _evict(self, leaving: list[Leaving], run: int) -> None:
-        """Nothing is stopped while the request would have to wait for something else anyway."""
-        waits = any(each.exit == Exit.LATER for each in leaving)
-        for each in leaving:
-            if each.exit == Exit.PREEMPTED and not waits and each.lease.id not in self._told:
-                self._told.add(each.lease.id)
-                self._decisions.preempt.append(Preempt(each.lease.id, run))
-            elif each.take_back:
-                self._take_back(each.lease, 0)
+    def _make_room(self, request: Request, search: HostSearch, requirements: Hashable) -> None:
+        run = request.demand.claimant.run
+        # A run never preempts itself, so each run that holds leases has its own choice of victims.
+        viewpoint = run if run in self._runs_with_leases else None
+        if not search.has_planned_evictions(viewpoint):
+            if self._eviction_searches[requirements] == _MOST_EVICTION_SEARCHES:
+                return
+            if search.usable:
+                self._eviction_searches[requirements] += 1
+            for state in search.usable:
+                state.highest_waiting_priority = max(state.highest_waiting_priority, request.priority)
+
+        found = search.cheapest_eviction(request, self._planner, viewpoint)
+        if not found:
+            return
+        state, eviction = found
+        state.claim([departure.lease for departure in eviction.departures], search.need, run)
+        self._evict(eviction, run)
+        if eviction.has_to_wait:
+            seconds = self._planner.backfill_seconds(request, eviction)
+            state.window = BackfillWindow(run, request.priority, seconds)
+            return
+        # Its unit is as good as placed: the pass that follows the departures will lease it.
+        request.unplaced -= 1
+        _bind(request, state)
+        self._queue.served(request, state.host, requeue=request.unplaced > 0)
+
+    def _evict(self, eviction: Eviction, run: int) -> None:
+        # Nothing is preempted while the request would have to wait for something else anyway.
+        may_preempt = not eviction.has_to_wait
+        for departure in eviction.departures:
+            lease = departure.lease
+            if departure.way == Way.PREEMPTED and may_preempt and lease.id not in self._interrupted:
+                self._interrupted.add(lease.id)
+                self._decisions.preempt.append(Preempt(lease.id, run))
+            elif departure.take_back:
+                self._take_back(lease, keep=0)
 
     def _take_back(self, lease: Held, keep: int) -> None:
-        if not lease.recalling and lease.id not in self._told:
-            self._told.add(lease.id)
+        if not lease.recalling and lease.id not in self._interrupted:
+            self._interrupted.add(lease.id)
             self._decisions.take_back.append(TakeBack(lease.id, keep))
 
-    def _reserve(self, turn: Turn, room: Room) -> None:
-        demand, host = turn.demand, room.host
-        run = demand.claimant.run
-        if room.reserved_by is None and room.later is None and room.wanted_at <= turn.level:
-            # Work that was placed there in this pass is ahead of the reservation.
-            unchanged = room.now.units == len(host.leases)
-            capped = any(exceeds(asked, cap) for _, _, cap, _, asked in self._usage.caps(demand))
-            if (
-                unchanged
-                and not capped
-                and not any([*self._matcher.unsuited(demand, host), *too_small(demand, host)])
-            ):
-                room.reserved_by = run
-                self._decisions.reserve.append(Reserve(host.id, run))
-        if room.reserved_by == run and not host.capabilities.cluster:
-            leaving = [
-                self._planner.leaving(turn, lease) for lease in host.leases if lease.claimant.run != run
-            ]
-            self._evict(
-                [
-                    each._replace(take_back=each.lease.unstarted > 0 and not each.lease.stopping)
-                    for each in leaving
-                ],
-                run,
-            )
+    # Reserving a whole host
+
+    def _reserve(self, request: Request, state: HostState) -> None:
+        run = request.demand.claimant.run
+        if self._may_reserve(request, state):
+            state.reserved_by = run
+            self._decisions.reserve.append(Reserve(state.host.id, run))
+        if state.reserved_by == run and state.host.kind.preemptible:
+            self._vacate(request, state)
+
+    def _may_reserve(self, request: Request, state: HostState) -> bool:
+        if state.reserved_by is not None:
+            return False
+        # Work that claimed the host, waits for it or was placed on it in this pass is ahead in the queue.
+        if state.free_after_claims is not None or state.highest_waiting_priority > request.priority:
+            return False
+        if state.free.booked_units != len(state.host.leases):
+            return False
+        demand = request.demand
+        if any(check.can_never_fit for check in self._usage.quota_checks(demand)):
+            return False
+        if any(self._matcher.unsuited(demand, state.host)):
+            return False
+        return not any(fit.too_small(demand, state.host))
+
+    def _vacate(self, request: Request, state: HostState) -> None:
+        """Other runs start nothing more there, whatever their priority."""
+        run = request.demand.claimant.run
+        departures: list[Departure] = []
+        for lease in state.host.leases:
+            if lease.claimant.run != run:
+                departure = self._planner.departure(request, lease)
+                departures.append(departure._replace(take_back=lease.unstarted > 0 and not lease.stopping))
+        self._evict(Eviction(departures), run)
+
+
+def _bind(request: Request, state: HostState) -> None:
+    """A task that stays on one host chooses it with its first lease."""
+    if request.demand.bind and request.demand.bound_host is None:
+        request.demand = replace(request.demand, bound_host=state.host.id)
 
 
 def _grant(demand: Demand, share: Share) -> Grant:

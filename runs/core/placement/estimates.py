@@ -6,7 +6,7 @@ import math
 import statistics
 from collections.abc import Iterable, Sequence
 
-from runs.core.placement.capacity import Ledger, Need
+from runs.core.placement.capacity import FreeCapacity, Need
 from runs.core.placement.fit import Matcher
 from runs.core.placement.types import Demand, HostView
 from runs.core.spec import TaskSpec
@@ -23,7 +23,9 @@ def learned_memory(peaks: Iterable[int | None]) -> int | None:
     recent = [peak for peak in peaks if peak][-HISTORY:]
     if not recent:
         return None
-    percentile = statistics.quantiles(recent, n=20, method="inclusive")[-1] if len(recent) > 1 else recent[0]
+    percentile: float = recent[0]
+    if len(recent) > 1:
+        percentile = statistics.quantiles(recent, n=20, method="inclusive")[-1]
     return round(percentile * _MARGIN_PERCENT / 100)
 
 
@@ -52,18 +54,27 @@ def eta(queued: int, running: Sequence[float], unit_seconds: float | None) -> fl
     if max(running) > _OVERDUE * max(unit_seconds, 1):
         return None
     free_in = sorted(max(0.0, unit_seconds - ran) for ran in running)
-    rounds, last = divmod(queued, len(free_in))
-    return rounds * unit_seconds + (free_in[last - 1] + unit_seconds if last else free_in[-1])
+    full_rounds, left_over = divmod(queued, len(free_in))
+    if not left_over:
+        return free_in[-1] + full_rounds * unit_seconds
+    # The units left over go to the slots that come free first.
+    return free_in[left_over - 1] + (full_rounds + 1) * unit_seconds
 
 
 def estimate_seconds(demand: Demand, units: int, hosts: Sequence[HostView]) -> float | None:
     """How long these units would take on the hosts that are up, if no other work ran."""
     if demand.unit_seconds is None:
         return None
-    matcher, need = Matcher(hosts), Need.of(demand)
-    each = [Ledger(host.capabilities).slots(need) for host in hosts if matcher.usable(demand, host)]
-    slots = max(each, default=0) if demand.bind or demand.spec.split == "single-host" else sum(each)
+    matcher = Matcher(hosts)
+    need = Need.of(demand)
+    by_host = [FreeCapacity(host.capabilities).slots(need) for host in hosts if matcher.usable(demand, host)]
+    stays_on_one_host = demand.bind or demand.spec.split == "single-host"
+    slots = max(by_host, default=0) if stays_on_one_host else sum(by_host)
     for quota in demand.claimant.quotas:
-        caps = ((quota.cpus, need.cpus), (quota.gpus, need.gpus))
-        slots = min([slots, *(int(cap / asked) for cap, asked in caps if cap is not None and asked)])
-    return math.ceil(units / slots) * demand.unit_seconds if slots else None
+        if quota.cpus is not None and need.cpus:
+            slots = min(slots, int(quota.cpus / need.cpus))
+        if quota.gpus is not None and need.gpus:
+            slots = min(slots, int(quota.gpus / need.gpus))
+    if not slots:
+        return None
+    return math.ceil(units / slots) * demand.unit_seconds

@@ -2,20 +2,36 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from runs.core.placement.decide import Pass, in_order
-from runs.core.placement.fair_share import Usage, exceeds, latest_moment
+from runs.core.placement.decide import PlacementPass, in_order
+from runs.core.placement.fair_share import latest_moment
 from runs.core.placement.fit import Matcher, is_named
 from runs.core.placement.types import Demand, HostView, Reason
+from runs.core.placement.usage import Usage
 from runs.core.wording import counted, listed, nearest, suggestion
 
 _MOST_SENTENCES = 8
 
 
+class HostReasons(NamedTuple):
+    name: str
+    reasons: list[Reason]  # none if the unit fits there now
+
+
 @dataclass(frozen=True)
 class Explanation:
-    hosts: list[tuple[str, list[Reason]]]
+    hosts: list[HostReasons]
     sentences: list[str]
+
+
+class _Distance(NamedTuple):
+    """How far a host is from suiting a task. The nearest is named in a refusal."""
+
+    not_the_named_host: bool
+    not_the_chosen_host: bool
+    obstacles: int
+    shortfall: float
 
 
 def reasons(demand: Demand, host: HostView, hosts: Sequence[HostView] = ()) -> list[Reason]:
@@ -25,98 +41,131 @@ def reasons(demand: Demand, host: HostView, hosts: Sequence[HostView] = ()) -> l
 
 def impossible(demand: Demand, hosts: Sequence[HostView]) -> str | None:
     """The refusal, if there are hosts and none of them could ever take the unit."""
-    matcher = Matcher(hosts)
-    misses = []
-    for host in hosts:
-        if not (lasting := [reason for reason in matcher.reasons(demand, host) if reason.lasting]):
-            return None
-        misses.append((host, lasting))
-    if not misses:
+    if not hosts:
         return None
-    opening, pin = f'no host can run the task "{demand.spec.id}"', demand.spec.requires.host
-    if pin and not any(is_named(host, pin) for host in hosts):
+    matcher = Matcher(hosts)
+    obstacles: dict[int, list[Reason]] = {}
+    for host in hosts:
+        obstacles[host.id] = [reason for reason in matcher.reasons(demand, host) if reason.lasting]
+        if not obstacles[host.id]:
+            return None
+
+    opening = f'no host can run the task "{demand.spec.id}"'
+    wanted = demand.spec.requires.host
+    if wanted and not any(is_named(host, wanted) for host in hosts):
         names = [name for host in hosts for name in (host.name, *host.capabilities.aliases)]
-        return f'{opening}: there is no host "{pin}"{suggestion(pin, names)}'
-    tags = {tag for host in hosts for tag in host.capabilities.tags}
-    close = next(
-        filter(None, (nearest(tag, tags) for tag in demand.spec.requires.tags if tag not in tags)), ""
-    )
-    host, lasting = min(misses, key=lambda miss: _distance(demand, *miss))
-    hint = f'; did you mean "{close}"?' if close else ""
-    return f"{opening}; the nearest is {host.name}, which {_joined(lasting)}{hint}"
+        return f'{opening}: there is no host "{wanted}"{suggestion(wanted, names)}'
+    best = min(hosts, key=lambda host: _distance(demand, host, obstacles[host.id]))
+    hint = _mistyped_tag_hint(demand, hosts)
+    return f"{opening}; the nearest is {best.name}, which {_joined(obstacles[best.id])}{hint}"
 
 
 def explain(
     demand: Demand, hosts: Sequence[HostView], queue: Sequence[Demand] = (), now: float | None = None
 ) -> Explanation:
+    """Why the demand's next unit waits. With the `queue`, also tells of the work ahead of it."""
     if not hosts:
         return Explanation([], ['No host has joined yet. Start one with "simweb worker".'])
     matcher = Matcher(hosts)
-    found = {host.id: matcher.reasons(demand, host) for host in hosts}
-    ahead = _ahead(demand, hosts, queue, now)
-    if ahead and not all(found.values()):
-        _add_holds(
-            found, demand, Pass([*ahead, demand], hosts, latest_moment(queue, hosts) if now is None else now)
-        )
-    by_name = [(host.name, found[host.id]) for host in hosts]
+    obstacles = {host.id: matcher.reasons(demand, host) for host in hosts}
+    ahead = _demands_ahead(demand, hosts, queue, now)
+    some_host_is_free = not all(obstacles.values())
+    if ahead and some_host_is_free:
+        if now is None:
+            now = latest_moment(queue, hosts)
+        _add_claims_of_others(obstacles, demand, PlacementPass([*ahead, demand], hosts, now))
+    by_host = [HostReasons(host.name, obstacles[host.id]) for host in hosts]
+
     sentences = list(_over_quota(demand, hosts))
-    if free := [name for name, obstacles in by_name if not obstacles]:
-        sentences = sentences or [f"There is room on {listed(free, most=3)}."]
-    else:
-        sentences += _host_sentences(by_name)
-    usable = [host for host in hosts if matcher.usable(demand, host)][:_MOST_SENTENCES]
-    if rivals := [other for other in ahead if any(matcher.usable(other, host) for host in usable)]:
-        first = rivals[0].claimant
-        verb, which = ("is", "it belongs") if len(rivals) == 1 else ("are", "the first belongs")
-        sentences.append(
-            f"{counted(len(rivals), 'task')} {verb} ahead in the queue; "
-            f"{which} to run {first.run}, of priority {first.priority}."
-        )
-    return Explanation(by_name, sentences)
+    free = [host.name for host in by_host if not host.reasons]
+    if not free:
+        sentences += _host_sentences(by_host)
+    elif not sentences:
+        sentences.append(f"There is room on {listed(free, most=3)}.")
+    sentences += _rivals_sentence(demand, ahead, matcher)
+    return Explanation(by_host, sentences)
 
 
-def _ahead(
+def _mistyped_tag_hint(demand: Demand, hosts: Sequence[HostView]) -> str:
+    known = {tag for host in hosts for tag in host.capabilities.tags}
+    for tag in demand.spec.requires.tags:
+        if tag not in known and (close := nearest(tag, known)):
+            return f'; did you mean "{close}"?'
+    return ""
+
+
+def _demands_ahead(
     demand: Demand, hosts: Sequence[HostView], queue: Sequence[Demand], now: float | None
 ) -> list[Demand]:
-    if not (others := [other for other in queue if other.task != demand.task]):
+    others = [other for other in queue if other.task != demand.task]
+    if not others:
         return []
     ordered = in_order([*others, demand], hosts, now)
-    return ordered[: next((i for i, other in enumerate(ordered) if other is demand), 0)]
+    for position, other in enumerate(ordered):
+        if other is demand:
+            return ordered[:position]
+    return []
 
 
-def _add_holds(found: dict[int, list[Reason]], demand: Demand, trial: Pass) -> None:
-    if any(place.task == demand.task for place in trial.decide().place):
+def _add_claims_of_others(
+    obstacles: dict[int, list[Reason]], demand: Demand, rehearsal: PlacementPass
+) -> None:
+    """A host can look free, yet be kept for a request ahead. Only a pass of placement shows that."""
+    if any(place.task == demand.task for place in rehearsal.decide().place):
         return
-    for number, room in trial.rooms.items():
-        run = room.hold.run if room.hold else room.claimed_for
-        if run is not None and not found[number]:
-            text = f"is holding its free room for a larger request of run {run}"
-            if room.hold and demand.unit_seconds is None and not demand.resources.time:
-                text += ' (a task with a short "time" limit could use it meanwhile)'
-            found[number].append(Reason(text))
+    length_unknown = demand.unit_seconds is None and not demand.resources.time
+    for host_id, state in rehearsal.hosts.items():
+        run = state.window.run if state.window else state.claimed_by_run
+        if run is None or obstacles[host_id]:
+            continue
+        text = f"is holding its free room for a larger request of run {run}"
+        if state.window and length_unknown:
+            text += ' (a task with a short "time" limit could use it meanwhile)'
+        obstacles[host_id].append(Reason(text))
 
 
 def _over_quota(demand: Demand, hosts: Sequence[HostView]) -> Iterator[str]:
-    for quota, noun, cap, used, asked in Usage(hosts).caps(demand) if demand.claimant.quotas else ():
-        opening = f"{quota.identity} may use {counted(cap, noun)} at once"
-        if exceeds(asked, cap):
-            yield f"{opening}, and a unit needs {asked:g}. An admin can raise that cap."
-        elif exceeds(used + asked, cap):
-            yield f"{opening}, is using {used:g}, and a unit needs {asked:g}."
+    if not demand.claimant.quotas:
+        return
+    for check in Usage(hosts).quota_checks(demand):
+        opening = f"{check.identity} may use {counted(check.cap, check.noun)} at once"
+        if check.can_never_fit:
+            yield f"{opening}, and a unit needs {check.asked:g}. An admin can raise that cap."
+        elif not check.fits_now:
+            yield f"{opening}, is using {check.used:g}, and a unit needs {check.asked:g}."
 
 
-def _host_sentences(by_name: list[tuple[str, list[Reason]]]) -> list[str]:
+def _rivals_sentence(demand: Demand, ahead: list[Demand], matcher: Matcher) -> list[str]:
+    """Of the tasks ahead that compete for the same hosts."""
+    usable = [host for host in matcher.hosts if matcher.usable(demand, host)][:_MOST_SENTENCES]
+    rivals = [other for other in ahead if any(matcher.usable(other, host) for host in usable)]
+    if not rivals:
+        return []
+    first = rivals[0].claimant
+    owner = f"to run {first.run}, of priority {first.priority}"
+    if len(rivals) == 1:
+        return [f"1 task is ahead in the queue; it belongs {owner}."]
+    return [f"{counted(len(rivals), 'task')} are ahead in the queue; the first belongs {owner}."]
+
+
+def _host_sentences(by_host: list[HostReasons]) -> list[str]:
     """Hosts with the same reasons share a sentence, and those worth waiting for come first."""
-    groups: dict[tuple[bool, str], list[str]] = {}
-    for name, obstacles in by_name:
-        groups.setdefault((any(reason.lasting for reason in obstacles), _joined(obstacles)), []).append(name)
-    ordered = sorted(groups.items(), key=lambda group: group[0][0])
-    sentences = [
-        f"{names[0]} {text}." if len(names) == 1 else f"Each of {listed(names, most=3)} {text}."
-        for (_, text), names in ordered[:_MOST_SENTENCES]
-    ]
-    if rest := sum(len(names) for _, names in ordered[_MOST_SENTENCES:]):
-        sentences.append(f"{counted(rest, 'other host')} can't take it either.")
+    worth_waiting_first = sorted(by_host, key=lambda host: any(reason.lasting for reason in host.reasons))
+    names_by_text: dict[str, list[str]] = {}
+    for host in worth_waiting_first:
+        names_by_text.setdefault(_joined(host.reasons), []).append(host.name)
+
+    sentences: list[str] = []
+    untold = 0
+    for text, names in names_by_text.items():
+        if len(sentences) == _MOST_SENTENCES:
+            untold += len(names)
+        elif len(names) == 1:
+            sentences.append(f"{names[0]} {text}.")
+        else:
+            sentences.append(f"Each of {listed(names, most=3)} {text}.")
+    if untold:
+        sentences.append(f"{counted(untold, 'other host')} can't take it either.")
     return sentences
 
 
@@ -124,15 +173,25 @@ def _joined(obstacles: list[Reason]) -> str:
     return ", and ".join(reason.text for reason in obstacles)
 
 
-def _distance(demand: Demand, host: HostView, lasting: list[Reason]) -> tuple[bool, bool, int, float]:
-    asked, has, pin = demand.resources, host.capabilities, demand.spec.requires.host
-    pairs = [
+def _distance(demand: Demand, host: HostView, lasting: list[Reason]) -> _Distance:
+    asked = demand.resources
+    has = host.capabilities
+    wanted_and_total = [
         (asked.cpus, has.cpus),
         (asked.memory, has.memory or asked.memory),
         (asked.scratch, has.scratch or asked.scratch),
         (asked.gpus, len(has.gpus)),
         (asked.vram, max((gpu.vram for gpu in has.gpus), default=0)),
     ]
-    short = sum(max(0, 1 - (total or 0) / wanted) for wanted, total in pairs if wanted)
+    shortfall = 0.0
+    for wanted, total in wanted_and_total:
+        if wanted:
+            shortfall += max(0, 1 - (total or 0) / wanted)
+    named = demand.spec.requires.host
     chosen = demand.bound_host or demand.reserve
-    return bool(pin) and not is_named(host, pin), chosen not in (None, host.id), len(lasting), short
+    return _Distance(
+        not_the_named_host=bool(named) and not is_named(host, named),
+        not_the_chosen_host=chosen not in (None, host.id),
+        obstacles=len(lasting),
+        shortfall=shortfall,
+    )

@@ -3,57 +3,64 @@
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 
-from runs.core.placement.capacity import EPSILON, Ledger, Need, taken_by_others
+from runs.core.placement.capacity import EPSILON, FreeCapacity, Need, Shortage, taken_by_others
 from runs.core.placement.types import Demand, HostView, Reason
 from runs.core.wording import counted, listed
 from workers.protocol.capabilities import Capabilities
 from workers.protocol.quantities import format_size, format_time
 
-_SAME = {"amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64", "arm64": "aarch64", "macos": "darwin"}
+_PLATFORM_SYNONYMS = {
+    "amd64": "x86_64",
+    "x86-64": "x86_64",
+    "x64": "x86_64",
+    "arm64": "aarch64",
+    "macos": "darwin",
+}
 
 
 def is_named(host: HostView, name: str) -> bool:
     return name == host.name or name in host.capabilities.aliases
 
 
-def wishes(demand: Demand) -> Hashable:
-    """Demands with equal wishes get the same answers from `Matcher.unsuited`."""
-    requires, work, asked = demand.spec.requires, demand.spec.work, demand.resources
+def requirements(demand: Demand) -> Hashable:
+    """Demands with equal requirements get the same answers from `Matcher.unsuited`."""
+    requires = demand.spec.requires
+    work = demand.spec.work
     return (
         (requires.host, requires.arch, requires.os, requires.gpu, *requires.tags),
         (*requires.paths, *work.data.values()),
         (work.type, bool(work.environment.python), bool(work.environment.image)),
-        (asked.nodes, demand.bound_host, demand.reserve),
+        (demand.resources.nodes, demand.bound_host, demand.reserve),
     )
 
 
 class Matcher:
+    """Holds the fleet, since whether a tag asks for a cluster depends on the other hosts' tags."""
+
     def __init__(self, hosts: Sequence[HostView]) -> None:
         self.hosts = hosts
 
     def reasons(self, demand: Demand, host: HostView) -> list[Reason]:
-        """No reasons means that it fits now."""
-        standing = [*self.unsuited(demand, host), *too_small(demand, host)]
-        if any(reason.lasting for reason in standing):
-            return sorted(standing, key=lambda reason: not reason.lasting)
-        standing += kept_for_another(demand, host, host.reserved_by)
-        if standing:
-            return standing
-        if cramped(demand, host) and any(self._roomy(demand, other) for other in self.hosts):
-            used, has = _sizes(demand.learned_memory or 0, host.capabilities.memory)
-            return [Reason(f"has {has} of memory, and such units have needed {used}")]
+        """No reasons means that it fits now. Only the most basic kind of obstacle is told."""
+        obstacles = [*self.unsuited(demand, host), *too_small(demand, host)]
+        if any(reason.lasting for reason in obstacles):
+            return sorted(obstacles, key=lambda reason: not reason.lasting)
+        obstacles += reserved_for_another(demand, host.reserved_by)
+        if obstacles:
+            return obstacles
+        if below_learned_memory(demand, host) and self._some_host_has_learned_memory(demand):
+            needed, total = _sizes(demand.learned_memory or 0, host.capabilities.memory)
+            return [Reason(f"has {total} of memory, and such units have needed {needed}")]
         need = Need.of(demand)
-        ledger = Ledger(host.capabilities, (lease.grant for lease in host.leases))
-        return [
-            *not_vacated(demand, host),
-            *(Reason(_busy(what, need, ledger)) for what in ledger.lacks(need)),
-        ]
+        free = FreeCapacity(host.capabilities, (lease.grant for lease in host.leases))
+        busy = [Reason(_describe_shortage(shortage, need, free)) for shortage in free.lacks(need)]
+        return not_vacated(demand, host) + busy
 
     def unsuited(self, demand: Demand, host: HostView) -> Iterator[Reason]:
         """What stands in the way, whatever the unit's size and whatever else runs there."""
-        for text in self._elsewhere(demand, host):
+        if text := self._belongs_elsewhere(demand, host):
             yield Reason(text, lasting=True)
-        for text in _missing(demand, host.capabilities):
+        for text in _missing_features(demand, host.capabilities):
             yield Reason(text, lasting=True)
         if not host.online:
             yield Reason("is offline")
@@ -66,25 +73,35 @@ class Matcher:
 
     def usable(self, demand: Demand, host: HostView) -> bool:
         """Whether the unit would fit if the host were idle."""
-        obstacles = (self.unsuited(demand, host), too_small(demand, host))
-        return not any(map(any, obstacles)) and not kept_for_another(demand, host, host.reserved_by)
+        if any(self.unsuited(demand, host)) or any(too_small(demand, host)):
+            return False
+        return not reserved_for_another(demand, host.reserved_by)
 
-    def _roomy(self, demand: Demand, host: HostView) -> bool:
-        return not host.capabilities.cluster and not cramped(demand, host) and self.usable(demand, host)
+    def _some_host_has_learned_memory(self, demand: Demand) -> bool:
+        for host in self.hosts:
+            if host.kind.elastic or below_learned_memory(demand, host):
+                continue
+            if self.usable(demand, host):
+                return True
+        return False
 
-    def _elsewhere(self, demand: Demand, host: HostView) -> Iterator[str]:
-        requires, cluster = demand.spec.requires, host.capabilities.cluster
+    def _belongs_elsewhere(self, demand: Demand, host: HostView) -> str | None:
+        requires = demand.spec.requires
         named = is_named(host, requires.host)
         if requires.host and not named:
-            yield f'is not "{requires.host}"'
-        elif demand.bound_host not in (None, host.id):
-            yield f"is not {self._name(demand.bound_host)}, where this task has to stay"
-        elif demand.reserve not in (None, host.id) and not named and demand.bound_host is None:
-            yield f"is not {self._name(demand.reserve)}, which this run reserves"
-        elif cluster and not cluster.overflow:
-            asked = named or host.id in (demand.bound_host, demand.reserve)
-            if not asked and self._local_tags.issuperset(requires.tags):
-                yield f"is a cluster, and takes only tasks that ask for it (requires: {{host: {host.name}}})"
+            return f'is not "{requires.host}"'
+        if demand.bound_host not in (None, host.id):
+            return f"is not {self._name(demand.bound_host)}, where this task has to stay"
+        if demand.reserve not in (None, host.id) and not named and demand.bound_host is None:
+            return f"is not {self._name(demand.reserve)}, which this run reserves"
+        if host.kind.opt_in and not named and not self._asks_for(demand, host):
+            return f"is a cluster, and takes only tasks that ask for it (requires: {{host: {host.name}}})"
+        return None
+
+    def _asks_for(self, demand: Demand, host: HostView) -> bool:
+        if host.id in (demand.bound_host, demand.reserve):
+            return True
+        return not self._tags_of_own_machines.issuperset(demand.spec.requires.tags)
 
     def _name(self, host: int | None) -> str:
         return self._names.get(host, "the host")
@@ -94,62 +111,78 @@ class Matcher:
         return {host.id: host.name for host in self.hosts}
 
     @cached_property
-    def _local_tags(self) -> set[str]:
-        return {tag for host in self.hosts if not host.capabilities.cluster for tag in host.capabilities.tags}
+    def _tags_of_own_machines(self) -> set[str]:
+        tags: set[str] = set()
+        for host in self.hosts:
+            if not host.kind.elastic:
+                tags.update(host.capabilities.tags)
+        return tags
 
 
 def too_small(demand: Demand, host: HostView) -> Iterator[Reason]:
-    asked, has = demand.resources, host.capabilities
-    if asked.cpus > has.cpus + EPSILON:
-        yield Reason(f"has {counted(has.cpus, 'CPU')}, not {asked.cpus:g}", lasting=True)
-    for what, wanted, total in (
-        ("memory", asked.memory, has.memory),
-        ("scratch", asked.scratch, has.scratch),
-    ):
-        if wanted and 0 < total < wanted:
-            wanted_text, total_text = _sizes(wanted, total)
-            yield Reason(f"has {total_text} of {what}, not {wanted_text}", lasting=True)
-    if asked.gpus > len(has.gpus):
-        text = f"has {counted(len(has.gpus), 'GPU')}, not {asked.gpus}" if has.gpus else "has no GPU"
+    for text in _too_small(demand, host.capabilities):
         yield Reason(text, lasting=True)
-    elif asked.vram and not has.cluster:
-        vram = sorted((gpu.vram for gpu in has.gpus), reverse=True)[asked.gpus - 1]
+
+
+def _too_small(demand: Demand, has: Capabilities) -> Iterator[str]:
+    asked = demand.resources
+    if asked.cpus > has.cpus + EPSILON:
+        yield f"has {counted(has.cpus, 'CPU')}, not {asked.cpus:g}"
+    if asked.memory and 0 < has.memory < asked.memory:
+        wanted, total = _sizes(asked.memory, has.memory)
+        yield f"has {total} of memory, not {wanted}"
+    if asked.scratch and 0 < has.scratch < asked.scratch:
+        wanted, total = _sizes(asked.scratch, has.scratch)
+        yield f"has {total} of scratch, not {wanted}"
+    if asked.gpus and not has.gpus:
+        yield "has no GPU"
+    elif asked.gpus > len(has.gpus):
+        yield f"has {counted(len(has.gpus), 'GPU')}, not {asked.gpus}"
+    elif asked.vram and not has.kind.elastic:
+        largest_first = sorted((gpu.vram for gpu in has.gpus), reverse=True)
+        vram = largest_first[asked.gpus - 1]
         if vram < asked.vram:
-            wanted_text, total_text = _sizes(asked.vram, vram)
+            wanted, total = _sizes(asked.vram, vram)
             each = f" on each of {asked.gpus} GPUs" if asked.gpus > 1 else ""
-            yield Reason(f"has {total_text} of VRAM{each}, not {wanted_text}", lasting=True)
-    if has.cluster and has.cluster.max_time and (asked.time or 0) > has.cluster.max_time:
-        most, wanted_text = format_time(has.cluster.max_time), format_time(asked.time or 0)
-        yield Reason(f"allows jobs of {most}, not {wanted_text}", lasting=True)
+            yield f"has {total} of VRAM{each}, not {wanted}"
+    if asked.time and has.max_time and asked.time > has.max_time:
+        yield f"allows jobs of {format_time(has.max_time)}, not {format_time(asked.time)}"
 
 
-def cramped(demand: Demand, host: HostView) -> bool:
+def below_learned_memory(demand: Demand, host: HostView) -> bool:
     """Whether such units have used more than the host has. It is then a last resort."""
-    has = host.capabilities
-    return not demand.resources.memory and not has.cluster and 0 < has.memory < (demand.learned_memory or 0)
+    if demand.resources.memory or not demand.learned_memory or host.kind.elastic:
+        return False
+    return 0 < host.capabilities.memory < demand.learned_memory
 
 
-def kept_for_another(demand: Demand, host: HostView, reserved_by: int | None) -> list[Reason]:
-    return (
-        [] if reserved_by in (None, demand.claimant.run) else [Reason(f"is reserved for run {reserved_by}")]
-    )
+def reserved_for_another(demand: Demand, reserved_by: int | None) -> list[Reason]:
+    if reserved_by in (None, demand.claimant.run):
+        return []
+    return [Reason(f"is reserved for run {reserved_by}")]
 
 
 def not_vacated(demand: Demand, host: HostView) -> list[Reason]:
     if demand.reserve != host.id:
         return []
     others = sum(lease.claimant.run != demand.claimant.run for lease in host.leases)
-    return [Reason(f"must first finish {counted(others, 'unit')} of other runs")] if others else []
+    if not others:
+        return []
+    return [Reason(f"must first finish {counted(others, 'unit')} of other runs")]
 
 
-def _missing(demand: Demand, has: Capabilities) -> Iterator[str]:
-    requires, work = demand.spec.requires, demand.spec.work
-    if tags := [f'"{tag}"' for tag in requires.tags if tag not in has.tags]:
-        yield f"lacks the tag{'s' * (len(tags) > 1)} {listed(tags)}"
-    for wanted, actual in ((requires.arch, has.arch), (requires.os, has.os)):
-        if wanted and _usual(wanted) != _usual(actual):
-            yield f"is {actual}, not {wanted}" if actual else f"is not known to be {wanted}"
-    if requires.gpu is False and has.gpus and not has.cluster:
+def _missing_features(demand: Demand, has: Capabilities) -> Iterator[str]:
+    requires = demand.spec.requires
+    work = demand.spec.work
+    tags = [f'"{tag}"' for tag in requires.tags if tag not in has.tags]
+    if len(tags) == 1:
+        yield f"lacks the tag {tags[0]}"
+    elif tags:
+        yield f"lacks the tags {listed(tags)}"
+    yield from _other_platform(requires.arch, has.arch)
+    yield from _other_platform(requires.os, has.os)
+    # A cluster's GPUs are on some of its nodes only.
+    if requires.gpu is False and has.gpus and not has.kind.elastic:
         yield "has a GPU, and the task asks for a host without one"
     if work.type and work.type not in has.task_types:
         yield f'lacks the task type "{work.type}"'
@@ -157,47 +190,61 @@ def _missing(demand: Demand, has: Capabilities) -> Iterator[str]:
         yield "can't build Python environments"
     if work.environment.image and not has.container_runtime:
         yield "has no container runtime (Apptainer, Podman or Docker)"
-    if demand.resources.nodes > 1 and not has.cluster:
+    if demand.resources.nodes > 1 and not has.kind.several_nodes:
         yield f"is one machine, not a cluster that could give {demand.resources.nodes} nodes"
 
 
-def _usual(name: str) -> str:
-    return _SAME.get(name.lower(), name.lower())
+def _other_platform(wanted: str, actual: str) -> Iterator[str]:
+    if not wanted or _usual_name(wanted) == _usual_name(actual):
+        return
+    if actual:
+        yield f"is {actual}, not {wanted}"
+    else:
+        yield f"is not known to be {wanted}"
+
+
+def _usual_name(platform: str) -> str:
+    return _PLATFORM_SYNONYMS.get(platform.lower(), platform.lower())
 
 
 def _path_reasons(path: str, has: Capabilities) -> Iterator[Reason]:
-    if not any(f"{path}/".startswith(f"{root.rstrip('/')}/") for root in has.mounts):
-        roots = f"only under {listed(has.mounts)}" if has.mounts else "nowhere"
-        yield Reason(f"offers data {roots}, so not {path}", lasting=True)
+    if not has.mounts:
+        yield Reason(f"offers data nowhere, so not {path}", lasting=True)
+    elif not any(f"{path}/".startswith(f"{root.rstrip('/')}/") for root in has.mounts):
+        yield Reason(f"offers data only under {listed(has.mounts)}, so not {path}", lasting=True)
     elif path not in has.paths:
         yield Reason(f"has not yet said whether it has {path}")
     elif not has.paths[path]:
         yield Reason(f"lacks {path}")
 
 
-def _busy(what: str, need: Need, ledger: Ledger) -> str:
-    has = ledger.has
-    if what == "units":
-        return (
-            f"is at its limit of {counted(ledger.most_units or 0, 'job' if has.cluster else 'unit')} at once"
-        )
-    if what == "cpus":
-        return f"has {max(0, round(ledger.cpus, 3)):g} of {counted(has.cpus, 'CPU')} free, not {need.cpus:g}"
-    if what == "memory":
-        wanted, free = _sizes(ledger.booked_memory(need), max(0, ledger.memory))
-        return f"has {free} of memory free, not {wanted}{' (learned)' * need.learned}"
-    if what == "scratch":
-        wanted, free = _sizes(need.scratch, max(0, ledger.scratch))
-        return f"has {free} of scratch free, not {wanted}"
+def _describe_shortage(shortage: Shortage, need: Need, free: FreeCapacity) -> str:
+    total = free.total
+    if shortage == "units":
+        return f"is at its limit of {counted(free.max_units or 0, total.kind.slot_noun)} at once"
+    if shortage == "cpus":
+        cpus = max(0, round(free.cpus, 3))
+        return f"has {cpus:g} of {counted(total.cpus, 'CPU')} free, not {need.cpus:g}"
+    if shortage == "memory":
+        wanted, left = _sizes(free.memory_to_book(need), max(0, free.memory))
+        if need.learned:
+            wanted += " (learned)"
+        return f"has {left} of memory free, not {wanted}"
+    if shortage == "scratch":
+        wanted, left = _sizes(need.scratch, max(0, free.scratch))
+        return f"has {left} of scratch free, not {wanted}"
     if need.vram:
-        wanted, free = _sizes(need.vram, sorted(map(ledger.vram_left, has.gpus))[-need.gpus])
-        return f"has {free} of VRAM free, not {wanted}"
-    others = sum(map(taken_by_others, has.gpus))
-    text = f"has {len(ledger.free_gpus(need))} of {counted(len(has.gpus), 'GPU')} free, not {need.gpus}"
-    return f"{text} (other programs use {others})" if others else text
+        most_first = sorted(map(free.vram_left, total.gpus), reverse=True)
+        wanted, left = _sizes(need.vram, most_first[need.gpus - 1])
+        return f"has {left} of VRAM free, not {wanted}"
+    text = f"has {len(free.free_gpus(need))} of {counted(len(total.gpus), 'GPU')} free, not {need.gpus}"
+    if others := sum(map(taken_by_others, total.gpus)):
+        text += f" (other programs use {others})"
+    return text
 
 
 def _sizes(first: int, second: int) -> tuple[str, str]:
     """Two sizes, in enough detail to tell them apart."""
-    texts = format_size(first), format_size(second)
-    return texts if texts[0] != texts[1] else (f"{first:,} B", f"{second:,} B")
+    if format_size(first) == format_size(second):
+        return f"{first:,} B", f"{second:,} B"
+    return format_size(first), format_size(second)

@@ -16,12 +16,18 @@ class Standing:
 def entitled(standing: Standing) -> int:
     if standing.identity is not None:
         return standing.identity
-    priority = standing.role if standing.project is None else standing.project
-    return priority if standing.person is None else min(priority, standing.person)
+    priority = standing.role
+    if standing.project is not None:
+        priority = standing.project
+    if standing.person is not None:
+        priority = min(priority, standing.person)
+    return priority
 
 
 def effective(standing: Standing, *, requested: int | None = None, moved: int | None = None) -> int:
     """`requested` is the submitter's wish, which can only lower it; `moved` is an admin's word on the run."""
     if moved is not None:
         return moved
-    return entitled(standing) if requested is None else min(requested, entitled(standing))
+    if requested is None:
+        return entitled(standing)
+    return min(requested, entitled(standing))

@@ -12,9 +12,13 @@ def groups(specs: Sequence[TaskSpec]) -> list[set[str]]:
     kept = {spec.id for spec in specs if spec.work.keep == "host"}
     found: list[set[str]] = []
     for spec in specs:
-        if linked := kept.intersection(given.task for given in spec.inputs.values()):
-            touching = [group for group in found if group & linked]
-            found = [*(group for group in found if group not in touching), linked.union([spec.id], *touching)]
+        producers = kept.intersection(given.task for given in spec.inputs.values())
+        if not producers:
+            continue
+        # The task joins its producers, and with them every group that holds one.
+        touching = [group for group in found if group & producers]
+        found = [group for group in found if group not in touching]
+        found.append(producers.union([spec.id], *touching))
     return found
 
 

@@ -4,9 +4,11 @@ Times are epoch seconds.
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from runs.core.spec import Resources, TaskSpec
 from workers.protocol.capabilities import Capabilities
+from workers.protocol.host_kinds import HostKind
 from workers.protocol.orders import Grant
 
 
@@ -65,7 +67,15 @@ class Held:
     unstarted: int = 0  # units behind the one that is running or about to
     unit_seconds: float | None = None
     stopping: bool = False
-    recalling: bool = False
+    recalling: bool = False  # it has been asked to give back unstarted units
+
+    @property
+    def began_at(self) -> float:
+        """When its running unit started or, where that isn't known, when it was leased."""
+        return self.leased_at if self.started_at is None else self.started_at
+
+    def elapsed(self, now: float) -> float:
+        return max(0.0, now - self.began_at)
 
 
 @dataclass(frozen=True)
@@ -78,6 +88,10 @@ class HostView:
     trouble: str = ""
     reserved_by: int | None = None  # a run
     leases: tuple[Held, ...] = ()
+
+    @cached_property
+    def kind(self) -> HostKind:
+        return self.capabilities.kind
 
 
 @dataclass(frozen=True)
