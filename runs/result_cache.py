@@ -23,7 +23,8 @@ from runs.models import Attempt, Run, Task
 from runs.models.task import read_spec
 from runs.store import blobs, trees
 from runs.store.logs import Log
-from runs.transitions.attempts import Attempts, Ending, Seat
+from runs.transitions.attempt_records import AttemptResult, OpenAttempt
+from runs.transitions.attempts import Attempts
 from workers.protocol import placeholders
 from workers.protocol.files import Entry, tree_id
 from workers.protocol.orders import Grant, UnitOrder, Work
@@ -166,20 +167,28 @@ def offers(task: Task, host_id: int, wanted: list[str]) -> Mapping[str, list[str
     return found
 
 
-def reuse(attempts: Attempts, seat: Seat) -> None:
-    lease, now = attempts.lease, attempts.change.now
+def reuse(attempts: Attempts, attempt: OpenAttempt) -> None:
+    """End the attempt with the cached result that its host has accepted."""
+    lease = attempts.lease
     # The newest run that computed it, so that `--no-cache` replaces a result that had gone stale.
     newest = Coalesce("cached_from", "lease__run", output_field=BigIntegerField()).desc()
     results = _results(attempts.task, lease.host_id).select_related("unit", "lease").order_by(newest, "id")
-    original = results.filter(cache_key=seat.cache_key, lease__fingerprint=lease.fingerprint).first()
+    original = results.filter(cache_key=attempt.cache_key, lease__fingerprint=lease.fingerprint).first()
     if not original:  # its run was deleted meanwhile
-        attempts.release([seat])
+        attempts.release([attempt])
         return
     for stream in ("log", "progress"):
-        Log(lease.run_id, lease.id, seat.index, stream).copy_from(
-            Log.of(original, original.lease.run_id, stream)
-        )
-    ending = Ending(SUCCEEDED, exit_code=original.exit_code, started_at=now, ended_at=now)
-    ending.log_size, ending.outputs, ending.warnings = original.log_size, original.outputs, original.warnings
-    ending.summary, ending.cached_from = original.unit.summary, original.cached_from or original.lease.run_id
-    attempts.end(seat, ending)
+        copy = Log(lease.run_id, lease.id, attempt.index, stream)
+        copy.copy_from(Log.of(original, original.lease.run_id, stream))
+    result = AttemptResult(
+        outcome=SUCCEEDED,
+        exit_code=original.exit_code,
+        started_at=attempts.change.now,
+        ended_at=attempts.change.now,
+        log_size=original.log_size,
+        outputs=original.outputs,
+        warnings=original.warnings,
+        summary=original.unit.summary,
+        cached_from=original.cached_from or original.lease.run_id,
+    )
+    attempts.end(attempt, result)

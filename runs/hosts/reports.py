@@ -1,39 +1,38 @@
-"""Takes in a host's report: its files first, then its events in one transaction. It can be repeated."""
+"""Takes in a host's report: its logs and files first, then its events in one transaction.
 
-import hashlib
-import json
+Events are applied only once all that they name is stored. Until then the reply says what is lacking, and
+the host sends the events again. A repeated report changes nothing.
+"""
+
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from django.conf import settings
 from django.utils import timezone
 
-from runs import result_cache
-from runs.core import summaries
-from runs.core.states import FAILED, SUCCEEDED
 from runs.errors import Conflict
 from runs.hosts import lifecycle, live_files, task_facts
+from runs.hosts.lease_events import LeaseEvents
 from runs.messaging import notices
-from runs.models import Host, Lease, Platform, prepared
+from runs.models import Host, Lease, prepared
 from runs.store import blobs
 from runs.store.logs import Log
 from runs.transitions import changing, leases
-from runs.transitions.attempts import Attempts, Ending, Seat
+from runs.transitions.attempts import Attempts
 from runs.transitions.change import Change
-from workers.protocol import reports as said
-from workers.protocol.files import Entry, tree_problems
-from workers.protocol.quantities import format_size
+from workers.protocol import reports as protocol
+from workers.protocol.files import Entry
 
-# Below this, a difference between clocks can't be told from the report's time in transit.
-SKEW_SECONDS = 2.0
 # A report of nothing but log writes to the database this seldom.
 CONTACT_SECONDS = 1.0
-LOG_SLACK = 1 << 20  # for the notice in a log that was cut
+LOG_SLACK = 1 << 20  # a log that was cut at its limit may pass it by this much, for the notice that says so
+_NOT_REGISTERED = "This worker isn't registered, or another has taken its place."
 
 
-class Known(NamedTuple):
+class KnownLease(NamedTuple):
+    """A lease of this host that has not closed, as read before the write lock is taken."""
+
     id: str
     run_id: int
     task_id: int
@@ -41,21 +40,32 @@ class Known(NamedTuple):
     confirmed_at: float | None
 
 
+class StreamId(NamedTuple):
+    """An attempt's log, or its progress."""
+
+    lease: str
+    index: int  # type: ignore[assignment]
+    stream: protocol.Stream
+
+
+KnownLeases = dict[str, KnownLease]
+EventsByLease = dict[str, list[protocol.Event]]
+
 _unclosed = prepared.Prepared(
     lambda host: Lease.objects.filter(state__in=(Lease.OPEN, Lease.LOST), host=host).values_list(
-        *Known._fields
+        *KnownLease._fields
     ),
     int,
 )
 
 
-def receive(host: Host, report: said.Report) -> said.Reply:
+def receive(host: Host, report: protocol.Report) -> protocol.Reply:
     if report.instance != host.instance:
-        raise Conflict("This worker isn't registered, or another has taken its place.")
-    known = {row[0]: Known(*row) for row in _unclosed(host.id)}
-    events: dict[str, list[said.Event]] = defaultdict(list)
+        raise Conflict(_NOT_REGISTERED)
+    known = {lease.id: lease for lease in map(KnownLease._make, _unclosed(host.id))}
+    events: EventsByLease = defaultdict(list)
     for event in report.events:
-        if isinstance(event, said.Peeked):
+        if isinstance(event, protocol.Peeked):
             live_files.answer(host, event)
         elif event.lease in known:
             events[event.lease].append(event)
@@ -65,234 +75,149 @@ def receive(host: Host, report: said.Report) -> said.Reply:
             blobs.put([content], sha256)
         missing = blobs.missing(_named_blobs(events, known))
     except Exception:
-        _record(host, report, known, {})  # a full disk must not make the host look silent, or deaf
+        # Even if the server's disk is full, the host was heard, and the leases that it holds have arrived.
+        _record(host, report, known, {})
         raise
     if rewind or missing:
         events.clear()
     _record(host, report, known, events)
-    closing = {event.lease for event in report.events if isinstance(event, said.Closed)}
+    closing = {event.lease for event in report.events if isinstance(event, protocol.Closed)}
     unknown = [lease for lease in report.held if lease not in known and lease not in closing]
-    return said.Reply(rewind=rewind, missing=missing, unknown=unknown, check_paths=task_facts.wanted_paths())
+    return protocol.Reply(
+        rewind=rewind, missing=missing, unknown=unknown, check_paths=task_facts.wanted_paths()
+    )
 
 
-def _write_streams(report: said.Report, known: dict[str, Known]) -> list[said.Position]:
-    behind: dict[tuple[str, int, said.Stream], int] = {}
+def _write_streams(report: protocol.Report, known: KnownLeases) -> list[protocol.Position]:
+    """Returns, for each stream of which the server lacks a part, where the host must go back to."""
+    behind = _write_chunks(report.chunks, known) | _sync_finished_logs(report.events, known)
+    return [
+        protocol.Position(lease=stream.lease, index=stream.index, stream=stream.stream, offset=size)
+        for stream, size in behind.items()
+    ]
+
+
+def _write_chunks(chunks: list[protocol.Chunk], known: KnownLeases) -> dict[StreamId, int]:
+    """Returns the size of each stream in which a chunk would have left a gap."""
+    behind = {}
     groups = set()
-    if report.chunks:
+    if chunks:
         blobs.require_room()
-    for chunk in report.chunks:
-        if (lease := known.get(chunk.lease)) and 0 <= chunk.offset <= settings.MAX_LOG + LOG_SLACK:
-            log = Log(lease.run_id, lease.id, chunk.index, chunk.stream)
-            if not log.write(chunk.offset, chunk.data):
-                behind[chunk.lease, chunk.index, chunk.stream] = log.size
-            is_log = chunk.stream == "log"
-            groups.add(
-                notices.log_group(lease.task_id, chunk.index)
-                if is_log
-                else notices.progress_group(lease.run_id)
-            )
+    for chunk in chunks:
+        lease = known.get(chunk.lease)
+        if not lease or not 0 <= chunk.offset <= settings.MAX_LOG + LOG_SLACK:
+            continue
+        log = Log(lease.run_id, lease.id, chunk.index, chunk.stream)
+        if not log.write(chunk.offset, chunk.data):
+            behind[StreamId(lease.id, chunk.index, chunk.stream)] = log.size
+        if chunk.stream == "log":
+            groups.add(notices.log_group(lease.task_id, chunk.index))
+        else:
+            groups.add(notices.progress_group(lease.run_id))
     if groups:
         notices.publish(groups)
-    for event in report.events:
-        if isinstance(event, said.Finished) and event.log_size and (lease := known.get(event.lease)):
-            log = Log(lease.run_id, lease.id, event.index)
-            if log.size < min(event.log_size, settings.MAX_LOG):
-                behind[event.lease, event.index, "log"] = log.size
-            elif log.size:
-                log.sync()
-    return [said.Position(lease=k[0], index=k[1], stream=k[2], offset=size) for k, size in behind.items()]
+    return behind
 
 
-def _named_blobs(events: dict[str, list[said.Event]], known: dict[str, Known]) -> Iterator[str]:
-    for lease_id, told in events.items():
-        kept = None
-        for event in told:
-            files: list[Entry] = []
-            if isinstance(event, said.Checkpointed):
-                files = event.files
-            elif isinstance(event, said.Finished) and (event.outputs or event.checkpoint):
-                kept = (
-                    task_facts.spec_of(known[lease_id].task_id).work.keep == "host" if kept is None else kept
-                )
-                files = [e for e in event.outputs if not kept or e["path"] == "summary.json"] + (
-                    event.checkpoint or []
-                )
-            yield from (entry["sha256"] for entry in files if "link" not in entry)
+def _sync_finished_logs(events: list[protocol.Event], known: KnownLeases) -> dict[StreamId, int]:
+    """A result counts only once its whole log is on the disk. Returns the size of each log that is short."""
+    behind = {}
+    for event in events:
+        if not isinstance(event, protocol.Finished) or not event.log_size or event.lease not in known:
+            continue
+        log = Log(known[event.lease].run_id, event.lease, event.index)
+        if log.size < min(event.log_size, settings.MAX_LOG):
+            behind[StreamId(event.lease, event.index, "log")] = log.size
+        elif log.size:
+            log.sync()
+    return behind
 
 
-def _record(
-    host: Host, report: said.Report, known: dict[str, Known], events: dict[str, list[said.Event]]
-) -> None:
+def _named_blobs(events: EventsByLease, known: KnownLeases) -> Iterator[str]:
+    for lease_id, lease_events in events.items():
+        for entry in _files_for_server(known[lease_id], lease_events):
+            if "link" not in entry:
+                yield entry["sha256"]
+
+
+def _files_for_server(lease: KnownLease, events: list[protocol.Event]) -> Iterator[Entry]:
+    """Checkpoints and outputs. Under `keep: host`, the only output that is uploaded is the summary."""
+    kept_on_host = None  # looked up at most once, as most reports name no output
+    for event in events:
+        if isinstance(event, protocol.Checkpointed):
+            yield from event.files
+        elif isinstance(event, protocol.Finished):
+            for entry in event.outputs:
+                if kept_on_host is None:
+                    kept_on_host = task_facts.spec_of(lease.task_id).work.keep == "host"
+                if not kept_on_host or entry["path"] == "summary.json":
+                    yield entry
+            yield from event.checkpoint or ()
+
+
+def _record(host: Host, report: protocol.Report, known: KnownLeases, events: EventsByLease) -> None:
     held = set(report.held)
     changed = [
         lease.id
         for lease in known.values()
-        if lease.id in events
-        or (lease.id in held and (lease.confirmed_at is None or lease.state == Lease.LOST))
-        or (lease.id not in held and _should_be_held(lease, report))
+        if lease.id in events or _holding_is_news(lease, report, is_held=lease.id in held)
     ]
-    recent = host.last_contact and (timezone.now() - host.last_contact).total_seconds() < CONTACT_SECONDS
-    if not changed and recent and host.online and not report.capabilities and report.trouble == host.trouble:
+    if not changed and not _host_has_news(host, report):
         return
     with changing() as change:
         _update_host(change, host, report)
         for lease_id in changed:
-            if not (lease := leases.load(change, lease_id)):
+            lease = leases.load(change, lease_id)
+            if not lease:  # it closed while this report waited for the lock
                 continue
             lease.host = host
             if lease_id in held or lease_id in events:
-                _Reading(change, lease, report).apply(events.get(lease_id, []))
+                LeaseEvents(change, lease, report).apply(events.get(lease_id, []))
             elif lease.state == Lease.OPEN:
                 leases.lose(change, lease, f"the worker on {host} no longer has it")
             else:
                 leases.close(Attempts(change, lease))  # it was lost, and won't be back
 
 
-def _should_be_held(lease: Known, report: said.Report) -> bool:
+def _holding_is_news(lease: KnownLease, report: protocol.Report, *, is_held: bool) -> bool:
+    """Whether the host has just got the lease, has come back with it, or no longer has it."""
+    if is_held:
+        return lease.confirmed_at is None or lease.state == Lease.LOST
     # A report that was delayed past a later one knows nothing of the leases that the later one confirmed.
     return lease.confirmed_at is not None and lease.confirmed_at < report.sent_at
 
 
-def _update_host(change: Change, stale: Host, report: said.Report) -> None:
-    host = prepared.get(Host, stale.id)
+def _host_has_news(host: Host, report: protocol.Report) -> bool:
+    if report.capabilities or report.trouble != host.trouble:
+        return True
+    if not host.online or not host.last_contact:
+        return True
+    return (timezone.now() - host.last_contact).total_seconds() >= CONTACT_SECONDS
+
+
+def _update_host(change: Change, before: Host, report: protocol.Report) -> None:
+    host = prepared.get(Host, before.id)  # read again under the lock, as another worker may have registered
     if not host or host.removed or host.instance != report.instance:
-        raise Conflict("This worker isn't registered, or another has taken its place.")
+        raise Conflict(_NOT_REGISTERED)
     lifecycle.mark_heard(change, change.track(host))
     if report.load is not None:
-        host.load, host.memory_used = report.load, report.memory_used
+        host.load = report.load
+        host.memory_used = report.memory_used
     if report.capabilities:
-        host.capabilities_json, change.wake = report.capabilities.model_dump_json(), True
+        host.capabilities_json = report.capabilities.model_dump_json()
+        change.wake = True
     if report.trouble != host.trouble:
-        if bool(report.trouble) != bool(host.trouble):
-            message = (
-                f"Host {host} takes no work: {report.trouble}"
-                if report.trouble
-                else f"Host {host} is well again"
-            )
-            change.note("host.trouble" if report.trouble else "host.well", message, host=host.name)
-        host.trouble, change.wake = report.trouble, True
-    if change.wake or (
-        stale.last_contact and (change.now - stale.last_contact).total_seconds() > CONTACT_SECONDS
-    ):
+        _set_trouble(change, host, report.trouble)
+    # A busy host reports many times a second, and viewers of the hosts need not hear of each report.
+    was_quiet = before.last_contact and (change.now - before.last_contact).total_seconds() > CONTACT_SECONDS
+    if change.wake or was_quiet:
         change.groups.add(notices.HOSTS)
 
 
-class _Reading:
-    """One lease's events, in order."""
-
-    def __init__(self, change: Change, lease: Lease, report: said.Report) -> None:
-        self.lease, self.attempts = lease, Attempts(change, lease)
-        self.now, self.held = change.now.timestamp(), lease.id in report.held
-        skew = self.now - report.sent_at
-        self.skew = skew if abs(skew) > SKEW_SECONDS else 0.0
-        lease.confirmed_at = lease.confirmed_at or report.sent_at
-
-    def apply(self, events: list[said.Event]) -> None:
-        indexes = {index for event in events for index in _indexes(event)}
-        if self.lease.state == Lease.LOST:
-            leases.revive(self.attempts, self._fruitful(events))
-        seats = self.attempts.open_seats(min(indexes), max(indexes)) if indexes else {}
-        finishing = {event.index for event in events if isinstance(event, said.Finished)}
-        for event in events:
-            match event:
-                case said.Started(index=index) if index in seats and index not in finishing:
-                    self.attempts.start(seats[index], self._moment(event.at))
-                case said.Checkpointed(index=index) if index in seats and not any(tree_problems(event.files)):
-                    self.attempts.checkpoint(seats[index], event.files)
-                case said.Finished(index=index) if index in seats:
-                    self._finish(seats.pop(index), event)
-                case said.Reused(index=index) if index in seats:
-                    result_cache.reuse(self.attempts, seats.pop(index))
-                case said.Released():
-                    self.attempts.release(
-                        seats.pop(i) for i in event.indexes if i in seats and not seats[i].started_at
-                    )
-                    self.lease.keep, self.attempts.change.wake = None, True
-                case said.Described():
-                    self._describe(event)
-                case said.Job():
-                    self.lease.job = {"id": event.id, "state": event.state, "reason": event.reason}
-                    self.attempts.change.groups |= {notices.run_group(self.lease.run_id), notices.HOSTS}
-                case said.Closed():
-                    leases.close(self.attempts)
-                    break
-        if self.lease.drop:
-            gone = finishing | {
-                i for e in events if isinstance(e, said.Released | said.Reused) for i in _indexes(e)
-            }
-            self.lease.drop = [index for index in self.lease.drop if index not in gone]
-        self.attempts.write()
-
-    def _fruitful(self, events: list[said.Event]) -> Callable[[Seat], bool]:
-        outcomes = {event.index: event.outcome for event in events if isinstance(event, said.Finished)}
-        started = {event.index for event in events if isinstance(event, said.Started)}
-        goes_on = self.held and not any(isinstance(event, said.Closed) for event in events)
-
-        def fruitful(seat: Seat) -> bool:
-            if seat.index in outcomes:
-                return outcomes[seat.index] == SUCCEEDED
-            return goes_on and (bool(seat.started_at) or seat.index in started)
-
-        return fruitful
-
-    def _moment(self, at: float) -> datetime:
-        """By the server's clock, and within the lease's life whatever the host's clock has done."""
-        return datetime.fromtimestamp(
-            min(max(at + self.skew, self.lease.leased_at.timestamp()), self.now), UTC
-        )
-
-    def _describe(self, event: said.Described) -> None:
-        key = hashlib.sha256(json.dumps(event.facts, sort_keys=True).encode()).hexdigest()
-        if not prepared.get(Platform, key):
-            prepared.create(Platform(key, event.facts))
-        self.lease.platform_id, self.lease.fingerprint = key, event.fingerprint
-
-    def _finish(self, seat: Seat, event: said.Finished) -> None:
-        ending = Ending(
-            event.outcome,
-            event.message,
-            event.exit_code,
-            self._moment(event.started_at),
-            self._moment(max(event.started_at, event.ended_at)),
-            event.peak_memory,
-            event.cpu_seconds,
-            event.log_size,
-            event.folder,
-            event.outputs,
-            event.warnings,
-        )
-        if problem := next(tree_problems(event.outputs), None):
-            ending.outcome, ending.message, ending.outputs = (
-                FAILED,
-                f"its outputs were refused: {problem}",
-                None,
-            )
-        elif event.outputs:
-            ending.summary, warnings = _summary(event.outputs)
-            ending.warnings = [*event.warnings, *warnings]
-        if ending.outcome == SUCCEEDED:
-            if self.lease.checkpointed_at or seat.number:
-                self.attempts.checkpoint(seat, [])
-        elif event.checkpoint is not None and not any(tree_problems(event.checkpoint)):
-            self.attempts.checkpoint(seat, event.checkpoint)
-        self.attempts.end(seat, ending)
-
-
-def _indexes(event: said.Event) -> list[int]:
-    if isinstance(event, said.Released):
-        return event.indexes
-    return (
-        [event.index]
-        if isinstance(event, said.Started | said.Checkpointed | said.Finished | said.Reused)
-        else []
-    )
-
-
-def _summary(outputs: list[Entry]) -> tuple[summaries.Summary | None, list[str]]:
-    sha256 = next((entry.get("sha256") for entry in outputs if entry["path"] == "summary.json"), None)
-    if not sha256:
-        return None, []
-    if len(data := blobs.read(sha256, settings.MAX_SUMMARY + 1)) > settings.MAX_SUMMARY:
-        limit = format_size(settings.MAX_SUMMARY)
-        return None, [f"summary.json is over {limit} (SIMWEB_MAX_SUMMARY), so it is kept only as a file"]
-    return summaries.parse(data)
+def _set_trouble(change: Change, host: Host, trouble: str) -> None:
+    if trouble and not host.trouble:
+        change.note("host.trouble", f"Host {host} takes no work: {trouble}", host=host.name)
+    elif host.trouble and not trouble:
+        change.note("host.well", f"Host {host} is well again", host=host.name)
+    host.trouble = trouble
+    change.wake = True

@@ -7,7 +7,7 @@ short units the ORM's bulk methods cost more than the units do.
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from django.db import connection, connections, models
 
@@ -96,6 +96,11 @@ def get(model: type[M], key: int | str) -> M | None:
     return next(iter(_by_key(model, isinstance(key, int))(key)), None)
 
 
+def timestamp(moment: datetime | None) -> object:
+    """As the database takes it."""
+    return connection.ops.adapt_datetimefield_value(moment)
+
+
 def values_of(row: models.Model, fields: Sequence[models.Field]) -> list[Any]:
     """As the database takes them."""
     values = []
@@ -106,7 +111,7 @@ def values_of(row: models.Model, fields: Sequence[models.Field]) -> list[Any]:
         elif isinstance(value, str):
             value = storable(value)
         elif isinstance(value, datetime):
-            value = connection.ops.adapt_datetimefield_value(value)
+            value = timestamp(value)
         values.append(value)
     return values
 
@@ -166,3 +171,29 @@ def update(
     with connection.cursor() as cursor:
         cursor.executemany(_update(model, names, where), rows)
         return cursor.rowcount
+
+
+def insert_each(model: type[models.Model], records: Sequence[NamedTuple]) -> None:
+    """`insert`, for records of one class whose fields are named after the model's."""
+    if records:
+        insert(model, records[0]._fields, records)
+
+
+def update_each(model: type[models.Model], records: Sequence[NamedTuple]) -> int:
+    """`update`, for records of one class whose fields are named after the model's.
+
+    The last fields are named `where_NAME`, and choose the row. Returns how many rows matched.
+    """
+    if not records:
+        return 0
+    names, where = _split_fields(records[0]._fields)
+    return update(model, names, where, records)
+
+
+@cache
+def _split_fields(fields: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    names = tuple(name for name in fields if not name.startswith("where_"))
+    where = fields[len(names) :]
+    if not where or fields[: len(names)] != names:
+        raise TypeError(f"a record for an update must end with its where_ fields, unlike {fields}")
+    return names, tuple(name.removeprefix("where_") for name in where)

@@ -3,6 +3,7 @@
 import re
 import signal
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from runs.core.states import CANCELLED, FAILED, LOST, OUT_OF_MEMORY, PREEMPTED, TIMED_OUT
 from runs.models import Attempt, Run, Task
@@ -23,19 +24,28 @@ _SIGNALS = {128 + number.value: number.name for number in signal.Signals}
 
 
 def cause(outcome: str, exit_code: int | None, message: str) -> str:
-    if message or outcome in _PLAIN:
-        return message or _PLAIN[outcome]
+    if message:
+        return message
+    if outcome in _PLAIN:
+        return _PLAIN[outcome]
     if exit_code is None:
         return outcome
-    return f"exit code {exit_code}" + (f" ({_SIGNALS[exit_code]})" if exit_code in _SIGNALS else "")
+    if exit_code in _SIGNALS:
+        return f"exit code {exit_code} ({_SIGNALS[exit_code]})"
+    return f"exit code {exit_code}"
 
 
-def cause_of_first_failure(task: Task) -> tuple[int, str]:
+class FailedUnit(NamedTuple):
+    index: int  # type: ignore[assignment]
+    cause: str
+
+
+def first_failure(task: Task) -> FailedUnit:
     unit = task.units.filter(state=FAILED, lease=None)[0]
     attempt = unit.attempts.counting().first()
-    return unit.index, cause(
-        attempt.outcome, attempt.exit_code, attempt.message
-    ) if attempt else "it could not start"
+    if not attempt:
+        return FailedUnit(unit.index, "it could not start")
+    return FailedUnit(unit.index, cause(attempt.outcome, attempt.exit_code, attempt.message))
 
 
 @dataclass
@@ -60,9 +70,11 @@ def grouped(run: Run, tasks: list[Task]) -> list[Failure]:
     for attempt in attempts.select_related("unit", "lease__host").order_by("index", "id")[:EXAMINED]:
         tail = Log.of(attempt, run.id).tail(TAIL_BYTES)
         why = cause(attempt.outcome, attempt.exit_code, attempt.message)
-        words = _FIGURE.sub("#", why + tail.rstrip().rpartition("\n")[2])
+        last_line = tail.rstrip().rpartition("\n")[2]
+        words = _FIGURE.sub("#", why + last_line)
         unit = attempt.unit
-        if (key := (unit.task_id, attempt.exit_code, words)) in groups:
+        key = (unit.task_id, attempt.exit_code, words)
+        if key in groups:
             groups[key].count += 1
         else:
             groups[key] = Failure(failed[unit.task_id], attempt, run.params | unit.point, why, tail)

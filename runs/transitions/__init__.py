@@ -13,7 +13,7 @@ from runs.models import Identity
 from runs.transitions.change import Change
 from runs.transitions.consequences import settle
 
-_LOCK = 0x73696D776562
+_LOCK = 0x73696D776562  # "simweb" in ASCII: the key of PostgreSQL's advisory lock
 
 
 @contextmanager

@@ -1,11 +1,8 @@
 """What happens to a lease's attempts, and through them to its units."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
-from django.db import connection
 from django.db.models import F
 
 from runs.core.states import (
@@ -21,81 +18,35 @@ from runs.core.states import (
     Setbacks,
     after_attempt,
 )
-from runs.core.summaries import Summary
 from runs.messaging import notices
 from runs.models import Attempt, Lease, Unit, prepared
 from runs.models.fields import storable, to_json
 from runs.results.failures import cause
 from runs.transitions import consequences
+from runs.transitions.attempt_records import (
+    OPEN_ATTEMPT_COLUMNS,
+    AttemptResult,
+    AttemptUpdate,
+    OpenAttempt,
+    UnitUpdate,
+)
 from runs.transitions.change import Change
 from workers.protocol.files import Entry
 from workers.protocol.quantities import format_size
 
-REMEMBERED = 20  # measurements of each kind of task
-NOTED_FAILURES = 20  # of each task; its units list the rest
+REMEMBERED = 20  # the latest measurements that are kept for each kind of task
+NOTED_FAILURES = 20  # a task's failures get an event each up to here; its units list the rest
+LAST_INDEX = 2**31 - 1
 
-
-@dataclass(slots=True)
-class Seat:
-    """An attempt that has no outcome yet, with what matters of its unit."""
-
-    id: int
-    index: int
-    number: int
-    started_at: datetime | None
-    cache_key: str
-    unit_id: int
-    state: str
-    holder: str | None  # the lease whose result counts, which after a loss may be another
-    counting: int | None
-    failures: int
-    timeouts: int
-    memory_kills: int
-    memory: int | None
-
-
-SEAT_FIELDS = (
-    *("id", "index", "number", "started_at", "cache_key", "unit_id"),
-    *(
-        f"unit__{name}"
-        for name in ("state", "lease", "attempt", "failures", "timeouts", "memory_kills", "memory")
-    ),
-)
-_seats = prepared.Prepared(
+_open_attempts = prepared.Prepared(
     lambda lease, low, high: (
         Attempt.objects.filter(lease=lease, outcome="", index__gte=low, index__lte=high)
         .order_by()
-        .values_list(*SEAT_FIELDS)
+        .values_list(*OPEN_ATTEMPT_COLUMNS)
     ),
-    *(str, int, int),
-)
-
-
-@dataclass(slots=True)
-class Ending:
-    outcome: str
-    message: str = ""
-    exit_code: int | None = None
-    started_at: datetime | None = None
-    ended_at: datetime | None = None
-    peak_memory: int | None = None
-    cpu_seconds: float | None = None
-    log_size: int = 0
-    folder: str = ""
-    outputs: list[Entry] | None = None
-    warnings: list[str] | None = None
-    summary: Summary | None = None
-    cached_from: int | None = None
-    presumed: bool = False
-
-
-_UNIT_FIELDS = (
-    *("state", "lease", "attempt", "failures", "timeouts", "memory_kills", "memory"),
-    *("summary", "seconds", "peak_memory"),
-)
-_ATTEMPT_FIELDS = (
-    *("outcome", "message", "exit_code", "started_at", "ended_at", "peak_memory", "cpu_seconds"),
-    *("log_size", "folder", "outputs", "warnings", "cached_from", "presumed"),
+    str,
+    int,
+    int,
 )
 
 
@@ -103,149 +54,212 @@ class Attempts:
     """Changes to one lease's attempts, gathered so that `write` needs two statements for all of them."""
 
     def __init__(self, change: Change, lease: Lease) -> None:
-        self.change, self.lease = change, lease
+        self.change = change
+        self.lease = lease
         self.task = change.task(lease.task_id)
-        self._units: list[tuple[Any, ...]] = []
-        self._attempts: list[tuple[Any, ...]] = []
-        self._stamp = connection.ops.adapt_datetimefield_value
+        self._unit_updates: list[UnitUpdate] = []
+        self._attempt_updates: list[AttemptUpdate] = []
 
-    def open_seats(self, low: int = 0, high: int = 2**31 - 1) -> dict[int, Seat]:
-        self.write()
-        return {row[1]: Seat(*row) for row in _seats(self.lease.id, low, high)}
+    def load_open(self, low: int = 0, high: int = LAST_INDEX) -> dict[int, OpenAttempt]:
+        """The attempts with no outcome whose unit's index is from `low` to `high`, by that index."""
+        self.write()  # or those that have just ended would be read as open
+        found = (OpenAttempt(*row) for row in _open_attempts(self.lease.id, low, high))
+        return {attempt.index: attempt for attempt in found}
 
-    def start(self, seat: Seat, at: datetime) -> None:
-        if seat.started_at:
+    def start(self, attempt: OpenAttempt, at: datetime) -> None:
+        if attempt.started_at:  # the report is a repeat
             return
-        seat.started_at = at
-        prepared.update(Attempt, ("started_at",), ("id",), [(self._stamp(at), seat.id)])
-        self.lease.running_since, self.lease.checkpointed_at = at, None
-        if self._holds(seat):
-            seat.counting = seat.number
-            self.move(seat, RUNNING, self.lease.id)
+        attempt.started_at = at
+        prepared.update(Attempt, ("started_at",), ("id",), [(prepared.timestamp(at), attempt.id)])
+        self.lease.running_since = at
+        self.lease.checkpointed_at = None
+        if self._holds_unit(attempt):
+            attempt.unit_attempt = attempt.number
+            self.move_unit(attempt, RUNNING, self.lease.id)
             consequences.mark_started(self.change, self.task, at)
-            self.change.groups.add(notices.log_group(self.task.id, seat.index))
+            self.change.groups.add(notices.log_group(self.task.id, attempt.index))
 
-    def checkpoint(self, seat: Seat, files: list[Entry]) -> None:
-        if self._holds(seat):
-            Unit.objects.filter(id=seat.unit_id).update(checkpoint=files or None)
+    def checkpoint(self, attempt: OpenAttempt, files: list[Entry]) -> None:
+        """Replace the unit's checkpoint. With no files, remove it."""
+        if self._holds_unit(attempt):
+            Unit.objects.filter(id=attempt.unit_id).update(checkpoint=files or None)
             self.lease.checkpointed_at = self.change.now if files else None
 
-    def end(self, seat: Seat, ending: Ending) -> None:
-        if ending.outcome in (CANCELLED, PREEMPTED) and self.lease.stop_reason:
-            ending.message = self.lease.stop_reason
-        if self._holds(seat):
-            self._end_unit(seat, ending)
-        elif not ending.presumed:
-            ending.outcome, ending.message = CANCELLED, "another attempt of this unit counts instead"
-        self._attempts.append(
-            (
-                *(ending.outcome, storable(ending.message), ending.exit_code),
-                *(
-                    self._stamp(ending.started_at or seat.started_at),
-                    self._stamp(ending.ended_at or self.change.now),
-                ),
-                *(ending.peak_memory, ending.cpu_seconds, ending.log_size, ending.folder),
-                *(to_json(ending.outputs or None), to_json(ending.warnings or None)),
-                *(ending.cached_from, ending.presumed, seat.id, ""),
+    def end(self, attempt: OpenAttempt, result: AttemptResult) -> None:
+        if result.outcome in (CANCELLED, PREEMPTED) and self.lease.stop_reason:
+            result.message = self.lease.stop_reason
+        if self._holds_unit(attempt):
+            self._end_unit(attempt, result)
+        elif not result.presumed:
+            result.outcome = CANCELLED
+            result.message = "another attempt of this unit counts instead"
+        self._attempt_updates.append(
+            AttemptUpdate(
+                outcome=result.outcome,
+                message=storable(result.message),
+                exit_code=result.exit_code,
+                started_at=prepared.timestamp(result.started_at or attempt.started_at),
+                ended_at=prepared.timestamp(result.ended_at or self.change.now),
+                peak_memory=result.peak_memory,
+                cpu_seconds=result.cpu_seconds,
+                log_size=result.log_size,
+                folder=result.folder,
+                outputs=to_json(result.outputs or None),
+                warnings=to_json(result.warnings or None),
+                cached_from=result.cached_from,
+                presumed=result.presumed,
+                where_id=attempt.id,
+                where_outcome="",
             )
         )
         self.lease.pending -= 1
-        self.lease.running_since = self.lease.checkpointed_at = None
-        if seat.started_at:  # viewers of a unit that began and ended in one report find out by themselves
-            self.change.groups.add(notices.log_group(self.task.id, seat.index))
+        self.lease.running_since = None
+        self.lease.checkpointed_at = None
+        # A unit that began and ended within one report gets no notice: its log's viewers check by themselves.
+        if attempt.started_at:
+            self.change.groups.add(notices.log_group(self.task.id, attempt.index))
 
-    def release(self, seats: Iterable[Seat]) -> None:
-        """Forget attempts that never started."""
-        if not (seats := list(seats)):
+    def release(self, unstarted: Iterable[OpenAttempt]) -> None:
+        """Delete attempts that never started, and give their units back to the queue."""
+        unstarted = list(unstarted)
+        if not unstarted:
             return
-        for seat in filter(self._holds, seats):
-            seat.counting = None if seat.counting == seat.number else seat.counting
-            self.move(seat, CANCELLED if self.task.halted else QUEUED, None)
-        attempts = Attempt.objects.filter(id__in=[seat.id for seat in seats])
-        last = attempts.filter(unit__next_attempt=F("number") + 1)
-        Unit.objects.filter(id__in=last.values("unit")).update(next_attempt=F("next_attempt") - 1)
-        attempts.delete()
-        self.lease.pending -= len(seats)
+        state = CANCELLED if self.task.halted else QUEUED
+        for attempt in filter(self._holds_unit, unstarted):
+            if attempt.unit_attempt == attempt.number:
+                attempt.unit_attempt = None
+            self.move_unit(attempt, state, None)
+        rows = Attempt.objects.filter(id__in=[attempt.id for attempt in unstarted])
+        # A unit's latest attempt gives its number back, so that users see no gap in the numbers.
+        latest = rows.filter(unit__next_attempt=F("number") + 1)
+        Unit.objects.filter(id__in=latest.values("unit")).update(next_attempt=F("next_attempt") - 1)
+        rows.delete()
+        self.lease.pending -= len(unstarted)
 
-    def move(self, seat: Seat, state: str, holder: str | None, ending: Ending | None = None) -> None:
-        self.change.count(self.task, seat.state, state)
-        self.task.leased += bool(holder) - bool(seat.holder)
-        result = (to_json(ending.summary), _seconds(ending), ending.peak_memory) if ending else (None,) * 3
-        setbacks = (seat.failures, seat.timeouts, seat.memory_kills, seat.memory)
-        self._units.append((state, holder, seat.counting, *setbacks, *result, seat.unit_id, seat.state))
-        seat.state, seat.holder = state, holder
-        if state in FINAL and self.task.followed:
-            self.change.ended[self.task.id].append((seat.index, state))
-        self.change.wake |= state == QUEUED and not holder
+    def move_unit(
+        self, attempt: OpenAttempt, state: str, lease_id: str | None, result: AttemptResult | None = None
+    ) -> None:
+        """Put the attempt's unit in `state`, held by that lease or by none. A final state has a result."""
+        self.change.count(self.task, attempt.unit_state, state)
+        if attempt.unit_lease:
+            self.task.leased -= 1
+        if lease_id:
+            self.task.leased += 1
+        self._unit_updates.append(
+            UnitUpdate(
+                state=state,
+                lease=lease_id,
+                attempt=attempt.unit_attempt,
+                failures=attempt.unit_failures,
+                timeouts=attempt.unit_timeouts,
+                memory_kills=attempt.unit_memory_kills,
+                memory=attempt.unit_memory,
+                summary=to_json(result.summary) if result else None,
+                seconds=result.seconds if result else None,
+                peak_memory=result.peak_memory if result else None,
+                where_id=attempt.unit_id,
+                where_state=attempt.unit_state,
+            )
+        )
+        attempt.unit_state = state
+        attempt.unit_lease = lease_id
+        if state in FINAL:
+            self.change.unit_ended(self.task, attempt.index, state)
+        if state == QUEUED and not lease_id:
+            self.change.wake = True
 
     def write(self) -> None:
-        for model, names, where, pending in (
-            (Unit, _UNIT_FIELDS, ("id", "state"), self._units),
-            (Attempt, _ATTEMPT_FIELDS, ("id", "outcome"), self._attempts),
-        ):
-            if prepared.update(model, names, where, pending) != len(pending):
+        """Each update is filtered on the state that was read, so a row that changed meanwhile is noticed."""
+        for model, updates in ((Unit, self._unit_updates), (Attempt, self._attempt_updates)):
+            if prepared.update_each(model, updates) != len(updates):
                 raise IllegalMove(f"the units of lease {self.lease.id} changed under this transaction")
-            pending.clear()
+            updates.clear()
 
-    def _holds(self, seat: Seat) -> bool:
-        return seat.holder == self.lease.id
+    def _holds_unit(self, attempt: OpenAttempt) -> bool:
+        """Not so where the unit went to another lease while this one was lost."""
+        return attempt.unit_lease == self.lease.id
 
-    def _end_unit(self, seat: Seat, ending: Ending) -> None:
-        before = Setbacks(seat.failures, seat.timeouts, seat.memory_kills)
-        state, used = after_attempt(self.task.spec, ending.outcome, before)
-        seat.failures, seat.timeouts, seat.memory_kills = used.failures, used.timeouts, used.memory_kills
-        if self.task.halted and (state == QUEUED or ending.presumed):
+    def _end_unit(self, attempt: OpenAttempt, result: AttemptResult) -> None:
+        state = self._use_up_allowance(attempt, result.outcome)
+        if self.task.halted and (state == QUEUED or result.presumed):
             state = CANCELLED
-        if ending.outcome == OUT_OF_MEMORY:
-            self._after_memory_kill(seat, ending, again=state == QUEUED)
-        if ending.started_at or seat.started_at or state in FINAL:
-            seat.counting = seat.number
-        self.move(seat, state, None, ending if state in FINAL else None)
-        if ending.started_at:
-            consequences.mark_started(self.change, self.task, ending.started_at)
-        if state in FINAL and not self.task.swept:
-            self.task.summary = ending.summary
-        if ending.outcome == SUCCEEDED:
-            self._learn(ending)
-            if ending.warnings and not self.task.warning:
-                self.task.warning = f"unit {seat.index}: " * self.task.swept + ending.warnings[0]
-        elif ending.outcome != CANCELLED and not ending.presumed and self.task.failed <= NOTED_FAILURES:
-            self._note_setback(seat, ending)
+        if result.outcome == OUT_OF_MEMORY:
+            self._after_memory_kill(attempt, result, again=state == QUEUED)
+        if result.started_at or attempt.started_at or state in FINAL:
+            attempt.unit_attempt = attempt.number
 
-    def _after_memory_kill(self, seat: Seat, ending: Ending, *, again: bool) -> None:
+        if state in FINAL:
+            self.move_unit(attempt, state, None, result)
+            if not self.task.swept:
+                self.task.summary = result.summary
+        else:
+            self.move_unit(attempt, state, None)
+        if result.started_at:
+            consequences.mark_started(self.change, self.task, result.started_at)
+
+        if result.outcome == SUCCEEDED:
+            self._keep_measurements(result)
+            self._keep_first_warning(attempt, result)
+        elif result.outcome != CANCELLED and not result.presumed and self.task.failed <= NOTED_FAILURES:
+            self._note_setback(attempt, result)
+
+    def _use_up_allowance(self, attempt: OpenAttempt, outcome: str) -> str:
+        """Count the outcome against the unit's retries. Returns its next state: queued, if any is left."""
+        before = Setbacks(
+            failures=attempt.unit_failures,
+            timeouts=attempt.unit_timeouts,
+            memory_kills=attempt.unit_memory_kills,
+        )
+        state, used = after_attempt(self.task.spec, outcome, before)
+        attempt.unit_failures = used.failures
+        attempt.unit_timeouts = used.timeouts
+        attempt.unit_memory_kills = used.memory_kills
+        return state
+
+    def _after_memory_kill(self, attempt: OpenAttempt, result: AttemptResult, *, again: bool) -> None:
+        """Give the unit more memory for its next attempt, or say that more did not help."""
         grant = self.lease.grant
-        size = grant.memory if grant.enforce_memory else max(grant.memory, ending.peak_memory or 0)
-        if again and size:
-            seat.memory, self.task.uneven = int(size * MEMORY_RETRY_FACTOR), True
-            ending.message = (
-                f"out of memory with {format_size(size)}; it goes again with {format_size(seat.memory)}"
-            )
-        elif seat.memory and seat.memory_kills > 1:
-            first = format_size(seat.memory / MEMORY_RETRY_FACTOR)
-            ending.message = (
-                f"out of memory with {first}, and again with {format_size(size)}; raise `resources.memory`"
+        had = grant.memory
+        if not grant.enforce_memory:  # nothing held it to its grant, so it may have taken more
+            had = max(had, result.peak_memory or 0)
+        if again and had:
+            attempt.unit_memory = int(had * MEMORY_RETRY_FACTOR)
+            self.task.uneven = True
+            raised = format_size(attempt.unit_memory)
+            result.message = f"out of memory with {format_size(had)}; it goes again with {raised}"
+        elif attempt.unit_memory and attempt.unit_memory_kills > 1:
+            first = format_size(attempt.unit_memory / MEMORY_RETRY_FACTOR)
+            result.message = (
+                f"out of memory with {first}, and again with {format_size(had)}; raise `resources.memory`"
             )
 
-    def _learn(self, ending: Ending) -> None:
-        if (seconds := _seconds(ending)) is None:
+    def _keep_measurements(self, result: AttemptResult) -> None:
+        """The scheduler sizes batches, and estimates time and memory, from these."""
+        seconds = result.seconds
+        if seconds is None:
             return
-        self.change.wake |= not self.task.measured  # batches can be sized now
+        if not self.task.measured:  # with a first measurement, the task's batches can be sized
+            self.change.wake = True
         self.task.measured += 1
         self.task.measured_seconds += seconds
-        if ending.cached_from is None:
-            history = self.change.history(self.task)
-            history.seconds = [*history.seconds[1 - REMEMBERED :], seconds]
-            if ending.peak_memory:
-                history.peaks = [*history.peaks[1 - REMEMBERED :], ending.peak_memory]
+        if result.cached_from is not None:  # a reused result says nothing of how long the work takes
+            return
+        history = self.change.history(self.task)
+        history.seconds = [*history.seconds, seconds][-REMEMBERED:]
+        if result.peak_memory:
+            history.peaks = [*history.peaks, result.peak_memory][-REMEMBERED:]
 
-    def _note_setback(self, seat: Seat, ending: Ending) -> None:
-        task, why = self.task, cause(ending.outcome, ending.exit_code, ending.message)
-        message = f"Unit {seat.index} of {task.name}, attempt {seat.number}: {why}"
+    def _keep_first_warning(self, attempt: OpenAttempt, result: AttemptResult) -> None:
+        if self.task.warning or not result.warnings:
+            return
+        if self.task.swept:
+            self.task.warning = f"unit {attempt.index}: {result.warnings[0]}"
+        else:
+            self.task.warning = result.warnings[0]
+
+    def _note_setback(self, attempt: OpenAttempt, result: AttemptResult) -> None:
+        task = self.task
+        why = cause(result.outcome, result.exit_code, result.message)
+        message = f"Unit {attempt.index} of {task.name}, attempt {attempt.number}: {why}"
         host = self.lease.host.name
-        self.change.note(f"attempt.{ending.outcome}", message, run=task.run_id, task=task.name, host=host)
-
-
-def _seconds(ending: Ending) -> float | None:
-    if ending.started_at and ending.ended_at:
-        return (ending.ended_at - ending.started_at).total_seconds()
-    return None
+        self.change.note(f"attempt.{result.outcome}", message, run=task.run_id, task=task.name, host=host)

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from django.db import connection, models
+from django.db import models
 from django.utils import timezone
 
 from runs.core.states import IllegalMove, check_move
@@ -19,6 +19,28 @@ M = TypeVar("M", bound=models.Model)
 ROW_BUDGET = 4000
 
 
+class EndedUnit(NamedTuple):
+    index: int  # type: ignore[assignment]
+    state: str
+
+
+class NewEvent(NamedTuple):
+    """Its fields are columns of `Event`."""
+
+    at: object
+    kind: str
+    actor: str
+    run: int | None
+    task: str
+    host: str
+    message: str
+
+
+class Tracked(NamedTuple):
+    row: models.Model
+    before: dict[str, Any]  # its attributes when it was loaded
+
+
 class Change:
     """Holds one copy of each row, and at the end writes the fields that differ."""
 
@@ -28,18 +50,18 @@ class Change:
         self.runs: dict[int, Run] = {}
         self.tasks: dict[int, Task] = {}
         self.review: set[int] = set()  # runs in which a waiting task may now be able to go on
-        self.ended: dict[int, list[tuple[int, str]]] = defaultdict(list)  # a followed task's index and state
+        self.ended: dict[int, list[EndedUnit]] = defaultdict(list)  # by task; see `unit_ended`
         self.row_budget = ROW_BUDGET
-        self.groups: set[str] = set()
-        self.wake = False
-        self.afterwards: list[Callable[[], object]] = []
+        self.groups: set[str] = set()  # of viewers, who are told after the commit to look again
+        self.wake = False  # whether the scheduler should make a pass after the commit
+        self.afterwards: list[Callable[[], object]] = []  # called after the commit
         self._histories: dict[str, History] = {}
-        self._tracked: list[tuple[models.Model, dict[str, Any]]] = []
-        self._events: list[tuple[Any, ...]] = []
+        self._tracked: list[Tracked] = []
+        self._events: list[NewEvent] = []
 
     def track(self, row: M) -> M:
         """Values are compared by identity, so assign a new list or dict; don't alter one in place."""
-        self._tracked.append((row, dict(vars(row))))
+        self._tracked.append(Tracked(row, before=dict(vars(row))))
         if isinstance(row, Run):
             self.runs[row.id] = row
         elif isinstance(row, Task):
@@ -80,6 +102,11 @@ class Change:
         setattr(task, old, getattr(task, old) - units)
         setattr(task, new, getattr(task, new) + units)
 
+    def unit_ended(self, task: Task, index: int, state: str) -> None:
+        """Where another task's `each` names this one, its unit with the same index can now go on."""
+        if task.followed:
+            self.ended[task.id].append(EndedUnit(index, state))
+
     def move_units(self, task: Task, old: str, new: str, which: models.Q | None = None, **fields: Any) -> int:
         """Move the task's units in state `old` that no lease holds."""
         if not getattr(task, old):
@@ -90,14 +117,24 @@ class Change:
             units = Unit.objects.filter(which or models.Q(), task=task, state=old, lease=None)
             moved = units.update(state=new, **fields)
         self.count(task, old, new, moved)
-        self.wake |= bool(moved)
+        if moved:
+            self.wake = True
         return moved
 
     def note(
         self, kind: str, message: str, *, run: int | None = None, task: str = "", host: str = ""
     ) -> None:
-        at = connection.ops.adapt_datetimefield_value(self.now)
-        self._events.append((at, kind, self.actor, run, task, storable(host), storable(message)))
+        """Add an event to the history that users read."""
+        event = NewEvent(
+            at=prepared.timestamp(self.now),
+            kind=kind,
+            actor=self.actor,
+            run=run,
+            task=task,
+            host=storable(host),
+            message=storable(message),
+        )
+        self._events.append(event)
 
     def write(self) -> None:
         for row, before in self._tracked:
@@ -109,16 +146,20 @@ class Change:
             ]
             if changed:
                 self._write(row, changed, before)
-        prepared.insert(Event, ("at", "kind", "actor", "run", "task", "host", "message"), self._events)
+        prepared.insert_each(Event, self._events)
 
     def _write(self, row: models.Model, changed: list[Any], before: dict[str, Any]) -> None:
-        where = {row._meta.pk.name: row.pk} | ({"state": before["state"]} if "state" in before else {})
+        where = {row._meta.pk.name: row.pk}
+        if "state" in before:  # so that a move made behind this change's back is noticed, not overwritten
+            where["state"] = before["state"]
         values = prepared.values_of(row, changed)
         names = tuple(field.name for field in changed)
         if prepared.update(type(row), names, tuple(where), [(*values, *where.values())]) != 1:
             raise IllegalMove(f"{row._meta.model_name} {row.pk} changed under this transaction")
-        if isinstance(row, Run | Task):
-            self.groups |= {notices.RUNS, notices.run_group(row.id if isinstance(row, Run) else row.run_id)}
+        if isinstance(row, Run):
+            self.groups |= {notices.RUNS, notices.run_group(row.id)}
+        elif isinstance(row, Task):
+            self.groups |= {notices.RUNS, notices.run_group(row.run_id)}
 
     def announce(self) -> None:
         for action in self.afterwards:

@@ -1,4 +1,7 @@
-"""What follows from a change to some units: for their task, the tasks that wait for it, and the run."""
+"""What follows from a change to some units: for their task, the tasks that wait for it, and the run.
+
+A task with `each` *follows* another: its unit N waits only for unit N of that task, its *twin*.
+"""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -24,11 +27,11 @@ from runs.core.states import (
 from runs.messaging import notices
 from runs.models import Delivery, Host, Identity, Lease, Run, Task, Unit, prepared
 from runs.results import sort_index
-from runs.results.failures import cause_of_first_failure
+from runs.results.failures import first_failure
 from runs.transitions import expansion
 from runs.transitions.change import Change
 
-DEAD = (FAILED, CANCELLED, SKIPPED)
+UNSUCCESSFUL = (FAILED, CANCELLED, SKIPPED)
 
 
 class Glance(NamedTuple):
@@ -49,11 +52,12 @@ _glances = prepared.Repeated(lambda run: Task.objects.filter(run=run).values_lis
 
 
 def settle(change: Change) -> None:
+    """The last step of every change: bring tasks in line with their units, and runs with their tasks."""
     for task in list(change.tasks.values()):
         if task.state in ACTIVE and task.ready_at:
             if task.each or task.id in change.ended:
                 change.review.add(task.run_id)
-            if not task.each:
+            if not task.each:  # a follower's state depends on the followed task, so `_review` sets it
                 _refresh(change, task)
     for run_id in sorted(change.review):
         _review(change, change.run(run_id))
@@ -61,7 +65,8 @@ def settle(change: Change) -> None:
 
 def halt(change: Change, task: Task, reason: str) -> None:
     """Start no more of the task's units, and stop those that run."""
-    task.halted, task.unwritten = True, 0
+    task.halted = True
+    task.unwritten = 0
     change.move_units(task, WAITING, CANCELLED)
     change.move_units(task, QUEUED, CANCELLED)
     if task.leased:
@@ -87,47 +92,55 @@ def refuse_next_unit(change: Change, task: Task, cause: str) -> None:
     if not (unit := task.units.filter(state=QUEUED, lease=None).first()):
         return
     change.move_units(task, QUEUED, FAILED, Q(id=unit.id))
-    if task.followed:
-        change.ended[task.id].append((unit.index, FAILED))
+    change.unit_ended(task, unit.index, FAILED)
     message = f"unit {unit.index} can't run: {cause}"
     task.message = task.message or message
     change.note("unit.refused", f"Task {task.name}: {message}", run=task.run_id, task=task.name)
 
 
 def _review(change: Change, run: Run) -> None:
-    """One pass is enough, as each task comes after those that it depends on."""
-    seen: dict[str, Task | Glance] = {}
+    """Let each waiting task go on if it can, and end the run once all its tasks have ended.
+
+    One pass is enough, as each task comes after those that it depends on.
+    """
+    earlier: dict[str, Task | Glance] = {}
     for glance in map(Glance._make, _glances(run.id)):
+        # A task that this change has loaded may be newer than its row.
         task = change.tasks.get(glance.id, glance)
-        opening = not task.ready_at
-        if task.state in ACTIVE and opening:
-            _prepare(change, task, seen)
-        if task.state in ACTIVE and task.each and change.task(task.id).ready_at:
-            _follow(change, change.task(task.id), seen[task.each], opening=opening)
-        seen[task.name] = change.tasks.get(glance.id, glance)
-    started = bool(run.started_at)
-    state = run_state([task.state for task in seen.values()], started=started, cancelled=run.cancel_requested)
+        was_ready = bool(task.ready_at)
+        if task.state in ACTIVE and not was_ready:
+            _prepare(change, task, earlier)
+        if task.state in ACTIVE and task.each:
+            follower = change.task(task.id)
+            if follower.ready_at:
+                _follow(change, follower, earlier[task.each], newly_ready=not was_ready)
+        earlier[task.name] = change.tasks.get(glance.id, glance)
+
+    task_states = [task.state for task in earlier.values()]
+    state = run_state(task_states, started=bool(run.started_at), cancelled=run.cancel_requested)
     if state in FINAL and run.is_active:
-        _end_run(change, run, state, [task for task in seen.values() if task.state == state])
+        causes = [task for task in earlier.values() if task.state == state]
+        _end_run(change, run, state, causes)
 
 
-def _prepare(change: Change, glance: Task | Glance, seen: dict[str, Task | Glance]) -> None:
+def _prepare(change: Change, glance: Task | Glance, earlier: dict[str, Task | Glance]) -> None:
     """Write a waiting task's units as soon as they are known, and queue them once its inputs are there."""
-    if dead := next((seen[name] for name in glance.depends_on if seen[name].state in DEAD), None):
-        task = change.task(glance.id)
-        task.message = f"{dead.name} {'failed' if dead.state == FAILED else 'was ' + dead.state}"
-        change.move_units(task, WAITING, SKIPPED)
-        _end(change, task, SKIPPED)
-        return
-    if glance.total is None or glance.unwritten:
+    dependencies = [earlier[name] for name in glance.depends_on]
+    for dependency in dependencies:
+        if dependency.state in UNSUCCESSFUL:
+            _skip(change, change.task(glance.id), dependency)
+            return
+    if not _has_all_units(glance):
         task = change.task(glance.id)
         try:
-            if not _write_units(change, task, seen):
-                return
+            _write_units(change, task, earlier)
         except Invalid as error:
             fail_unstarted(change, task, str(error))
             return
-    if all(seen[name].state == SUCCEEDED for name in glance.depends_on if name != glance.each):
+        if not _has_all_units(task):
+            return
+    # The followed task need not have ended: `_follow` queues units one by one, as their twins succeed.
+    if all(dependency.state == SUCCEEDED for dependency in dependencies if dependency.name != glance.each):
         task = change.task(glance.id)
         task.ready_at = change.now
         if not task.each:
@@ -135,41 +148,58 @@ def _prepare(change: Change, glance: Task | Glance, seen: dict[str, Task | Glanc
             _refresh(change, task)
 
 
-def _write_units(change: Change, task: Task, seen: dict[str, Task | Glance]) -> bool:
-    """Whether all of its units now have rows."""
+def _skip(change: Change, task: Task, dependency: Task | Glance) -> None:
+    task.message = _sentence(dependency.name, dependency.state, "")
+    change.move_units(task, WAITING, SKIPPED)
+    _end(change, task, SKIPPED)
+
+
+def _has_all_units(task: Task | Glance) -> bool:
+    return task.total is not None and not task.unwritten
+
+
+def _write_units(change: Change, task: Task, earlier: dict[str, Task | Glance]) -> None:
+    """Write rows for as many of its units as are known, and as the change's budget allows."""
     sweep = task.spec.sweep
-    if sweep and sweep.from_task and seen[sweep.from_task.task].state != SUCCEEDED:
-        return False
+    if sweep and sweep.from_task and earlier[sweep.from_task.task].state != SUCCEEDED:
+        return
     written = sum(task.counts.values())
     if task.each:
-        followed = seen[task.each]
+        followed = earlier[task.each]
         if followed.total is None or followed.unwritten:
-            return False
-        task.total, points = followed.total, expansion.copied(followed.id, written, change.row_budget)
+            return
+        total = followed.total
+        units = expansion.copied(task, followed.id, written, change.row_budget)
     else:
-        task.total, points = expansion.computed(change.run(task.run_id), task, written, change.row_budget)
-    prepared.insert(Unit, ("task", "index", "point", "replicate"), [(task.id, *point) for point in points])
-    change.row_budget -= len(points)
-    task.waiting += len(points)
-    task.unwritten = task.total - written - len(points)
-    change.wake |= bool(task.unwritten)
-    return not task.unwritten
+        total, units = expansion.computed(change.run(task.run_id), task, written, change.row_budget)
+    prepared.insert_each(Unit, units)
+    change.row_budget -= len(units)
+    task.total = total
+    task.waiting += len(units)
+    task.unwritten = total - written - len(units)
+    if task.unwritten:  # the scheduler writes the rest
+        change.wake = True
 
 
-def _follow(change: Change, task: Task, followed: Task | Glance, *, opening: bool) -> None:
-    """Queue or skip each unit whose twin in the followed task has ended."""
-    for ended, new in (((SUCCEEDED,), QUEUED), (DEAD, SKIPPED)):
-        if opening or followed.state in FINAL:
-            twins = Unit.objects.filter(task=followed.id, state__in=ended).values("index")
-            change.move_units(task, WAITING, new, Q(index__in=twins))
-        elif indexes := [index for index, state in change.ended.get(followed.id, ()) if state in ended]:
-            change.move_units(task, WAITING, new, Q(index__in=indexes))
-            if task.followed and new == SKIPPED:
-                change.ended[task.id] += [(index, SKIPPED) for index in indexes]
+def _follow(change: Change, task: Task, followed: Task | Glance, *, newly_ready: bool) -> None:
+    """Queue each unit whose twin has succeeded, and skip each whose twin has ended otherwise."""
+    for twin_states, new_state in (((SUCCEEDED,), QUEUED), (UNSUCCESSFUL, SKIPPED)):
+        if newly_ready or followed.state in FINAL:
+            # Twins may have ended before this change, or all at once, so ask the database.
+            twins = Unit.objects.filter(task=followed.id, state__in=twin_states).values("index")
+            change.move_units(task, WAITING, new_state, Q(index__in=twins))
+            continue
+        indexes = [twin.index for twin in change.ended.get(followed.id, ()) if twin.state in twin_states]
+        if indexes:
+            change.move_units(task, WAITING, new_state, Q(index__in=indexes))
+        if new_state == SKIPPED:  # and so on, down a chain of followers
+            for index in indexes:
+                change.unit_ended(task, index, SKIPPED)
     _refresh(change, task, followed.state)
 
 
 def _refresh(change: Change, task: Task, followed: str = SUCCEEDED) -> None:
+    """Set the task's state from the counts of its units. `followed` is the state of the task it follows."""
     spec = task.spec
     if spec.on_failure == "stop" and not task.halted and task.failed > tolerated(spec, task.total or 0):
         halt(change, task, "another unit failed, and the task has `on_failure: stop`")
@@ -185,17 +215,18 @@ def _outcome_in_words(task: Task, state: str) -> str:
     if not task.failed:
         return f"{task.each} did not succeed" if state == SKIPPED else ""
     if not task.swept:
-        return cause_of_first_failure(task)[1]
+        return first_failure(task).cause
     count = f"{task.failed:,} of {task.total:,} units failed"
     if state != FAILED:
         return f"{count}, which is tolerated"
-    index, cause = cause_of_first_failure(task)
-    return f"{count}; unit {index}: {cause}"
+    first = first_failure(task)
+    return f"{count}; unit {first.index}: {first.cause}"
 
 
 def _end(change: Change, task: Task, state: str) -> None:
     change.move(task, state)
-    task.ended_at, task.unwritten = change.now, 0
+    task.ended_at = change.now
+    task.unwritten = 0
     if task.swept and task.succeeded:
         results = task.units.filter(state=SUCCEEDED, summary__isnull=False).values_list("summary", flat=True)
         task.stats = summaries.statistics(results.order_by().iterator())
@@ -224,16 +255,22 @@ def _end_run(change: Change, run: Run, state: str, causes: list[Task | Glance]) 
 
 
 def _owe_notifications(change: Change, run: Run) -> None:
-    for identity in (prepared.get(Identity, key) for key in (run.owner_id, run.agent_id) if key):
+    """Write down whom to tell of the run's end. They are told later, outside the transaction."""
+    for identity_id in filter(None, (run.owner_id, run.agent_id)):
+        identity = prepared.get(Identity, identity_id)
         assert identity
-        email = identity.email if identity.notify_by_email else ""
-        for channel, address in ((Delivery.EMAIL, email), (Delivery.WEBHOOK, identity.webhook_url)):
-            if address:
-                Delivery.objects.create(run=run, identity=identity, channel=channel, address=address)
-                change.wake = True
+        addresses = {}
+        if identity.notify_by_email and identity.email:
+            addresses[Delivery.EMAIL] = identity.email
+        if identity.webhook_url:
+            addresses[Delivery.WEBHOOK] = identity.webhook_url
+        for channel, address in addresses.items():
+            Delivery.objects.create(run=run, identity=identity, channel=channel, address=address)
+            change.wake = True
 
 
 def mark_started(change: Change, task: Task, at: datetime) -> None:
+    """The first unit to start also starts its task, and the first task its run."""
     if task.started_at:
         return
     task.started_at = at

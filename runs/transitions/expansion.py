@@ -1,7 +1,8 @@
-"""A task's units, a part at a time. Each is its index, its point as JSON, and its replicate."""
+"""A task's units, a part at a time, so that a large sweep is written over several transactions."""
 
 import json
 from functools import lru_cache
+from typing import NamedTuple
 
 from django.conf import settings
 
@@ -17,27 +18,52 @@ from runs.results import inputs
 from runs.store import blobs, trees
 from workers.protocol import placeholders
 
-Row = tuple[int, str, int]
+LISTED_OUTPUTS = 10  # in the message that a table is not among them
 
 
-def computed(run: Run, task: Task, start: int, limit: int) -> tuple[int, list[Row]]:
-    """How many units the sweep has, and up to `limit` of them from `start` on."""
+class NewUnit(NamedTuple):
+    """Its fields are columns of `Unit`."""
+
+    task: int
+    index: int  # type: ignore[assignment]
+    point: str  # JSON
+    replicate: int
+
+
+class SweepPart(NamedTuple):
+    total: int  # units in the whole sweep
+    units: list[NewUnit]
+
+
+class TableFile(NamedTuple):
+    task: str  # that wrote it; empty for a file of the source
+    path: str
+    sha256: str
+
+
+def computed(run: Run, task: Task, start: int, limit: int) -> SweepPart:
+    """Up to `limit` units of the task's own sweep, from the index `start` on."""
     sweep = task.spec.sweep
-    tables = (sweep.table, sweep.from_task) if sweep else ()
-    points = _points(task.spec_json, tuple((t.task, t.path, _locate(run, t)) for t in tables if t))
-    if sweep and sweep.from_task and points and not start:
+    tables = []
+    if sweep:
+        for table in filter(None, (sweep.table, sweep.from_task)):
+            tables.append(TableFile(table.task, table.path, _locate(run, table)))
+    points = _points(task.spec_json, tuple(tables))
+    if sweep and sweep.from_task and points and start == 0:
         _check_placeholders(task.spec, [*points.names, *run.params], sweep.from_task)
-    part = (points[index] for index in range(start, min(len(points), start + limit)))
-    return len(points), [
-        (i, json.dumps(point), replicate) for i, (point, replicate) in enumerate(part, start)
-    ]
+    units = []
+    for index in range(start, min(len(points), start + limit)):
+        point, replicate = points[index]
+        units.append(NewUnit(task.id, index, json.dumps(point), replicate))
+    return SweepPart(len(points), units)
 
 
-def copied(task_id: int, start: int, limit: int) -> list[Row]:
-    units = Unit.objects.filter(task=task_id, index__gte=start, index__lt=start + limit)
+def copied(task: Task, followed_id: int, start: int, limit: int) -> list[NewUnit]:
+    """The same for a task with `each`, which has a unit for each one of the task that it follows."""
+    twins = Unit.objects.filter(task=followed_id, index__gte=start, index__lt=start + limit)
     return [
-        (i, json.dumps(point), replicate)
-        for i, point, replicate in units.values_list("index", "point", "replicate")
+        NewUnit(task.id, index, json.dumps(point), replicate)
+        for index, point, replicate in twins.values_list("index", "point", "replicate")
     ]
 
 
@@ -50,8 +76,8 @@ def _check_placeholders(spec: TaskSpec, given: list[str], table: Table) -> None:
 
 
 @lru_cache(maxsize=4)
-def _points(spec_json: str, tables: tuple[tuple[str, str, str], ...]) -> Points:
-    hashes = {(task, path): sha256 for task, path, sha256 in tables}
+def _points(spec_json: str, tables: tuple[TableFile, ...]) -> Points:
+    hashes = {(table.task, table.path): table.sha256 for table in tables}
 
     def read(table: Table) -> bytes:
         try:
@@ -74,7 +100,7 @@ def _locate(run: Run, table: Table) -> str:
     for entry in entries:
         if entry["path"] == table.path and "sha256" in entry:
             return entry["sha256"]
-        if len(others) < 10:
+        if len(others) < LISTED_OUTPUTS:
             others.append(entry["path"])
     if table.task:
         wrote = f"it wrote {', '.join(others)}" if others else "it wrote nothing to $SIMWEB_OUT"

@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from runs.core.states import FAILED, FINAL, LOST, PREEMPTED, QUEUED, RUNNING, SUCCEEDED, IllegalMove
+from runs.core.wording import counted
 from runs.messaging import notices
 from runs.models import Attempt, Lease, Task, Unit, prepared
 from runs.store.logs import Log
 from runs.transitions import reopening
-from runs.transitions.attempts import SEAT_FIELDS, Attempts, Ending, Seat
+from runs.transitions.attempt_records import OPEN_ATTEMPT_COLUMNS, AttemptResult, OpenAttempt
+from runs.transitions.attempts import Attempts
 from runs.transitions.change import Change
 
 _unfinished = prepared.Fetch(
@@ -32,10 +34,30 @@ class NewAttempt(NamedTuple):
     inputs: str | None  # JSON: the tree of each input that is the unit's own
 
 
+class TakenUnit(NamedTuple):
+    """For `prepared.update_each`."""
+
+    lease: str
+    next_attempt: int
+    where_id: int
+    where_state: str
+    where_next_attempt: int
+
+
 def grant(change: Change, task: Task, lease: Lease, attempts: Sequence[NewAttempt]) -> None:
     prepared.create(lease)
-    taken = [(lease.id, new.number + 1, new.unit_id, QUEUED, new.number) for new in attempts]
-    if prepared.update(Unit, ("lease", "next_attempt"), ("id", "state", "next_attempt"), taken) != len(taken):
+    taken = [
+        TakenUnit(
+            lease=lease.id,
+            next_attempt=new.number + 1,
+            where_id=new.unit_id,
+            where_state=QUEUED,
+            where_next_attempt=new.number,
+        )
+        for new in attempts
+    ]
+    # A unit that another lease has taken meanwhile has a higher `next_attempt`, and doesn't match.
+    if prepared.update_each(Unit, taken) != len(taken):
         raise IllegalMove(f"units of task {task.id} were leased twice")
     prepared.insert(Attempt, ("lease", *NewAttempt._fields), [(lease.id, *new) for new in attempts])
     task.leased += len(attempts)
@@ -50,87 +72,117 @@ def preempt(change: Change, lease_id: str, for_run: int) -> None:
 
 
 def recall(lease_id: str, keep: int) -> None:
+    """Ask the host to give back the lease's unstarted units, all but `keep` of them."""
     prepared.update(Lease, ("keep",), ("id", "state"), [(keep, lease_id, Lease.OPEN)])
 
 
 def close(attempts: Attempts) -> None:
-    """The host is done with the lease."""
-    lease, change = attempts.lease, attempts.change
-    seats = attempts.open_seats().values() if lease.pending else ()
-    for seat in seats:
-        if seat.started_at:
-            attempts.end(
-                seat, Ending(LOST, "its host gave no result for it", log_size=_log_size(lease, seat))
-            )
-    attempts.release(seat for seat in seats if not seat.started_at)
-    lease.state, lease.order, lease.drop, lease.keep = Lease.CLOSED, "", [], None
-    change.groups.add(notices.HOSTS)
-    change.wake = True
+    """The host is done with the lease. What it left running is lost; the rest is queued again."""
+    lease = attempts.lease
+    unstarted = []
+    if lease.pending:
+        for attempt in attempts.load_open().values():
+            if attempt.started_at:
+                attempts.end(attempt, _lost(lease, attempt, "its host gave no result for it"))
+            else:
+                unstarted.append(attempt)
+    attempts.release(unstarted)
+    lease.state = Lease.CLOSED
+    lease.order = ""
+    lease.drop = []
+    lease.keep = None
+    attempts.change.groups.add(notices.HOSTS)
+    attempts.change.wake = True
 
 
 def lose(change: Change, lease: Lease, reason: str) -> None:
     """Give up on the lease. Its units go again, if they may."""
     attempts = Attempts(change, lease)
-    seats = attempts.open_seats()
-    for seat in seats.values():
-        attempts.end(seat, Ending(LOST, reason, log_size=_log_size(lease, seat), presumed=True))
+    lost = attempts.load_open()
+    for attempt in lost.values():
+        attempts.end(attempt, _lost(lease, attempt, reason, presumed=True))
     attempts.write()
-    lease.state, lease.keep = Lease.LOST, None
-    if seats:
+    lease.state = Lease.LOST
+    lease.keep = None
+    if lost:
         task = attempts.task
-        message = f"{len(seats):,} unit{'s' * (len(seats) > 1)} of {task.name} lost: {reason}"
+        message = f"{counted(len(lost), 'unit')} of {task.name} lost: {reason}"
         change.note("attempt.lost", message, run=task.run_id, task=task.name, host=lease.host.name)
     change.groups.add(notices.HOSTS)
     change.wake = True
 
 
-def revive(attempts: Attempts, fruitful: Callable[[Seat], bool]) -> None:
-    """A lost lease's host is back. Each attempt counts again unless a replacement has ended, or has
-    started and this one is no better (`fruitful` says that it is running, or has succeeded).
-    Whichever doesn't count is stopped.
+def revive(attempts: Attempts, is_running_or_succeeded: Callable[[OpenAttempt], bool]) -> None:
+    """A lost lease's host is back, and meanwhile its units may have gone to other leases.
+
+    For each unit, one attempt goes on to count (see `_counts_again`), and the other is stopped.
     """
-    lease, change, task = attempts.lease, attempts.change, attempts.task
-    presumed = Attempt.objects.filter(lease=lease, presumed=True)
-    back, dropped = [], set(lease.drop)
-    for seat in (Seat(*row) for row in presumed.values_list(*SEAT_FIELDS)):
-        if seat.index in dropped or not _counts_again(attempts, seat, fruitful(seat)):
-            dropped.add(seat.index)
-            continue
-        if seat.state == FAILED:
-            attempts.move(seat, QUEUED, None)
-            reopening.resume(change, task, seat.index)
-        if seat.holder:
-            _drop(seat.holder, seat.index)
-        seat.counting = seat.number if seat.started_at else seat.counting
-        attempts.move(seat, RUNNING if seat.started_at else QUEUED, lease.id)
-        lease.running_since = seat.started_at or lease.running_since
-        back.append(seat.id)
-    attempts.write()
-    presumed.filter(id__in=back).update(outcome="", presumed=False, message="", ended_at=None, log_size=0)
-    lease.state, lease.pending, lease.drop = Lease.OPEN, len(back), sorted(dropped)
-    if back and task.state not in FINAL:
-        message = f"{lease.host.name} is back, and its work on {task.name} counts again"
-        change.note("attempt.resumed", message, run=task.run_id, task=task.name, host=lease.host.name)
-    change.wake = True
-
-
-def _counts_again(attempts: Attempts, seat: Seat, fruitful: bool) -> bool:
+    lease = attempts.lease
     task = attempts.task
-    if attempts.lease.stop:  # the order that it missed still stands
+    presumed = Attempt.objects.filter(lease=lease, presumed=True)
+    revived = []
+    dropped = set(lease.drop)
+    for row in presumed.values_list(*OPEN_ATTEMPT_COLUMNS):
+        attempt = OpenAttempt(*row)
+        if attempt.index in dropped:
+            continue
+        if _counts_again(attempts, attempt, is_running_or_succeeded(attempt)):
+            _take_unit_back(attempts, attempt)
+            revived.append(attempt.id)
+        else:
+            dropped.add(attempt.index)
+    attempts.write()
+    presumed.filter(id__in=revived).update(outcome="", presumed=False, message="", ended_at=None, log_size=0)
+    lease.state = Lease.OPEN
+    lease.pending = len(revived)
+    lease.drop = sorted(dropped)
+    if revived and task.state not in FINAL:
+        host = lease.host.name
+        message = f"{host} is back, and its work on {task.name} counts again"
+        attempts.change.note("attempt.resumed", message, run=task.run_id, task=task.name, host=host)
+    attempts.change.wake = True
+
+
+def _counts_again(attempts: Attempts, attempt: OpenAttempt, running_or_succeeded: bool) -> bool:
+    task = attempts.task
+    if attempts.lease.stop:  # it was to be cancelled or preempted, and that order still stands
         return False
-    if seat.state == FAILED:  # by this very loss, if it must not start twice
-        # Where the failure was tolerated, later tasks have gone ahead without this unit.
-        wanted = task.state != SUCCEEDED and not attempts.change.run(task.run_id).cancel_requested
-        return wanted and seat.counting == seat.number
-    if seat.state == RUNNING:
-        return fruitful and not task.halted
-    return seat.state == QUEUED and not task.halted
+    if attempt.unit_state == FAILED:
+        # A unit that must not start twice fails when its host is lost. Only that failure can be undone.
+        failed_by_this_loss = attempt.unit_attempt == attempt.number
+        # A task that succeeded has tolerated the failure, and later tasks have gone ahead without the unit.
+        if task.state == SUCCEEDED or attempts.change.run(task.run_id).cancel_requested:
+            return False
+        return failed_by_this_loss
+    if task.halted:
+        return False
+    if attempt.unit_state == RUNNING:  # a replacement has started, and gives way only to work that is ahead
+        return running_or_succeeded
+    return attempt.unit_state == QUEUED
+
+
+def _take_unit_back(attempts: Attempts, attempt: OpenAttempt) -> None:
+    lease = attempts.lease
+    if attempt.unit_state == FAILED:
+        attempts.move_unit(attempt, QUEUED, None)
+        reopening.resume(attempts.change, attempts.task, attempt.index)
+    if attempt.unit_lease:
+        _drop(attempt.unit_lease, attempt.index)
+    if attempt.started_at:
+        attempt.unit_attempt = attempt.number
+        lease.running_since = attempt.started_at
+        attempts.move_unit(attempt, RUNNING, lease.id)
+    else:
+        attempts.move_unit(attempt, QUEUED, lease.id)
 
 
 def _drop(lease_id: str, index: int) -> None:
+    """Have another lease's host give up the unit."""
     other = Lease.objects.filter(id=lease_id)
-    other.update(drop=[*other.values_list("drop", flat=True)[0], index])
+    dropped = other.values_list("drop", flat=True)[0]
+    other.update(drop=[*dropped, index])
 
 
-def _log_size(lease: Lease, seat: Seat) -> int:
-    return Log(lease.run_id, lease.id, seat.index).size
+def _lost(lease: Lease, attempt: OpenAttempt, reason: str, *, presumed: bool = False) -> AttemptResult:
+    log = Log(lease.run_id, lease.id, attempt.index)
+    return AttemptResult(outcome=LOST, message=reason, log_size=log.size, presumed=presumed)

@@ -8,6 +8,7 @@ from runs.models import Host, Run, Task
 from runs.results import sort_index
 from runs.transitions.change import Change
 
+# What a retry sets on a unit: it gets all its allowances again, and has no result.
 _AFRESH = {
     "failures": 0,
     "timeouts": 0,
@@ -19,6 +20,7 @@ _AFRESH = {
 
 
 def retry(change: Change, run: Run) -> None:
+    """Run again, within the same run, each unit that did not succeed."""
     if run.is_active:
         raise Conflict(f"Run {run.id} hasn't ended. Wait for it, or cancel it, and then retry.")
     tasks = change.tasks_of(run)
@@ -32,16 +34,25 @@ def retry(change: Change, run: Run) -> None:
             f"Later tasks of run {run.id} have used the results of {unfinished[0].name} as they are, and "
             "retrying its failed units would leave those stale. Use `rerun`."
         )
-    needed = {host for host in (run.reserve_id, *(task.bound_host_id for task in chosen)) if host}
-    if gone := needed and Host.objects.filter(id__in=needed, removed=True).first():
-        raise Conflict(f"Run {run.id} is tied to {gone}, which was removed. Use `rerun`.")
+    _check_hosts_remain(run, chosen)
     again = {task.name for task in chosen}
     for task in chosen:
         _reset(change, task, (FAILED, CANCELLED, SKIPPED))
-        if again.intersection(given.task for given in task.spec.inputs.values() if given.task != task.each):
-            task.units.exclude(checkpoint=None).update(checkpoint=None)  # made from inputs that will change
+        if again & _read_whole(task):  # its checkpoints were made from inputs that will now change
+            task.units.exclude(checkpoint=None).update(checkpoint=None)
     _reopen_run(change, run)
     change.note("run.retried", f"Run {run.id} was retried: {', '.join(t.name for t in chosen)}", run=run.id)
+
+
+def _check_hosts_remain(run: Run, tasks: list[Task]) -> None:
+    needed = set(filter(None, (run.reserve_id, *(task.bound_host_id for task in tasks))))
+    if gone := Host.objects.filter(id__in=needed, removed=True).first():
+        raise Conflict(f"Run {run.id} is tied to {gone}, which was removed. Use `rerun`.")
+
+
+def _read_whole(task: Task) -> set[str]:
+    """The tasks of which it reads all outputs, and not just one unit's."""
+    return {given.task for given in task.spec.inputs.values() if given.task != task.each}
 
 
 def _built_upon(tasks: list[Task]) -> set[str]:
@@ -50,7 +61,7 @@ def _built_upon(tasks: list[Task]) -> set[str]:
     for task in reversed(tasks):
         sweep = task.spec.sweep
         if task.succeeded:
-            names |= {given.task for given in task.spec.inputs.values() if given.task != task.each}
+            names |= _read_whole(task)
         if sweep and sweep.from_task and task.total is not None:
             names.add(sweep.from_task.task)
         if task.name in names and task.each:
@@ -63,7 +74,9 @@ def resume(change: Change, task: Task, index: int) -> None:
     run = change.run(task.run_id)
     if task.state in FINAL:
         change.move(task, RUNNING if task.started_at else WAITING)
-        task.message, task.ended_at, task.stats = "", None, None
+        task.message = ""
+        task.ended_at = None
+        task.stats = None
         sort_index.forget_results(task)
     reopened = {task.name}
     for later in change.tasks_of(run):
@@ -82,14 +95,19 @@ def _reset(change: Change, task: Task, states: tuple[str, ...]) -> None:
     for state in states:
         change.move_units(task, state, WAITING, None, **_AFRESH)
     change.move(task, WAITING)
-    task.halted, task.message = False, ""
-    task.ready_at = task.started_at = task.ended_at = task.input_trees = task.summary = task.stats = None
+    task.halted = False
+    task.message = ""
+    task.ready_at = task.started_at = task.ended_at = None
+    task.input_trees = None
+    task.summary = task.stats = None
     task.unwritten = (task.total or 0) - sum(task.counts.values())
     sort_index.forget_results(task)
 
 
 def _reopen_run(change: Change, run: Run) -> None:
     change.move(run, RUNNING if run.started_at else QUEUED)
-    run.cancel_requested, run.message, run.ended_at = False, "", None
+    run.cancel_requested = False
+    run.message = ""
+    run.ended_at = None
     change.review.add(run.id)
     change.wake = True

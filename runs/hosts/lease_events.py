@@ -1,0 +1,179 @@
+"""Applies what a host's report says of one lease: here a finished unit becomes a result."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from django.conf import settings
+
+from runs import result_cache
+from runs.core import summaries
+from runs.core.states import FAILED, SUCCEEDED
+from runs.messaging import notices
+from runs.models import Lease, Platform, prepared
+from runs.store import blobs
+from runs.transitions import leases
+from runs.transitions.attempt_records import AttemptResult, OpenAttempt
+from runs.transitions.attempts import Attempts
+from runs.transitions.change import Change
+from workers.protocol import reports as protocol
+from workers.protocol.files import Entry, tree_problems
+from workers.protocol.quantities import format_size
+
+# Below this, a difference between clocks can't be told from the report's time in transit.
+SKEW_SECONDS = 2.0
+
+
+class LeaseEvents:
+    """A report may be a repeat, so an event about an attempt that has ended already is passed over."""
+
+    def __init__(self, change: Change, lease: Lease, report: protocol.Report) -> None:
+        self.change = change
+        self.lease = lease
+        self.report = report
+        self.attempts = Attempts(change, lease)
+        self.now = change.now.timestamp()
+        self.skew = self.now - report.sent_at  # how far the host's clock is behind the server's
+        if abs(self.skew) <= SKEW_SECONDS:
+            self.skew = 0.0
+
+    def apply(self, events: list[protocol.Event]) -> None:
+        if not self.lease.confirmed_at:
+            self.lease.confirmed_at = self.report.sent_at
+        if self.lease.state == Lease.LOST:
+            leases.revive(self.attempts, self._running_or_succeeded(events))
+        unended = self._load_named(events)
+        # A unit that also finishes in this report needs no write for its start: `Finished` has the time.
+        finishing = {event.index for event in events if isinstance(event, protocol.Finished)}
+        for event in events:
+            match event:
+                case protocol.Started(index=index) if index in unended and index not in finishing:
+                    self.attempts.start(unended[index], self._moment(event.at))
+                case protocol.Checkpointed(index=index) if index in unended:
+                    self._checkpoint(unended[index], event.files)
+                case protocol.Finished(index=index) if index in unended:
+                    self._finish(unended.pop(index), event)
+                case protocol.Reused(index=index) if index in unended:
+                    result_cache.reuse(self.attempts, unended.pop(index))
+                case protocol.Released():
+                    self._release(unended, event.indexes)
+                case protocol.Described():
+                    self._describe(event)
+                case protocol.Job():
+                    self.lease.job = {"id": event.id, "state": event.state, "reason": event.reason}
+                    self.change.groups |= {notices.run_group(self.lease.run_id), notices.HOSTS}
+                case protocol.Closed():
+                    leases.close(self.attempts)
+                    break
+        if self.lease.drop:
+            self._forget_obeyed_drops(events)
+        self.attempts.write()
+
+    def _load_named(self, events: list[protocol.Event]) -> dict[int, OpenAttempt]:
+        """The open attempts that the events name, and any between them."""
+        indexes = {index for event in events for index in _indexes(event)}
+        if not indexes:
+            return {}
+        return self.attempts.load_open(min(indexes), max(indexes))
+
+    def _running_or_succeeded(self, events: list[protocol.Event]) -> Callable[[OpenAttempt], bool]:
+        """A test of whether, by this report, an attempt of a lost lease is worth keeping."""
+        outcomes = {event.index: event.outcome for event in events if isinstance(event, protocol.Finished)}
+        started = {event.index for event in events if isinstance(event, protocol.Started)}
+        closes = any(isinstance(event, protocol.Closed) for event in events)
+        goes_on = self.lease.id in self.report.held and not closes
+
+        def test(attempt: OpenAttempt) -> bool:
+            if attempt.index in outcomes:
+                return outcomes[attempt.index] == SUCCEEDED
+            return goes_on and (bool(attempt.started_at) or attempt.index in started)
+
+        return test
+
+    def _moment(self, at: float) -> datetime:
+        """By the server's clock, and within the lease's life whatever the host's clock has done."""
+        seconds = max(at + self.skew, self.lease.leased_at.timestamp())
+        return datetime.fromtimestamp(min(seconds, self.now), UTC)
+
+    def _checkpoint(self, attempt: OpenAttempt, files: list[Entry]) -> None:
+        if not any(tree_problems(files)):
+            self.attempts.checkpoint(attempt, files)
+
+    def _release(self, unended: dict[int, OpenAttempt], indexes: list[int]) -> None:
+        """The host gives back units that it has not started, which settles any recall."""
+        unstarted = []
+        for index in indexes:
+            if index in unended and not unended[index].started_at:
+                unstarted.append(unended.pop(index))
+        self.attempts.release(unstarted)
+        self.lease.keep = None
+        self.change.wake = True
+
+    def _describe(self, event: protocol.Described) -> None:
+        key = hashlib.sha256(json.dumps(event.facts, sort_keys=True).encode()).hexdigest()
+        if not prepared.get(Platform, key):
+            prepared.create(Platform(key, event.facts))
+        self.lease.platform_id = key
+        self.lease.fingerprint = event.fingerprint
+
+    def _finish(self, attempt: OpenAttempt, event: protocol.Finished) -> None:
+        result = self._result(event)
+        if result.outcome == SUCCEEDED:
+            # Its checkpoint is of no more use. A first attempt that saved none is spared the write.
+            if self.lease.checkpointed_at or attempt.number > 0:
+                self.attempts.checkpoint(attempt, [])
+        elif event.checkpoint is not None:
+            self._checkpoint(attempt, event.checkpoint)
+        self.attempts.end(attempt, result)
+
+    def _result(self, event: protocol.Finished) -> AttemptResult:
+        result = AttemptResult(
+            outcome=event.outcome,
+            message=event.message,
+            exit_code=event.exit_code,
+            started_at=self._moment(event.started_at),
+            ended_at=self._moment(max(event.started_at, event.ended_at)),
+            peak_memory=event.peak_memory,
+            cpu_seconds=event.cpu_seconds,
+            log_size=event.log_size,
+            folder=event.folder,
+            outputs=event.outputs,
+            warnings=event.warnings,
+        )
+        if problem := next(tree_problems(event.outputs), None):
+            result.outcome = FAILED
+            result.message = f"its outputs were refused: {problem}"
+            result.outputs = None
+        elif event.outputs:
+            result.summary, warnings = _summary(event.outputs)
+            result.warnings = [*event.warnings, *warnings]
+        return result
+
+    def _forget_obeyed_drops(self, events: list[protocol.Event]) -> None:
+        """The order to drop a unit is repeated until a report shows that the host is done with that unit."""
+        done = set()
+        for event in events:
+            if isinstance(event, protocol.Finished | protocol.Released | protocol.Reused):
+                done.update(_indexes(event))
+        self.lease.drop = [index for index in self.lease.drop if index not in done]
+
+
+def _indexes(event: protocol.Event) -> list[int]:
+    if isinstance(event, protocol.Released):
+        return event.indexes
+    if isinstance(event, protocol.Started | protocol.Checkpointed | protocol.Finished | protocol.Reused):
+        return [event.index]
+    return []
+
+
+def _summary(outputs: list[Entry]) -> tuple[summaries.Summary | None, list[str]]:
+    """What `summary.json` holds, and warnings about it."""
+    sha256 = next((entry.get("sha256") for entry in outputs if entry["path"] == "summary.json"), None)
+    if not sha256:
+        return None, []
+    data = blobs.read(sha256, settings.MAX_SUMMARY + 1)
+    if len(data) > settings.MAX_SUMMARY:
+        limit = format_size(settings.MAX_SUMMARY)
+        return None, [f"summary.json is over {limit} (SIMWEB_MAX_SUMMARY), so it is kept only as a file"]
+    return summaries.parse(data)
