@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from runs.core.placement import decide, estimates, explain
-from runs.core.placement.types import Demand, Reason
+from runs.core.placement.types import Demand
 from runs.core.problems import Invalid
 from runs.core.states import ACTIVE, SUCCEEDED, WAITING
 from runs.core.wording import listed
@@ -28,63 +28,80 @@ def outlooks(tasks: Sequence[Task], *, whole_queue: bool = False) -> dict[int, O
 
     `whole_queue` also tells of work that is ahead, which costs as much as a pass of the scheduler.
     """
-    if not (active := [task for task in tasks if task.state in ACTIVE]):
+    active = [task for task in tasks if task.state in ACTIVE]
+    if not active:
         return {}
     now = time.time()
     runs = {task.run_id for task in active}
     situation = Situation(None if whole_queue else runs)
+    rivals = situation.queue if whole_queue else []
+    # Reading an uneven task's next units takes queries of its own, which a list of runs can't afford.
+    in_detail = whole_queue or len(runs) == 1
     states = {(task.run_id, task.name): task.state for task in tasks}
+
     found = {}
     for task in active:
-        outlook = found[task.id] = Outlook()
+        outlook = Outlook()
+        found[task.id] = outlook
         if task.waiting or task.state == WAITING:
             outlook.waiting_for += _for_inputs(task, states)
-        if demand := situation.demands.get(task.id):
-            if demand.queued:
-                if task.uneven and (whole_queue or len(runs) == 1):
-                    with suppress(Invalid):
-                        demand = for_next_units(demand)
-                explanation = explain.explain(
-                    demand, situation.hosts, situation.queue if whole_queue else (), now
-                )
-                outlook.waiting_for += explanation.sentences
-                outlook.hosts = _by_host(explanation.hosts)
-            held = [lease for host in situation.hosts for lease in host.leases if lease.task == task.id]
-            elapsed = [now - lease.started_at if lease.started_at else 0.0 for lease in held]
-            left = max(0, task.waiting + task.queued + task.running - len(held))
-            outlook.eta_seconds = estimates.eta(left, elapsed, demand.unit_seconds) if held else None
-            outlook.waiting_for += _for_hosts(task, situation)
+        demand = situation.demands.get(task.id)
+        if demand is None:
+            continue
+        if demand.queued:
+            if task.uneven and in_detail:
+                with suppress(Invalid):
+                    demand = for_next_units(demand)
+            explanation = explain.explain(demand, situation.hosts, rivals, now)
+            outlook.waiting_for += explanation.sentences
+            outlook.hosts = _by_host(explanation.hosts)
+        outlook.eta_seconds = _task_eta(task, demand, situation, now)
+        outlook.waiting_for += _for_hosts(task, situation)
     if any(host.kind.elastic and host.leases for host in situation.hosts):
         _add_jobs(found)
     return found
 
 
+def _task_eta(task: Task, demand: Demand, situation: Situation, now: float) -> float | None:
+    held = [lease for host in situation.hosts for lease in host.leases if lease.task == task.id]
+    if not held:
+        return None
+    elapsed = [now - lease.started_at if lease.started_at else 0.0 for lease in held]
+    unstarted = max(0, task.waiting + task.queued + task.running - len(held))
+    return estimates.eta(unstarted, elapsed, demand.unit_seconds)
+
+
 def _for_inputs(task: Task, states: dict[tuple[int, str], str]) -> list[str]:
     if pending := [name for name in task.depends_on if states.get((task.run_id, name)) != SUCCEEDED]:
         return [f"Waiting for {listed(pending)} to finish."]
-    return [f"Its {task.total:,} units are being written down."] if task.unwritten else []
+    if task.unwritten:
+        return [f"Its {task.total:,} units are being written down."]
+    return []
 
 
 def _for_hosts(task: Task, situation: Situation) -> Iterable[str]:
     for host in situation.hosts:
-        if any(lease.task == task.id for lease in host.leases):
-            if not host.online or host.trouble:
-                condition = f"reports: {host.trouble.rstrip('.')}" if host.online else "is silent"
-                yield f"It has work on {host.name}, which {condition}."
-            elif task.halted:
-                yield f"Its units on {host.name} are being stopped."
+        if not any(lease.task == task.id for lease in host.leases):
+            continue
+        if not host.online:
+            yield f"It has work on {host.name}, which is silent."
+        elif host.trouble:
+            yield f"It has work on {host.name}, which reports: {host.trouble.rstrip('.')}."
+        elif task.halted:
+            yield f"Its units on {host.name} are being stopped."
 
 
 def _add_jobs(found: dict[int, Outlook]) -> None:
     jobs = Lease.objects.filter(state=Lease.OPEN, task__in=found, job__isnull=False, running_since=None)
     for task_id, host, job in jobs.values_list("task", "host__name", "job"):
         assert job
-        sentence = f"On {host}, it is {job['state']}" + (f" ({job['reason']})." if job["reason"] else ".")
+        reason = f" ({job['reason']})" if job["reason"] else ""
+        sentence = f"On {host}, it is {job['state']}{reason}."
         if sentence not in found[task_id].waiting_for:
             found[task_id].waiting_for.append(sentence)
 
 
-def _by_host(hosts: list[tuple[str, list[Reason]]]) -> list[dict[str, Any]]:
+def _by_host(hosts: list[explain.HostReasons]) -> list[dict[str, Any]]:
     return [
         {"name": name, "fits": not reasons, "reasons": [r.text for r in reasons]} for name, reasons in hosts
     ]
@@ -92,9 +109,8 @@ def _by_host(hosts: list[tuple[str, list[Reason]]]) -> list[dict[str, Any]]:
 
 def run_eta(tasks: Sequence[Task], found: dict[int, Outlook]) -> float | None:
     """Until its running tasks end."""
-    return max(
-        (eta for t in tasks if t.id in found and (eta := found[t.id].eta_seconds) is not None), default=None
-    )
+    etas = [found[task.id].eta_seconds for task in tasks if task.id in found]
+    return max((eta for eta in etas if eta is not None), default=None)
 
 
 def outline(planned: Plan) -> dict[str, Any]:
@@ -118,19 +134,28 @@ def estimate(planned: Plan) -> dict[str, Any]:
             learned_memory=estimates.learned_memory(history.peaks),
             unit_seconds=estimates.typical_seconds(history.seconds),
         )
-        seconds = None if task["units"] is None else estimates.estimate_seconds(demand, task["units"], hosts)
-        before = [ends[name] for name in task["depends_on"]]
-        known = seconds is not None and None not in before
-        ends[task["id"]] = (seconds or 0) + max(filter(None, before), default=0) if known else None
+        seconds = None
+        if task["units"] is not None:
+            seconds = estimates.estimate_seconds(demand, task["units"], hosts)
+        start = _latest([ends[name] for name in task["depends_on"]])
+        ends[task["id"]] = None if start is None or seconds is None else start + seconds
         task |= _resources(demand) | {"unit_seconds": demand.unit_seconds, "seconds": seconds}
         task["hosts"] = _by_host(explain.explain(demand, hosts, (), time.time()).hosts)
-    total = None if None in ends.values() else max(filter(None, ends.values()), default=0)
-    return answer | {"priority": planned.run.priority, "seconds": total}
+    return answer | {"priority": planned.run.priority, "seconds": _latest(list(ends.values()))}
+
+
+def _latest(ends: list[float | None]) -> float | None:
+    """Unknown if any of them is."""
+    if None in ends:
+        return None
+    return max(filter(None, ends), default=0)
 
 
 def _resources(demand: Demand) -> dict[str, Any]:
     learned = demand.resources.memory is None and demand.learned_memory is not None
-    resources = demand.resources.model_dump() | ({"memory": demand.learned_memory} if learned else {})
+    resources = demand.resources.model_dump()
+    if learned:
+        resources["memory"] = demand.learned_memory
     return {"resources": resources, "learned": learned}
 
 
@@ -143,16 +168,19 @@ def queue_in_order() -> list[Demand]:
 
 def describe_queue(demands: Sequence[Demand]) -> list[dict[str, Any]]:
     names = dict(Run.objects.filter(id__in={d.claimant.run for d in demands}).values_list("id", "name"))
-    return [
-        {
-            "run": who.run,
-            "name": names.get(who.run, ""),
-            "task": demand.spec.id,
-            "owner": who.person,
-            "agent": None if who.identity == who.person else who.identity,
-            "priority": who.priority,
-            "queued": demand.queued,
-        }
-        for demand in demands
-        for who in [demand.claimant]
-    ]
+    described = []
+    for demand in demands:
+        claimant = demand.claimant
+        is_agent = claimant.identity != claimant.person
+        described.append(
+            {
+                "run": claimant.run,
+                "name": names.get(claimant.run, ""),
+                "task": demand.spec.id,
+                "owner": claimant.person,
+                "agent": claimant.identity if is_agent else None,
+                "priority": claimant.priority,
+                "queued": demand.queued,
+            }
+        )
+    return described

@@ -43,7 +43,8 @@ class Scheduler:
         self.chores = chores
         self.wakes: redis.client.PubSub | None = None
         self.listening_since = timezone.now()
-        self.renewed = self.swept = float("-inf")
+        self.renewed = float("-inf")
+        self.swept = float("-inf")
 
     def run(self) -> None:
         broker.warm_up()
@@ -74,9 +75,12 @@ class Scheduler:
             self.listening_since = timezone.now()
             time.sleep(SWEEP_SECONDS)
             return 0
-        return SWEEP_SECONDS if again_in is None else min(again_in, SWEEP_SECONDS)
+        if again_in is None:
+            return SWEEP_SECONDS
+        return min(again_in, SWEEP_SECONDS)
 
     def _lead(self) -> bool:
+        """Become the active scheduler, or renew the term. False if another one is active."""
         with changing() as change:
             fleet = Fleet.get()
             expired = not fleet.scheduler_seen_at or change.now - fleet.scheduler_seen_at > TERM
@@ -92,6 +96,7 @@ class Scheduler:
         return machine == self.machine and not psutil.pid_exists(int(pid))
 
     def _sweep(self) -> None:
+        """What is done by the clock: noticing silent hosts, and the chores."""
         try:
             hearing = notices.client().exists(notices.key("web"))
         except redis.RedisError:

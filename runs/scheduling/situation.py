@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
-from itertools import takewhile
 from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
 
 from runs.core.placement import estimates
 from runs.core.placement.types import Claimant, Demand, Held, HostView, Quota
-from runs.core.spec import TaskSpec
+from runs.core.spec import Resources, TaskSpec
 from runs.core.states import FINAL, QUEUED, RUNNING, WAITING
 from runs.core.workflow import unit_resources
 from runs.models import Host, Identity, Lease, Run, Task, Unit, prepared
@@ -21,8 +20,19 @@ from runs.models.task import read_spec
 
 LOOK_AHEAD = 200  # units of an uneven task that are read to find how many ask for the same
 
+_ENDED_TASK = Demand(
+    task=0,
+    claimant=Claimant(run=0, priority=0, identity="", person=""),
+    spec=TaskSpec.model_validate({"id": "", "work": {}}),
+    resources=Resources(),
+    queued=0,
+    ready_at=0,
+)
 
-class TaskRow(NamedTuple):
+
+class ActiveTask(NamedTuple):
+    """Its fields are columns of `Task`."""
+
     id: int
     spec_json: str
     queued: int
@@ -45,7 +55,9 @@ class TaskRow(NamedTuple):
     history__seconds: list[float]
 
 
-class LeaseRow(NamedTuple):
+class OpenLease(NamedTuple):
+    """Its fields are columns of `Lease`."""
+
     id: str
     host: int
     task: int
@@ -60,19 +72,25 @@ class LeaseRow(NamedTuple):
     keep: int | None
 
 
+class _Caps(NamedTuple):
+    name: str
+    max_cpus: int | None
+    max_gpus: int | None
+
+
 def _with_leased(tasks: QuerySet) -> QuerySet:
     """Those, and the tasks that hold a share of some host."""
     leased = Lease.objects.filter(state=Lease.OPEN).values("task")
     wanted = Task.objects.filter(id__in=tasks.order_by().values("id").union(leased))
     # The state is negated so that the query goes by id, and not through the whole queue.
-    return wanted.exclude(state__in=(WAITING, *FINAL)).order_by().values_list(*TaskRow._fields)
+    return wanted.exclude(state__in=(WAITING, *FINAL)).order_by().values_list(*ActiveTask._fields)
 
 
 _one_runs_tasks = prepared.Prepared(lambda run: _with_leased(Task.objects.filter(run=run)), int)
 _all_tasks = prepared.Repeated(
-    lambda: Task.objects.filter(state__in=(QUEUED, RUNNING)).order_by().values_list(*TaskRow._fields)
+    lambda: Task.objects.filter(state__in=(QUEUED, RUNNING)).order_by().values_list(*ActiveTask._fields)
 )
-_leases = prepared.Prepared(lambda: Lease.objects.filter(state=Lease.OPEN).values_list(*LeaseRow._fields))
+_leases = prepared.Prepared(lambda: Lease.objects.filter(state=Lease.OPEN).values_list(*OpenLease._fields))
 _hosts = prepared.Prepared(
     lambda: (
         Host.objects.filter(removed=False)
@@ -85,20 +103,45 @@ _identities = prepared.Prepared(
 )
 
 
-def open_leases() -> list[LeaseRow]:
-    return [LeaseRow(*row) for row in _leases()]
+def open_leases() -> list[OpenLease]:
+    return [OpenLease(*row) for row in _leases()]
 
 
 def host_views(held: Mapping[int, list[Held]] | None = None) -> list[HostView]:
     held = held or {}
     return [
-        HostView(key, name, read_capabilities(text), online, draining, trouble, run, tuple(held.get(key, ())))
-        for key, name, text, online, draining, trouble, run in _hosts()
+        HostView(
+            id=host_id,
+            name=name,
+            capabilities=read_capabilities(capabilities_json),
+            online=online,
+            draining=draining,
+            trouble=trouble,
+            reserved_by=reserved_by,
+            leases=tuple(held.get(host_id, ())),
+        )
+        for host_id, name, capabilities_json, online, draining, trouble, reserved_by in _hosts()
     ]
 
 
 def quotas_of(*identities: tuple[str, int | None, int | None]) -> tuple[Quota, ...]:
-    return tuple(Quota(*identity) for identity in dict.fromkeys(identities) if identity[1:] != (None, None))
+    """Of those that have one. Each identity is its name, its most CPUs and its most GPUs."""
+    quotas = []
+    for name, max_cpus, max_gpus in dict.fromkeys(identities):
+        if max_cpus is not None or max_gpus is not None:
+            quotas.append(Quota(name, max_cpus, max_gpus))
+    return tuple(quotas)
+
+
+def _active_tasks(runs: Collection[int] | None) -> list[ActiveTask]:
+    rows: Iterable[Any]
+    if runs is None:
+        rows = _all_tasks()
+    elif len(runs) == 1:
+        rows = _one_runs_tasks(*runs)
+    else:
+        rows = _with_leased(Task.objects.filter(run__in=runs))
+    return list(map(ActiveTask._make, rows))
 
 
 class Situation:
@@ -111,18 +154,15 @@ class Situation:
         served: Mapping[str, float] | None = None,
         specs: Mapping[str, TaskSpec] | None = None,
     ) -> None:
+        """`served` is when each person last got a lease. `specs` are the last pass's, to save parsing."""
         self.leases = open_leases()
-        found: Iterable[Any]
-        if runs is None:
-            found = _all_tasks()
-        elif len(runs) == 1:
-            found = _one_runs_tasks(*runs)
-        else:
-            found = _with_leased(Task.objects.filter(run__in=runs))
+        tasks = _active_tasks(runs)
         self.specs: dict[str, TaskSpec] = {}
-        self._known_specs, self._served = specs or {}, served or {}
-        tasks = list(map(TaskRow._make, found))
-        self._identities = {key: (name, *caps) for key, name, *caps in _identities()} if tasks else {}
+        self._known_specs = specs or {}
+        self._served = served or {}
+        self._identities: dict[int, _Caps] = {}
+        if tasks:
+            self._identities = {key: _Caps(*columns) for key, *columns in _identities()}
         self._claimants: dict[int, Claimant] = {}
         self.demands = {task.id: self._demand(task) for task in tasks}
         self.uneven = [task.id for task in tasks if task.uneven and self.demands[task.id].queued]
@@ -135,53 +175,64 @@ class Situation:
     def queue(self) -> list[Demand]:
         return list(self.demands.values())
 
-    def _demand(self, task: TaskRow) -> Demand:
-        if not (spec := self.specs.get(task.spec_json)):
-            spec = self.specs[task.spec_json] = self._known_specs.get(task.spec_json) or read_spec(
-                task.spec_json
-            )
-        measured = task.measured_seconds / task.measured if task.measured else None
+    def _spec(self, spec_json: str) -> TaskSpec:
+        if spec_json not in self.specs:
+            self.specs[spec_json] = self._known_specs.get(spec_json) or read_spec(spec_json)
+        return self.specs[spec_json]
+
+    def _demand(self, task: ActiveTask) -> Demand:
+        spec = self._spec(task.spec_json)
+        unit_seconds: float | None
+        if task.measured:
+            unit_seconds = task.measured_seconds / task.measured
+        else:
+            unit_seconds = estimates.typical_seconds(task.history__seconds)
+        without_lease = task.queued + task.running - task.leased
         return Demand(
             task=task.id,
             claimant=self._claimant(task),
             spec=spec,
             resources=spec.resources,
-            queued=0 if task.halted else task.queued + task.running - task.leased,
+            queued=0 if task.halted else without_lease,
             ready_at=task.ready_at.timestamp(),
             served_at=_epoch(task.served_at),
             learned_memory=estimates.learned_memory(task.history__peaks),
-            unit_seconds=estimates.typical_seconds(task.history__seconds) if measured is None else measured,
+            unit_seconds=unit_seconds,
             measured=task.measured,
             bound_host=task.bound_host,
             bind=task.bind,
             reserve=task.run__reserve,
         )
 
-    def _claimant(self, task: TaskRow) -> Claimant:
+    def _claimant(self, task: ActiveTask) -> Claimant:
         if task.run not in self._claimants:
             person = self._identities[task.run__owner]
             submitter = self._identities[task.run__agent or task.run__owner]
-            quotas, served = quotas_of(submitter, person), self._served.get(person[0])
             self._claimants[task.run] = Claimant(
-                task.run, task.run__priority, submitter[0], person[0], quotas, served
+                run=task.run,
+                priority=task.run__priority,
+                identity=submitter.name,
+                person=person.name,
+                quotas=quotas_of(submitter, person),
+                served_at=self._served.get(person.name),
             )
         return self._claimants[task.run]
 
-    def _held(self, lease: LeaseRow) -> Held:
+    def _held(self, lease: OpenLease) -> Held:
         # A lease can outlive its task for a moment: it holds its share until the host closes it.
-        demand = self.demands.get(lease.task)
+        demand = self.demands.get(lease.task, _ENDED_TASK)
         return Held(
             id=lease.id,
             task=lease.task,
-            claimant=demand.claimant if demand else Claimant(0, 0, "", ""),
-            spec=demand.spec if demand else TaskSpec.model_validate({"id": "", "work": {}}),
+            claimant=demand.claimant,
+            spec=demand.spec,
             grant=read_grant(lease.grant_json),
             leased_at=lease.leased_at.timestamp(),
             started_at=_epoch(lease.running_since),
             checkpointed_at=_epoch(lease.checkpointed_at),
             unstarted=max(0, lease.pending - 1),
-            unit_seconds=demand.unit_seconds if demand else None,
-            stopping=bool(lease.stop) or not demand or not lease.pending,
+            unit_seconds=demand.unit_seconds,
+            stopping=bool(lease.stop) or demand is _ENDED_TASK or not lease.pending,
             recalling=lease.keep is not None,
         )
 
@@ -191,13 +242,20 @@ def for_next_units(demand: Demand) -> Demand:
     params = Run.objects.values_list("params", flat=True).get(id=demand.claimant.run)
     units = Unit.objects.filter(task=demand.task, state=QUEUED, lease=None).values_list("point", "memory")
     asked = ((unit_resources(demand.spec, params | point), memory) for point, memory in units[:LOOK_AHEAD])
-    if not (first := next(asked, None)):
+    first = next(asked, None)
+    if first is None:
         return replace(demand, queued=0)
-    resources, raised = first
-    queued = 1 + sum(1 for _ in takewhile(first.__eq__, asked))
-    if raised and resources.memory:
-        resources = resources.model_copy(update={"memory": raised})
-    return replace(demand, resources=resources, queued=queued, learned_memory=raised or demand.learned_memory)
+    queued = 1
+    for other in asked:
+        if other != first:
+            break
+        queued += 1
+    # A unit that ran out of memory is tried again with more.
+    resources, raised_memory = first
+    if raised_memory and resources.memory:
+        resources = resources.model_copy(update={"memory": raised_memory})
+    learned_memory = raised_memory or demand.learned_memory
+    return replace(demand, resources=resources, queued=queued, learned_memory=learned_memory)
 
 
 def _epoch(moment: datetime | None) -> float | None:

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from runs.models import Lease, Run, Task, Unit
-from runs.scheduling import dispatch
+from runs.scheduling import outbox
 
 WORKFLOWS = [
     """
@@ -108,7 +108,7 @@ def assert_consistent(results):
 
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 40))])
 def test_every_run_ends_and_no_result_changes(admin, api_for, fleet, monkeypatch, seed):
-    monkeypatch.setattr(dispatch, "RESEND_SECONDS", -1)
+    monkeypatch.setattr(outbox, "RESEND_SECONDS", -1)
     dice, results, runs = random.Random(seed), {}, []
     workers = [Worker(fleet.add(name, cpus=2), dice) for name in ("one", "two")]
     people = [admin, api_for("ada")]

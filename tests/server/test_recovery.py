@@ -6,7 +6,7 @@ import pytest
 
 from runs.hosts import lifecycle
 from runs.models import Lease
-from runs.scheduling import dispatch
+from runs.scheduling import leasing, outbox
 from tests.server.fleet import entries
 
 ONE = "tasks: [{id: a, run: a}, {id: b, run: b, after: [a]}]"
@@ -38,7 +38,7 @@ def test_a_lease_is_sent_again_until_it_is_confirmed(admin, fleet, monkeypatch):
     host, _ = fleet.add(), admin.submit(ONE)
     lease = host.lease()
     assert host.orders() == []
-    monkeypatch.setattr(dispatch, "RESEND_SECONDS", -1)
+    monkeypatch.setattr(outbox, "RESEND_SECONDS", -1)
     assert host.lease() == lease
     host.report()
     assert host.orders() == []
@@ -237,8 +237,8 @@ def test_a_full_disk_refuses_files_but_keeps_the_host_and_loses_nothing(admin, f
 
 def test_a_task_that_cannot_be_leased_does_not_stall_the_others(admin, fleet, monkeypatch):
     host, broken = fleet.add(cpus=2), admin.submit(ONE)
-    sound, provenance = admin.submit(ONE), dispatch._provenance
-    monkeypatch.setattr(dispatch, "_provenance", lambda run: 1 / 0 if run.id == broken else provenance(run))
+    sound, provenance = admin.submit(ONE), leasing._provenance
+    monkeypatch.setattr(leasing, "_provenance", lambda run: 1 / 0 if run.id == broken else provenance(run))
     assert host.lease().run == sound
 
 

@@ -1,0 +1,178 @@
+"""Turns the places that a task was given into leases, each with the order that its host will get."""
+
+import secrets
+from typing import Any, NamedTuple
+
+from django.conf import settings
+
+from runs import result_cache
+from runs.core.placement import same_host
+from runs.core.placement.types import Demand, Place
+from runs.core.states import ACTIVE, QUEUED
+from runs.core.sweeps import points
+from runs.messaging import broker
+from runs.models import Identity, Lease, Run, Task, Unit, prepared
+from runs.models.fields import to_json
+from runs.results import inputs
+from runs.transitions import leases
+from runs.transitions.change import Change
+from workers.protocol import orders
+from workers.protocol.files import tree_id
+
+
+class _QueuedUnit(NamedTuple):
+    """Its fields are columns of `Unit`."""
+
+    id: int
+    index: int  # type: ignore[assignment]
+    replicate: int
+    point: dict[str, Any]
+    next_attempt: int
+    checkpoint: Any
+
+
+_next_units = prepared.Prepared(
+    lambda task: Unit.objects.filter(task=task, state=QUEUED, lease=None).values_list(*_QueuedUnit._fields),
+    int,
+)
+
+
+def input_trees(demand: Demand) -> dict[str, str]:
+    """Call this outside the transaction, as listing a large sweep's outputs takes a while."""
+    if not demand.spec.inputs:
+        return {}
+    task = prepared.get(Task, demand.task)
+    run = prepared.get(Run, demand.claimant.run)
+    assert task and run
+    if task.input_trees is not None:
+        return task.input_trees
+    return inputs.resolve(run, task)
+
+
+def lease_places(change: Change, task_id: int, places: list[Place], trees: dict[str, str]) -> list[Lease]:
+    """The task may have changed since the places were chosen, so there may be fewer leases than places."""
+    task = change.task(task_id)
+    if task.halted or task.state not in ACTIVE:
+        return []
+    if task.input_trees is None:
+        task.input_trees = trees
+    run = change.run(task.run_id)
+    wanted = sum(place.count for place in places)
+    queued = [_QueuedUnit._make(row) for row in _next_units(task.id, limit=wanted)]
+    provenance = _provenance(run)
+    made = []
+    for place in places:
+        if task.bind and not task.bound_host_id:
+            _bind(change, task, place.host)
+        if queued and task.bound_host_id in (None, place.host):
+            made.append(_lease(change, run, task, place, queued[: place.count], provenance))
+            queued = queued[place.count :]
+    return made
+
+
+def _bind(change: Change, task: Task, host_id: int) -> None:
+    """Tasks that are linked by outputs kept on a host all go to that host."""
+    tasks = {other.name: other for other in change.tasks_of(change.run(task.run_id))}
+    together = {task.name}
+    for group in same_host.groups([other.spec for other in tasks.values()]):
+        if task.name in group:
+            together = group
+    for name in together:
+        tasks[name].bound_host_id = host_id
+
+
+def _provenance(run: Run) -> dict[str, Any]:
+    """The run's part of what each unit finds in its provenance file."""
+    return {
+        "run": run.id,
+        "name": run.name,
+        "group": run.group,
+        "owner": _name_of(run.owner_id),
+        "agent": _name_of(run.agent_id),
+        "submitted_at": run.submitted_at.isoformat(),
+        "params": run.params,
+        "sources": [_without_left_out(source) for source in run.sources],
+    }
+
+
+def _name_of(identity_id: int | None) -> str | None:
+    if identity_id is None:
+        return None
+    identity = prepared.get(Identity, identity_id)
+    return identity.name if identity else None
+
+
+def _without_left_out(source: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in source.items() if key != "left_out"}
+
+
+def _lease(
+    change: Change, run: Run, task: Task, place: Place, units: list[_QueuedUnit], provenance: dict[str, Any]
+) -> Lease:
+    unit_orders = _unit_orders(run, task, units)
+    cache_keys = [""] * len(units)
+    if task.spec.cache:
+        cache_keys = result_cache.keys(run, task, place.grant, unit_orders)
+    if task.spec.cache and run.use_cache:
+        offers = result_cache.offers(task, place.host, cache_keys)
+        unit_orders = [
+            unit_order.model_copy(update={"reusable": offers.get(key, [])})
+            for unit_order, key in zip(unit_orders, cache_keys, strict=True)
+        ]
+    order = orders.Lease(
+        id=secrets.token_hex(12),
+        run=run.id,
+        task=task.name,
+        work=task.spec.work.model_copy(update={"restartable": task.spec.restartable}),
+        grant=place.grant,
+        params=run.params,
+        sources={source["name"]: source["snapshot"] for source in run.sources},
+        directory=run.directory,
+        inputs=task.input_trees,
+        provenance=provenance,
+        limits=orders.Limits(log=settings.MAX_LOG, summary=settings.MAX_SUMMARY, upload=settings.MAX_UPLOAD),
+        units=unit_orders,
+    )
+    lease = Lease(
+        id=order.id,
+        host_id=place.host,
+        run_id=run.id,
+        task_id=task.id,
+        leased_at=change.now,
+        grant_json=place.grant.model_dump_json(),
+        order=broker.encode(order),
+        pending=len(units),
+    )
+    attempts = [
+        _new_attempt(unit, unit_order, key)
+        for unit, unit_order, key in zip(units, unit_orders, cache_keys, strict=True)
+    ]
+    leases.grant(change, task, lease, attempts)
+    return lease
+
+
+def _unit_orders(run: Run, task: Task, units: list[_QueuedUnit]) -> list[orders.UnitOrder]:
+    own_inputs = inputs.own_inputs(task, [unit.index for unit in units])
+    return [
+        orders.UnitOrder(
+            index=unit.index,
+            replicate=unit.replicate,
+            attempt=unit.next_attempt,
+            seed=points.unit_seed(run.seed, task.name, unit.point, unit.replicate),
+            point=unit.point,
+            inputs=own_inputs.get(unit.index, {}),
+            checkpoint=unit.checkpoint or [],
+        )
+        for unit in units
+    ]
+
+
+def _new_attempt(unit: _QueuedUnit, order: orders.UnitOrder, cache_key: str) -> leases.NewAttempt:
+    own_trees = {name: tree_id(files) for name, files in order.inputs.items()}
+    return leases.NewAttempt(
+        unit_id=unit.id,
+        index=unit.index,
+        number=unit.next_attempt,
+        cache_key=cache_key,
+        inputs=to_json(own_trees or None),
+    )
