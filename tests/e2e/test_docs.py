@@ -59,9 +59,10 @@ def as_script(page, scratch):
     return "\n".join(lines)
 
 
-MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+MANUAL = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PAGES = [page for page in MANUAL if any(language in RUN and not title for language, title, _ in blocks(page))]
-FIRST_READ = ("README.md", "quickstart.md", "cli.md", "python.md")  # the others run with the long tests
+# The others run with the long tests.
+FIRST_READ = ("README.md", "quickstart.md", "tutorial.md", "cli.md", "python.md")
 
 
 def shown_commands():
@@ -91,7 +92,7 @@ def test_a_command_that_is_only_shown_is_one_that_exists(command):
 @pytest.mark.parametrize(
     "page",
     [page if page.name in FIRST_READ else pytest.param(page, marks=pytest.mark.slow) for page in PAGES],
-    ids=lambda page: page.name,
+    ids=lambda page: str(page.relative_to(ROOT)).removeprefix("docs/"),
 )
 def test_the_pages_examples_run(page, new_stack, tmp_path):
     # A server of its own, so that a page can count on its first run being run 1.
