@@ -5,6 +5,7 @@ import pytest
 from workers.clusters.config import ClusterFile, Pack
 from workers.clusters.endings import ending_of
 from workers.clusters.jobs.packing import pool_of
+from workers.clusters.phases import Phase
 from workers.clusters.schedulers import SCHEDULERS
 from workers.clusters.schedulers.adapter import Reply
 from workers.clusters.state import OWN, Exit, Job, JobPlan, Unit
@@ -27,7 +28,7 @@ def outcome(state, exit=None, packed=False, waited=0):
         (job.seen,) = SCHEDULERS["slurm"].parse(Reply(0, f"1|{state}|j|None"))
         job.seen_at, job.ran = 1000, True
     job.over_at = 1000 if not state or job.seen.phase == "over" else None
-    unit = Unit(lease_of(), "own/0.0.l", 0, "staged", job=job, claim="j", claimed_at=1, started=1)
+    unit = Unit(lease_of(), "own/0.0.l", 0, Phase.RUNNING, job=job, claim="j", claimed_at=1, started=1)
     unit.exit = exit and Exit(*exit, ended=2, cpu_seconds=0, log_size=0, listed=False, read_at=1000)
     ending = ending_of(unit, CLUSTER, 1000 + waited)
     return ending and ending.outcome

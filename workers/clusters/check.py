@@ -19,7 +19,7 @@ from workers.units.variables import after_setup, without_secrets
 _TOOLS = ("tar", "sha256sum", "base64", "timeout", "stat", "dd", "readlink")
 
 
-class Mend(Exception):
+class StepFailed(Exception):
     """What is wrong, and what to do."""
 
 
@@ -31,7 +31,7 @@ def check(path: Path) -> int:
         for name, step in checker.steps():
             try:
                 print(f"ok    {name}: {step()}", flush=True)
-            except (Mend, CheckJobFailed, OutOfReach, ScriptFailed) as error:
+            except (StepFailed, CheckJobFailed, OutOfReach, ScriptFailed) as error:
                 print(f"FAIL  {name}: {error}")
                 return 1
     finally:
@@ -48,7 +48,10 @@ class _Checker:
 
     def steps(self) -> list[tuple[str, Callable[[], str]]]:
         steps = [("login", self._log_in), ("work folder", self._open), ("scheduler", self._ask_scheduler)]
-        return [*steps, *[("setup", self._set_up)] * bool(self._cluster.setup), ("job", self._run_job)]
+        if self._cluster.setup:
+            steps.append(("setup", self._set_up))
+        steps.append(("job", self._run_job))
+        return steps
 
     def clean_up(self) -> None:
         if self._login_node.found:
@@ -64,9 +67,9 @@ class _Checker:
         try:
             who, *lacking = self._channel.session.run(f"{script}\n{_lacking(_TOOLS)}").decode().split()
         except OutOfReach as error:
-            raise Mend(f"{error}. {self._login_advice(str(error))}") from None
+            raise StepFailed(f"{error}. {self._login_advice(str(error))}") from None
         if lacking:
-            raise Mend(f"{who} lacks {', '.join(lacking)}. It needs bash 4.2, GNU coreutils and tar.")
+            raise StepFailed(f"{who} lacks {', '.join(lacking)}. It needs bash 4.2, GNU coreutils and tar.")
         return who
 
     def _login_advice(self, error: str) -> str:
@@ -88,13 +91,13 @@ class _Checker:
         try:
             return os.path.dirname(self._channel.open().root)
         except ScriptFailed as error:
-            raise Mend(
+            raise StepFailed(
                 f'{error}. Set "work_dir" to a folder that you can write to and jobs can reach.'
             ) from None
 
     def _ask_scheduler(self) -> str:
         if lacking := [line[0] for line in self._channel.ask(_lacking(self._scheduler.commands))]:
-            raise Mend(
+            raise StepFailed(
                 f'{", ".join(lacking)} not found. Check "scheduler", or put its commands on the PATH with '
                 '"login_setup", as in "login_setup: module load slurm".'
             )
@@ -106,7 +109,9 @@ class _Checker:
         script = f'{command} </dev/null &>complained; echo "$? $(encoded complained)"'
         ((code, said),) = self._channel.ask(script)
         if code != "0":
-            raise Mend(f'{last_words(decoded(said)) or f"it ended with exit code {code}"}. Mend "setup".')
+            raise StepFailed(
+                f'{last_words(decoded(said)) or f"it ended with exit code {code}"}. Mend "setup".'
+            )
         return "it runs on the login node"
 
     def _run_job(self) -> str:

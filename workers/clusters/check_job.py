@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from workers.clusters.endings import why_stillborn
 from workers.clusters.jobs.polling import Poller, read_reply
@@ -18,9 +19,15 @@ class CheckJobFailed(Exception):
     pass
 
 
+class JobThatRan(NamedTuple):
+    id: str
+    node: str
+
+
 class CheckJob:
     def __init__(self, channel: Channel) -> None:
-        self._channel, self._board = channel, Board()
+        self._channel = channel
+        self._board = Board()
         self._submitter = Submitter(channel.login_node, self._board)
         self._scheduler = self._submitter.scheduler
 
@@ -33,24 +40,29 @@ class CheckJob:
                 f"{self._scheduler.title} doesn't answer: {last_words(str(error))}."
             ) from None
 
-    def run(self, tell: Callable[[str], None]) -> tuple[str, str]:
-        """The job's id, and the node that it ran on."""
-        submitter, plan = self._submitter, JobPlan(name=new_name(), kind="pack")
-        submitter.begin(deadline := time.monotonic())
-        submitter.submit(plan, Request("", "", time=60, options=submitter.cluster.options), "trial")
-        (job,), poller, told = self._board.jobs[plan.name], Poller(self._channel, submitter), ""
-        deadline += PATIENCE_SECONDS
+    def run(self, tell: Callable[[str], None]) -> JobThatRan:
+        submitter = self._submitter
+        poller = Poller(self._channel, submitter)
+        plan = JobPlan(name=new_name(), kind="pack")
+        submitter.begin(time.monotonic())
+        submitter.submit(
+            plan, Request(name="", folder="", time=60, options=submitter.cluster.options), "check"
+        )
+        (job,) = self._board.jobs[plan.name]
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        told = ""
         while True:
-            poller.poll([], [])
+            poller.poll()
             submitter.begin(time.monotonic())
             if job.began:
                 ((node,),) = self._channel.ask(call("cat", f"jobs/{plan.name}/node"))
-                return job.id, node
-            if job.is_over and submitter.stillborn(job) is not None:
+                return JobThatRan(job.id, node)
+            if job.is_over and submitter.start_failure(job) is not None:
                 raise CheckJobFailed(_why(job))
             news = ", ".join(filter(None, (job.seen.state, job.seen.reason))) if job.seen else ""
             if job.is_queued and news != told:
-                tell(f"{job.id} is {(told := news)}; waiting (Ctrl-C cancels it)")
+                told = news
+                tell(f"{job.id} is {news}; waiting (Ctrl-C cancels it)")
             if time.monotonic() > deadline:
                 raise CheckJobFailed(
                     f'It has not started in ten minutes ({news}). Check "options", or try later.'

@@ -1,10 +1,14 @@
-"""Takes each unit from its lease to its result. One thread calls all of this, so nothing here is locked."""
+"""Takes each unit from its lease to its result. One thread calls all of this, so nothing here is locked.
+
+Polls move a unit between the phases that its folder shows; every other move of `phases.py` is made here.
+"""
 
 import logging
 import math
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from workers.clusters.endings import Ending, ending_of
 from workers.clusters.files.download import Collector, Harvest
@@ -13,8 +17,9 @@ from workers.clusters.files.transfers import Transfers
 from workers.clusters.files.upload import Staged, Stager
 from workers.clusters.jobs.packing import pool_of
 from workers.clusters.login_node import Channel, LoginNode
+from workers.clusters.phases import Phase
 from workers.clusters.reporting import STAYS, Reports
-from workers.clusters.state import Board, Job, Phase, Unit
+from workers.clusters.state import Board, Job, Unit, UnitNotes
 from workers.clusters.transports.session import OutOfReach, ScriptFailed
 from workers.launcher import Services
 from workers.link.blob_cache import hashes_of
@@ -24,66 +29,85 @@ from workers.protocol.reports import Checkpointed, Closed, Outcome, Peeked
 
 log = logging.getLogger(__name__)
 
-# A sweep's leases come one by one out of the same message, and should go as one array.
+# A sweep's leases come one by one out of the same message, and should go as one array. So an upload
+# waits for a gap between arrivals, though not for ever.
 GATHER_SECONDS = 0.03
-BATCH = 1000
+MAX_GATHER_SECONDS = 1
+UNITS_A_TRANSFER = 1000
 RETRY_SECONDS = 2
 # How long after its grace a unit's job may live before the scheduler is asked to end it.
 STOP_SECONDS = 15
+# The same, after its unit has a result.
 LINGER_SECONDS = 120
 # A packed unit that waits this long is shown the state of an allocation that could take it.
 EXPLAIN_SECONDS = 10
+MAX_PRUNE_INTERVAL = 3600
+MAX_DOWNLOADS_AHEAD_OF_PEEK = 2
+
+
+class EndedUnit(NamedTuple):
+    """A unit whose outcome is known, and whose files are still on the cluster."""
+
+    unit: Unit
+    ending: Ending
 
 
 class UnitLifecycle:
     def __init__(
         self, login_node: LoginNode, services: Services, deliver: Callable[[Callable[[], None]], None]
     ) -> None:
-        self._login_node, self._services, self._spool, self._cluster = (
-            login_node,
-            services,
-            services.spool,
-            login_node.cluster,
-        )
-        self.board, self.streams, self._reports = Board(), Streams(self._spool), Reports(self._spool)
-        self._uploads, self._downloads = (
-            Transfers(Channel(login_node), deliver),
-            Transfers(Channel(login_node), deliver),
-        )
+        """`deliver` runs a transfer's callback on the thread that calls everything else here."""
+        self._login_node = login_node
+        self._cluster = login_node.cluster
+        self._services = services
+        self._spool = services.spool
+        self._reports = Reports(self._spool)
+        self._uploads = Transfers(Channel(login_node), deliver)
+        self._downloads = Transfers(Channel(login_node), deliver)
         self._stager = Stager(self._uploads.channel, services.cache)
         self._collector = Collector(self._downloads.channel, services.cache)
+
+        self.board = Board()
+        self.streams = Streams(self._spool)
         self.leftovers: set[str] = set()  # units' folders, to remove once the server has their results
         self.trouble = ""
         self.wants_poll = False  # there is something to poll for at once
-        self._arrived_at = self._prune_at = 0.0
-        self._forgotten: set[str] = set()
-        # With a result, but held until their jobs end, so that the scheduler's last word is reported.
+
+        self._last_arrival_at = 0.0
+        self._prune_at = 0.0
+        self._forgotten: set[str] = set()  # leases to close as soon as their upload is done
         self._lingering: dict[Unit, Job] = {}
 
+    # Orders
+
     def admit(self, lease: Lease) -> Unit:
-        seconds, self._arrived_at = math.ceil(lease.grant.time or 0), time.monotonic()
-        ticket = f"{pool_of(lease, self._cluster.pack)}/{time.time_ns() // 1000}.{seconds}.{lease.id}"
-        unit = self.board.units[lease.id] = Unit(lease, ticket, self._arrived_at)
+        pool = pool_of(lease, self._cluster.pack)
+        queue_position = time.time_ns() // 1000
+        time_limit = math.ceil(lease.grant.time or 0)
+        self._last_arrival_at = time.monotonic()
+        unit = Unit(lease, f"{pool}/{queue_position}.{time_limit}.{lease.id}", self._last_arrival_at)
         unit.saved = unit.order.checkpoint
+        self.board.units[lease.id] = unit
         return unit
 
     def stop(self, lease: str, outcome: Outcome) -> None:
-        if (unit := self.board.units.get(lease)) and not unit.stop:
-            unit.stop, self.wants_poll = outcome, True
-            self._note(unit, stop=outcome)
-            if unit.phase == "new" and not unit.may_be_there:
-                self.end(unit, Ending(None))
-
-    def reconnected(self) -> None:
+        unit = self.board.units.get(lease)
+        if not unit or unit.stop:
+            return
+        unit.stop = outcome
         self.wants_poll = True
-        self._uploads.backoff.reset()
-        self._downloads.backoff.reset()
+        self._note(unit, UnitNotes(stop=outcome))
+        if unit.phase is Phase.NEW and not unit.may_be_there:
+            self.end(unit, Ending(None))
 
     def forget(self, lease: str) -> None:
-        """Removing its folder ends it."""
-        if (unit := self.board.units.get(lease)) and unit.phase == "staging":
+        """For a lease that the server disowns. Its folder is removed, which ends it if it runs."""
+        unit = self.board.units.get(lease)
+        if not unit:
+            return
+        if unit.phase is Phase.UPLOADING:
             self._forgotten.add(lease)
-        elif unit:
+        else:
             self._close(unit)
 
     def peek(self, order: Peek) -> None:
@@ -93,63 +117,187 @@ class UnitLifecycle:
         unit = self.board.units.get(order.lease)
         if not unit or not unit.started:
             self._spool.add(Peeked(id=order.id, error="The unit is not running."))
-        elif self._downloads.pending > 2:
+        elif self._downloads.pending > MAX_DOWNLOADS_AHEAD_OF_PEEK:
             failed("the cluster is busy sending others")
         else:
             self._downloads.start(partial(self._collector.peek, order), self._spool.add, failed)
 
+    def reconnected(self) -> None:
+        self.wants_poll = True
+        self._uploads.backoff.reset()
+        self._downloads.backoff.reset()
+
+    # Uploading
+
     def upload(self, now: float) -> float:
-        """Gives the time at which to call it again."""
-        for unit in self.board.units.values():
-            # Its upload may never work, and would hold up all others. A poll finds how far it got.
-            if unit.phase == "new" and unit.stop:
-                unit.phase, self.wants_poll = "staged", True
-                self._uploads.backoff.reset()
-        new = [unit for unit in self.board.units.values() if unit.phase == "new"]
+        """Start the next upload, or else tidy the cluster. Gives the time at which to call it again."""
+        self._skip_stopped_uploads()
+        if self._uploads.pending:
+            return math.inf
         if not self._uploads.is_ready:
-            return math.inf if self._uploads.pending else self._uploads.backoff.retry_at
-        if new and now < (gathered := min(self._arrived_at + GATHER_SECONDS, new[0].arrived_at + 1)):
-            return gathered
-        if new := new[:BATCH]:
-            for unit in new:
-                unit.phase, unit.may_be_there = "staging", True
-            work = partial(self._stager.stage, [Staged(unit.lease, unit.ticket) for unit in new])
-            self._uploads.start(work, self._staged, partial(self._retry, new, "new"))
+            return self._uploads.backoff.retry_at
+        if new := self.board.units_in(Phase.NEW):
+            gathered_at = min(self._last_arrival_at + GATHER_SECONDS, new[0].arrived_at + MAX_GATHER_SECONDS)
+            if now < gathered_at:
+                return gathered_at
+            self._start_upload(new[:UNITS_A_TRANSFER])
         elif now >= self._prune_at:
-            settings = self._services.settings
-            self._prune_at = now + max(min(self._cluster.cache_time, settings.keep_time or 3600, 3600), 1)
-            prune = partial(self._stager.prune, settings.keep_failed, settings.keep_time)
-            self._uploads.start(prune, lambda _: None, partial(log.info, "The cluster isn't tidied: %s"))
+            self._start_pruning(now)
         return self._prune_at
+
+    def _skip_stopped_uploads(self) -> None:
+        """A stopped unit's upload may never work, and would hold up all others."""
+        for unit in self.board.units_in(Phase.NEW):
+            if unit.stop:
+                unit.move_to(Phase.QUEUED)
+                self.wants_poll = True
+                self._uploads.backoff.reset()
+
+    def _start_upload(self, units: Sequence[Unit]) -> None:
+        for unit in units:
+            unit.move_to(Phase.UPLOADING)
+            unit.may_be_there = True
+        work = partial(self._stager.stage, [Staged(unit.lease, unit.ticket) for unit in units])
+        self._uploads.start(work, self._uploaded, partial(self._upload_failed, units))
+
+    def _uploaded(self, results: Sequence[Staged]) -> None:
+        self.wants_poll = True
+        for result in results:
+            unit = self.board.units[result.lease.id]
+            unit.facts = result.facts
+            unit.trouble = ""
+            if result.lease.id in self._forgotten:
+                self._forgotten.remove(result.lease.id)
+                self._close(unit)
+            elif result.failure and unit.stop:
+                self.end(unit, Ending(None))
+            elif result.failure:
+                self.end(unit, Ending("failed", result.failure))
+            elif result.reused:
+                self._reports.reused(unit)
+                self._close(unit)
+            else:
+                unit.move_to(Phase.QUEUED)
+                self._note(unit, UnitNotes(facts=result.facts))
+
+    def _upload_failed(self, units: Sequence[Unit], error: Exception) -> None:
+        self._show_trouble(f"files can't be copied to the cluster: {error}", error)
+        for unit in units:
+            unit.move_to(Phase.NEW)
+            unit.trouble = self.trouble
+
+    def _start_pruning(self, now: float) -> None:
+        """It shares the uploads' thread, so that it never removes a file that an upload counts on."""
+        settings = self._services.settings
+        interval = min(self._cluster.cache_time, settings.keep_time or math.inf, MAX_PRUNE_INTERVAL)
+        self._prune_at = now + max(interval, 1)
+        prune = partial(self._stager.prune, settings.keep_failed, settings.keep_time)
+        self._uploads.start(prune, lambda _: None, partial(log.info, "The cluster isn't tidied: %s"))
+
+    # After each poll
 
     def review(self, now: float) -> None:
         """Act on what a poll has found."""
-        ripe: list[tuple[Unit, Ending]] = []
-        packs = {job.plan.pool: job for job in reversed(self.board.live("pack"))}
-        for unit in [unit for unit in self.board.units.values() if unit.phase == "staged"]:
-            waited = not unit.claim and now - unit.arrived_at > EXPLAIN_SECONDS
-            if job := unit.job or (packs.get(unit.pool) if waited else None):
-                self._reports.job(unit, job)
+        to_collect: list[EndedUnit] = []
+        oldest_packs = {job.plan.pool: job for job in reversed(self.board.live("pack"))}
+        for unit in self.board.polled_units():
+            self._report_job(unit, oldest_packs.get(unit.pool), now)
             ending = ending_of(unit, self._cluster, now)
             if not ending or not self._has_whole_log(unit, now):
-                self._tend(unit, now)
-            elif self._has_files(unit, ending):
-                ripe += [(unit, ending)] * (now >= unit.retry_at)
-            else:
+                self._follow(unit, now)
+            elif not _has_files(unit, ending):
                 self.end(unit, ending)
+            elif now >= unit.retry_at:
+                to_collect.append(EndedUnit(unit, ending))
         self.trouble = next((unit.trouble for unit in self.board.units.values() if unit.trouble), "")
-        if ripe and self._downloads.is_ready:
-            self._collect(ripe[:BATCH], now)
-        elif self._downloads.is_ready:
-            self._save_a_checkpoint(now)
-        for unit, job in list(self._lingering.items()):
-            self._reports.job(unit, job)
-            if job.is_over or job.cancelled:
-                del self._lingering[unit]
-                self._spool.add(Closed(lease=unit.lease.id))
+        if self._downloads.is_ready:
+            if to_collect:
+                self._start_collecting(to_collect[:UNITS_A_TRANSFER], now)
+            else:
+                self._save_a_checkpoint(now)
+        self._close_lingering()
+
+    def _report_job(self, unit: Unit, pack: Job | None, now: float) -> None:
+        if unit.job:
+            self._reports.job(unit, unit.job)
+        elif pack and not unit.claim and now - unit.arrived_at > EXPLAIN_SECONDS:
+            self._reports.job(unit, pack)
+
+    def _follow(self, unit: Unit, now: float) -> None:
+        """For a unit that has no result yet."""
+        if unit.started and not unit.announced:
+            self._reports.started(unit)
+            unit.save_at = now + self._services.settings.checkpoint_interval
+        if unit.stop and unit.claim and unit.own_job:
+            unit.own_job.cancel_by(now + unit.lease.work.grace + STOP_SECONDS)
+
+    def _has_whole_log(self, unit: Unit, now: float) -> bool:
+        if unit.exit:
+            # A shared file system may show the exit file before the end of the log.
+            is_short = unit.sizes.get("log", 0) < unit.exit.log_size
+            if is_short and now - unit.exit.read_at < self._cluster.file_delay:
+                return False
+        return unit.missing_at is not None or self.streams.finish(unit)
+
+    # Checkpoints of running units
+
+    def _save_a_checkpoint(self, now: float) -> None:
+        running = [unit for unit in self.board.polled_units() if not unit.exit]
+        unit = min(running, key=lambda unit: unit.save_at, default=None)
+        if not unit or now < unit.save_at:
+            return
+        unit.save_at = now + self._services.settings.checkpoint_interval
+        outbox = self._spool.outboxes.get(unit.lease.id)
+        if not outbox or any(event.files for event in outbox.pending):
+            return  # its last checkpoint is still on its way to the server
+        work = partial(self._collector.save, unit.lease, unit.saved)
+        self._downloads.start(work, partial(self._saved, unit), partial(log.info, "No checkpoint: %s"))
+
+    def _saved(self, unit: Unit, entries: list[Entry] | None) -> None:
+        if not entries:
+            return
+        outdated = set(hashes_of(unit.saved or [])) - set(hashes_of(entries))
+        self._services.cache.unpin(unit.lease.id, outdated)
+        unit.saved = entries
+        self._spool.add(Checkpointed(lease=unit.lease.id, index=unit.order.index, files=entries))
+
+    # Collecting
+
+    def _start_collecting(self, ended: Sequence[EndedUnit], now: float) -> None:
+        harvests = []
+        for unit, ending in ended:
+            unit.move_to(Phase.COLLECTING)
+            unit.collecting_at = unit.collecting_at or now
+            last_try = now - unit.collecting_at >= self._cluster.file_delay
+            harvests.append(_harvest_of(unit, ending, last_try))
+        work = partial(self._collector.collect, harvests)
+        self._downloads.start(work, partial(self._collected, ended), partial(self._collecting_failed, ended))
+
+    def _collected(self, ended: Sequence[EndedUnit], harvests: Sequence[Harvest]) -> None:
+        self.wants_poll = True
+        for (unit, ending), harvest in zip(ended, harvests, strict=True):
+            if unit.phase is not Phase.COLLECTING:
+                continue  # the server has disowned it meanwhile
+            if harvest.whole or harvest.last_try:
+                self.end(unit, ending, harvest)
+            else:
+                unit.postpone_collecting()
+                unit.retry_at = time.monotonic() + RETRY_SECONDS
+                unit.trouble = ""
+
+    def _collecting_failed(self, ended: Sequence[EndedUnit], error: Exception) -> None:
+        self._show_trouble(f"files can't be copied from the cluster: {error}", error)
+        for unit, _ in ended:
+            if unit.phase is Phase.COLLECTING:
+                unit.postpone_collecting()
+                unit.trouble = self.trouble
+
+    # Ending
 
     def end(self, unit: Unit, ending: Ending, files: Harvest | None = None) -> None:
-        folder = f"{self._login_node.info.root}/units/{unit.lease.id}" if files else ""
+        folder = ""
+        if files:
+            folder = f"{self._login_node.info.root}/units/{unit.lease.id}"
         self._reports.ended(unit, ending, self.streams.warnings(unit), files, folder)
         self._close(unit)
 
@@ -157,109 +305,61 @@ class UnitLifecycle:
         del self.board.units[unit.lease.id]
         if unit.may_be_there:
             self.leftovers.add(unit.lease.id)
-        job = unit.job
-        if job and not job.is_shared and unit.exit and not (job.is_queued and unit.exit.cause):
-            job.drop(time.monotonic() + LINGER_SECONDS)
+        job = unit.own_job
+        if job and _will_end_by_itself(unit, job):
+            # The lease stays open until then, so that the job's last state is reported.
+            unit.move_to(Phase.LINGERING)
+            job.cancel_by(time.monotonic() + LINGER_SECONDS)
             self._lingering[unit] = job
             return
-        self._spool.add(Closed(lease=unit.lease.id))
-        if job and not job.is_shared:
-            job.drop(time.monotonic())
+        self._close_lease(unit)
+        if job:
+            job.cancel_by(time.monotonic())
             self.wants_poll = True
 
-    def _note(self, unit: Unit, **note: object) -> None:
+    def _close_lingering(self) -> None:
+        for unit, job in list(self._lingering.items()):
+            self._reports.job(unit, job)
+            if job.is_over or job.cancelled:
+                del self._lingering[unit]
+                self._close_lease(unit)
+
+    def _close_lease(self, unit: Unit) -> None:
+        unit.move_to(Phase.CLOSED)
+        self._spool.add(Closed(lease=unit.lease.id))
+
+    def _note(self, unit: Unit, notes: UnitNotes) -> None:
         try:
-            self._spool.note(unit.lease.id, note)
+            self._spool.note(unit.lease.id, notes)
         except OSError as error:
             log.warning("A note for the next worker can't be written: %s", error)
 
-    def _staged(self, results: Sequence[Staged]) -> None:
-        self.wants_poll = True
-        for result in results:
-            unit = self.board.units[result.lease.id]
-            unit.phase, unit.facts, unit.trouble = "staged", result.facts, ""
-            if result.lease.id in self._forgotten:
-                self._forgotten.remove(result.lease.id)
-                self._close(unit)
-            elif result.failure:
-                self.end(unit, Ending(None) if unit.stop else Ending("failed", result.failure))
-            elif result.reused:
-                self._reports.reused(unit)
-                self._close(unit)
-            else:
-                self._note(unit, facts=result.facts)
-
-    def _retry(self, units: Sequence[Unit], phase: Phase, error: Exception) -> None:
+    def _show_trouble(self, trouble: str, error: Exception) -> None:
         """A full disk or a lost connection fails no unit: it waits, and the host says why."""
-        expected = isinstance(error, OutOfReach | ScriptFailed | OSError)
-        trouble = f"files can't be copied {'to' if phase == 'new' else 'from'} the cluster: {error}"
         if trouble != self.trouble:
-            log.warning("For now, %s", trouble, exc_info=None if expected else error)
+            is_expected = isinstance(error, OutOfReach | ScriptFailed | OSError)
+            log.warning("For now, %s", trouble, exc_info=None if is_expected else error)
         self.trouble = trouble
-        for unit in units:
-            unit.phase, unit.trouble = phase, trouble
 
-    def _tend(self, unit: Unit, now: float) -> None:
-        if unit.started and not unit.announced:
-            self._reports.started(unit)
-            unit.save_at = now + self._services.settings.checkpoint_interval
-        if unit.stop and unit.claim and unit.job and not unit.job.is_shared:
-            unit.job.drop(now + unit.lease.work.grace + STOP_SECONDS)
 
-    def _save_a_checkpoint(self, now: float) -> None:
-        running = [unit for unit in self.board.units.values() if unit.phase == "staged" and not unit.exit]
-        unit = min(running, key=lambda unit: unit.save_at, default=None)
-        if not unit or now < unit.save_at:
-            return
-        unit.save_at = now + self._services.settings.checkpoint_interval
-        outbox = self._spool.outboxes.get(unit.lease.id)
-        if outbox and not any(item.files for item in outbox.pending):
-            work = partial(self._collector.save, unit.lease, unit.saved)
-            self._downloads.start(work, partial(self._saved, unit), partial(log.info, "No checkpoint: %s"))
+def _has_files(unit: Unit, ending: Ending) -> bool:
+    """Whether there may be anything to download."""
+    if unit.missing_at is not None or not unit.may_have_started:
+        return False
+    return not unit.exit or unit.exit.listed or ending.outcome != "succeeded"
 
-    def _saved(self, unit: Unit, entries: list[Entry] | None) -> None:
-        if entries:
-            self._services.cache.unpin(
-                unit.lease.id, set(hashes_of(unit.saved or [])) - set(hashes_of(entries))
-            )
-            unit.saved = entries
-            self._spool.add(Checkpointed(lease=unit.lease.id, index=unit.order.index, files=entries))
 
-    def _has_whole_log(self, unit: Unit, now: float) -> bool:
-        exit = unit.exit
-        if (
-            exit
-            and unit.sizes.get("log", 0) < exit.log_size
-            and now - exit.read_at < self._cluster.file_delay
-        ):
-            return False
-        return unit.missing_at is not None or self.streams.finish(unit)
+def _harvest_of(unit: Unit, ending: Ending, last_try: bool) -> Harvest:
+    # A job lists its unit's files as it ends, but the signal that ended it may have cut that list short.
+    doubts_list = last_try and ending.outcome != "succeeded"
+    folders = "out checkpoint"
+    if unit.exit and unit.exit.listed and not doubts_list:
+        folders = ""
+    return Harvest(unit.lease, folders, stays=ending.outcome in STAYS, last_try=last_try, saved=unit.saved)
 
-    def _has_files(self, unit: Unit, ending: Ending) -> bool:
-        if unit.missing_at is not None or unit.claim in ("", "withdrawn"):
-            return False
-        return not unit.exit or unit.exit.listed or ending.outcome != "succeeded"
 
-    def _collect(self, ripe: Sequence[tuple[Unit, Ending]], now: float) -> None:
-        harvests = []
-        for unit, ending in ripe:
-            unit.phase, unit.collecting_at = "collecting", unit.collecting_at or now
-            last_try = now - unit.collecting_at >= self._cluster.file_delay
-            # The signal that ended a job may have cut its own list short.
-            listed = unit.exit and unit.exit.listed and not (last_try and ending.outcome != "succeeded")
-            folders = "" if listed else "out checkpoint"
-            harvests.append(Harvest(unit.lease, folders, ending.outcome in STAYS, last_try, unit.saved))
-        failed = partial(self._retry, [unit for unit, _ in ripe], "staged")
-        self._downloads.start(
-            partial(self._collector.collect, harvests), partial(self._collected, ripe), failed
-        )
-
-    def _collected(self, ripe: Sequence[tuple[Unit, Ending]], harvests: Sequence[Harvest]) -> None:
-        self.wants_poll = True
-        for (unit, ending), harvest in zip(ripe, harvests, strict=True):
-            if unit.lease.id not in self.board.units:
-                continue
-            if harvest.whole or harvest.last_try:
-                self.end(unit, ending, harvest)
-            else:
-                unit.phase, unit.retry_at, unit.trouble = "staged", time.monotonic() + RETRY_SECONDS, ""
+def _will_end_by_itself(unit: Unit, job: Job) -> bool:
+    """A job ends after its unit's exit, unless the scheduler stopped it and has put it back in the queue."""
+    if not unit.exit:
+        return False
+    return not (job.is_queued and unit.exit.cause)

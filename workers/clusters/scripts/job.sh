@@ -2,7 +2,7 @@
 #
 #     job.sh ROOT NAME unit LEASE                       one unit
 #     job.sh ROOT NAME pack POOL LANES SECONDS IDLE     units from the ledger, LANES at a time
-#     job.sh ROOT NAME trial                            nothing: it shows that jobs run, for --check
+#     job.sh ROOT NAME check                            nothing: it shows that jobs run, for --check
 #     job.sh ROOT NAME hold SECONDS                     nothing: it holds resources for other jobs
 #
 # A unit runs only after its `started` file has been created, which only one job can do. So it starts
@@ -324,7 +324,7 @@ pack)
     echo "$began 0" >"$job/began"
     pack "$@"
     ;;
-trial)
+check)
     echo "$HOSTNAME" >"$job/node"
     echo "$began 0" >"$job/began"
     ;;

@@ -39,7 +39,7 @@ throw_away() {
     { rm -rf "$bin" || { chmod -R u+rwX "$bin" && rm -rf "$bin"; }; } </dev/null &>/dev/null &
 }
 
-take_stock() {
+list_contents() {
     local folder
     for folder in jobs/*; do
         tell plan - "$folder/plan"
@@ -52,8 +52,8 @@ take_stock() {
     done
 }
 
-# offer NAME PLAN SCRIPT COMMAND. All plans are written before any is submitted, for the next worker.
-offer() {
+# write_plan NAME PLAN SCRIPT COMMAND. All plans are written before any is submitted, for the next worker.
+write_plan() {
     [[ ! -s jobs/$1/plan ]] || return 0
     mkdir -p "jobs/$1" && printf '%s\n' "$3" >"jobs/$1/script" && chmod +x "jobs/$1/script" &&
         printf '%s\n' "$4" >"jobs/$1/submit" && printf '%s\n' "$2" >"jobs/$1/plan"
