@@ -2,27 +2,21 @@
 
 import re
 import shutil
-import subprocess
 import sys
 
 import httpx
 import pytest
 
-from tests.client.repositories import git, repository
-from tests.stack import ROOT, until
+from tests.client.repositories import repository
+from tests.installs import checkout_files, uv
+from tests.stack import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
-def uv(*arguments):
-    subprocess.run([sys.executable, "-m", "uv", "--quiet", *map(str, arguments)], check=True)
-
-
 @pytest.mark.parametrize("form", ["wheel", "git"])
 def test_an_installed_simweb_runs_the_demo_and_serves_its_styles_and_scripts(form, new_stack, tmp_path):
-    names = git(ROOT, "-c", "safe.directory=*", "ls-files", "-z", "-co", "--exclude-standard").split("\0")
-    files = {name: (ROOT / name).read_bytes() for name in names if (ROOT / name).is_file()}
-    source = repository(tmp_path / "source", files)
+    source = repository(tmp_path / "source", checkout_files())
     requirement = f"git+file://{source}"
     if form == "wheel":
         uv("build", "--wheel", "--out-dir", tmp_path, source)
