@@ -194,5 +194,5 @@ class PasswordBackend(BaseBackend):
         return None
 
     def get_user(self, user_id: Any) -> Identity | None:
-        person = prepared.get(Identity, int(user_id))
+        person = Identity.objects.filter(id=user_id).first()
         return person if person and person.is_active and not person.is_agent else None

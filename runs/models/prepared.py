@@ -1,49 +1,118 @@
 """The statements that run for every unit or report, built once.
 
 Building a query costs the ORM ten times what it costs the database to answer, and for a batch of
-short units the ORM's bulk methods cost more than the units do.
+short units the ORM's bulk methods cost more than the units do. Anywhere else, use the plain ORM.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from django.db import connection, connections, models
+from django.db.models.expressions import Combinable
 
 from runs.models.fields import ExactJSON, storable, to_json
 
 M = TypeVar("M", bound=models.Model)
 
+_FIELDS: dict[type, type[models.Field]] = {int: models.BigIntegerField, str: models.TextField}
+
+
+class CannotPrepare(TypeError):
+    """A bug: the query depends on an argument in a way that one fixed statement can't express."""
+
+
+class _Placeholder(models.Expression):
+    """Where an argument goes in the SQL."""
+
+    def __init__(self, position: int, field: models.Field) -> None:
+        super().__init__(field)
+        self.position = position
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
+        return "%s", [self]
+
+    def __str__(self) -> NoReturn:
+        raise CannotPrepare("this lookup rewrites its value in Python, so it needs the plain ORM")
+
+
+class _Argument(Combinable):
+    """Stands for an argument while a query is built.
+
+    To the ORM it is an expression, like `F("column")`, so lookups and arithmetic on it become SQL. Python
+    code that asks for its value is refused, since the answer would be fixed for every later call.
+    """
+
+    def __init__(self, position: int, kind: type) -> None:
+        if kind not in _FIELDS:
+            raise CannotPrepare(f"a prepared query takes int and str arguments, not {kind.__name__}")
+        self._placeholder = _Placeholder(position, _FIELDS[kind]())
+
+    def resolve_expression(self, *_: object, **__: object) -> _Placeholder:
+        return self._placeholder
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise CannotPrepare(
+            "an argument of a prepared query has no value while the query is built; "
+            "work out the value first and pass that, or use the plain ORM"
+        )
+
+    __bool__ = __str__ = __format__ = __index__ = _refuse
+    __eq__ = __lt__ = __le__ = __gt__ = __ge__ = __hash__ = _refuse
+
+
+class _Statement(NamedTuple):
+    sql: str
+    params: Sequence[Any]  # constants, and a `_Placeholder` wherever an argument goes
+    converters: list[Any]  # for each column that needs it, how to turn the database's value into Python's
+
 
 class Prepared:
-    """A `values_list` query that is compiled once. `build` gets a stand-in for each argument's type."""
+    """A `values_list` query that is compiled once, at its first use.
+
+    `build` gets a stand-in for each of `types`, and may use it wherever the ORM takes an `F()`. It runs only
+    that once, so whatever else it reads, such as the time or a setting, is fixed from then on.
+    """
 
     def __init__(self, build: Callable[..., models.QuerySet], *types: type) -> None:
         self._build = build
-        self._marks = [2_000_000_001 + i if kind is int else f"mark{i}" for i, kind in enumerate(types)]
-        self._compiled: tuple[str, Sequence[Any], list[Any]] | None = None
+        self._types = types
+        self._statement: _Statement | None = None
 
     def __call__(self, *arguments: Any, limit: int | None = None) -> list[Sequence[Any]]:
+        # None is refused too: the ORM would ask for IS NULL, where this statement would match nothing.
+        if len(arguments) != len(self._types) or not all(map(isinstance, arguments, self._types)):
+            expected = ", ".join(kind.__name__ for kind in self._types)
+            raise CannotPrepare(f"this prepared query takes ({expected}), not {arguments!r}")
         database = connections["default"]
-        if self._compiled is None:
-            compiler = self._build(*self._marks).query.get_compiler(connection=database)
-            sql, params = compiler.as_sql()
-            converters = compiler.get_converters([column for column, _, _ in compiler.select])  # type: ignore[attr-defined, unused-ignore]
-            self._compiled = sql, params, list(converters.items())
-        sql, params, converting = self._compiled
-        values = dict(zip(self._marks, arguments, strict=True))
+        if self._statement is None:
+            self._statement = self._compile(database)
+        sql, params, converters = self._statement
+        if limit is not None:
+            sql = f"{sql} LIMIT {limit:d}"
+        values = [arguments[param.position] if type(param) is _Placeholder else param for param in params]
         with database.cursor() as cursor:
-            cursor.execute(
-                sql if limit is None else f"{sql} LIMIT {limit:d}", [values.get(p, p) for p in params]
-            )
+            cursor.execute(sql, values)
             found = cursor.fetchall()
-        return self._converted(found, converting, database) if converting else found
+        if not converters:
+            return found
+        return self._converted(found, converters, database)
 
-    def _converted(self, found: list[Any], converting: list[Any], database: Any) -> list[Sequence[Any]]:
+    def _compile(self, database: Any) -> _Statement:
+        stand_ins = [_Argument(position, kind) for position, kind in enumerate(self._types)]
+        compiler: Any = self._build(*stand_ins).query.get_compiler(connection=database)
+        sql, params = compiler.as_sql()
+        used = {param.position for param in params if isinstance(param, _Placeholder)}
+        if len(used) < len(stand_ins):
+            raise CannotPrepare(f"an argument of this prepared query doesn't reach its SQL: {sql}")
+        converters = compiler.get_converters([column for column, _, _ in compiler.select])
+        return _Statement(sql, params, list(converters.items()))
+
+    def _converted(self, found: list[Any], converters: list[Any], database: Any) -> list[Sequence[Any]]:
         rows = [list(row) for row in found]
         for row in rows:
-            for position, (functions, expression) in converting:
+            for position, (functions, expression) in converters:
                 if row[position] is not None:
                     for function in functions:
                         row[position] = function(row[position], expression, database)
@@ -55,11 +124,11 @@ class Repeated(Prepared):
 
     _last: Mapping[Any, Sequence[Any]] = {}
 
-    def _converted(self, found: list[Any], converting: list[Any], database: Any) -> list[Sequence[Any]]:
+    def _converted(self, found: list[Any], converters: list[Any], database: Any) -> list[Sequence[Any]]:
         last = self._last
         known = {row: last.get(row, ()) for row in found}
         new = [row for row, converted in known.items() if not converted]
-        known.update(zip(new, super()._converted(new, converting, database), strict=True))
+        known.update(zip(new, super()._converted(new, converters, database), strict=True))
         self._last = known
         return list(known.values())
 
@@ -87,7 +156,8 @@ class Fetch(Prepared):
 
 @cache
 def _by_key(model: type[models.Model], numbered: bool) -> Fetch:
-    return Fetch(model, lambda manager, key: manager.filter(pk=key).order_by(), int if numbered else str)
+    kind = int if numbered else str
+    return Fetch(model, lambda manager, key: manager.filter(pk=key).order_by(), kind)
 
 
 def get(model: type[M], key: int | str) -> M | None:
@@ -123,7 +193,8 @@ def create(row: M) -> M:
     with connection.cursor() as cursor:
         cursor.execute(f"{sql} RETURNING {row._meta.pk.column}", values_of(row, fields))
         row.pk = cursor.fetchall()[0][0]
-    row._state.adding, row._state.db = False, "default"
+    row._state.adding = False
+    row._state.db = "default"
     return row
 
 

@@ -73,7 +73,7 @@ def preempt(change: Change, lease_id: str, for_run: int) -> None:
 
 def recall(lease_id: str, keep: int) -> None:
     """Ask the host to give back the lease's unstarted units, all but `keep` of them."""
-    prepared.update(Lease, ("keep",), ("id", "state"), [(keep, lease_id, Lease.OPEN)])
+    Lease.objects.filter(id=lease_id, state=Lease.OPEN).update(keep=keep)
 
 
 def close(attempts: Attempts) -> None:
