@@ -1,12 +1,9 @@
 """A task's outputs, laid out as the input folder of the tasks that read them."""
 
-import csv
-import io
-import json
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from runs.core import summaries
+from runs.core import csv_writer, summaries
 from runs.core.problems import Invalid
 from runs.core.states import SUCCEEDED
 from runs.core.wording import listed
@@ -15,15 +12,19 @@ from runs.store import blobs, trees
 from workers.protocol.files import Entry
 
 _named = prepared.Fetch(Task, lambda tasks, run, name: tasks.filter(run=run, name=name).order_by(), int, str)
-_results = prepared.Prepared(
-    lambda task, low, high: (
-        Attempt.objects.filter(unit__task=task, unit__index__gte=low, unit__index__lt=high, outcome=SUCCEEDED)
-        .order_by("unit__index")
-        .values_list("index", "outputs")
-    ),
-    *(int, int, int),
-)
-PAGE = 2000
+PAGE = 2000  # units whose lists of outputs are in memory at once
+
+
+class UnitOutputs(NamedTuple):
+    index: int  # type: ignore[assignment]
+    outputs: list[Entry] | None
+
+
+def _successes(task: Task) -> Iterator[UnitOutputs]:
+    results = Attempt.objects.filter(outcome=SUCCEEDED).order_by("unit__index")
+    for low in range(0, task.total or 0, PAGE):
+        page = results.filter(unit__task=task, unit__index__gte=low, unit__index__lt=low + PAGE)
+        yield from map(UnitOutputs._make, page.values_list(*UnitOutputs._fields))
 
 
 def task_named(run_id: int, name: str) -> Task | None:
@@ -45,12 +46,12 @@ def resolve(run: Run, task: Task) -> dict[str, str]:
 
 def _check_folder(source: Task, name: str, folder: str) -> None:
     """A misspelt folder would be an empty input, and the task might well succeed on it."""
-    written: dict[str, None] = {}
-    for low in range(0, source.total or 0, PAGE):
-        for _, outputs in _results(source.id, low, low + PAGE):
-            if any(within(outputs, folder)):
-                return
-            written = written or dict.fromkeys("".join(e["path"].partition("/")[:2]) for e in outputs or ())
+    written: list[str] = []  # by the first unit that wrote anything
+    for unit in _successes(source):
+        if any(within(unit.outputs, folder)):
+            return
+        if not written:
+            written = _top_level(unit.outputs or [])
     raise Invalid(
         f'the input "{name}" is the folder "{folder}" of {source.name}, which wrote no file in it '
         f"(it wrote {listed(written) or 'nothing'}); for a file, or a folder that may be empty, "
@@ -58,8 +59,17 @@ def _check_folder(source: Task, name: str, folder: str) -> None:
     )
 
 
+def _top_level(entries: list[Entry]) -> list[str]:
+    """The names of files, and of folders with a slash after them."""
+    names = {}
+    for entry in entries:
+        name, slash, _ = entry["path"].partition("/")
+        names[name + slash] = True
+    return list(names)
+
+
 def own_inputs(task: Task, indexes: list[int]) -> dict[int, dict[str, list[Entry]]]:
-    """For a task with `each`: every unit's inputs from its twin."""
+    """For a task with `each`: each unit's inputs from the followed task's unit of the same index."""
     folders = {name: given.folder for name, given in task.spec.inputs.items() if given.task == task.each}
     if not folders:
         return {}
@@ -74,43 +84,33 @@ def own_inputs(task: Task, indexes: list[int]) -> dict[int, dict[str, list[Entry
 
 def outputs_of(run: Run, task: Task, folder: str = "") -> Iterator[Entry]:
     """Of its successful units. A sweep's lie under `<index>/`, beside `units.csv`."""
-    for low in range(0, task.total or 0, PAGE):
-        for index, outputs in _results(task.id, low, low + PAGE):
-            yield from within(outputs, folder, f"{index}/" if task.swept else "")
+    for unit in _successes(task):
+        prefix = f"{unit.index}/" if task.swept else ""
+        yield from within(unit.outputs, folder, prefix)
     if task.swept:
-        sha256, size = blobs.put(_units_table(run, task))
+        lines = csv_writer.lines(_units_table(run, task), for_spreadsheets=False)  # later tasks read it
+        sha256, size = blobs.put(csv_writer.encoded(lines))
         yield {"path": "units.csv", "sha256": sha256, "size": size, "executable": False}
 
 
 def within(entries: Iterable[Entry] | None, folder: str, prefix: str = "") -> Iterator[Entry]:
+    """The entries under `folder`, with `prefix` in its place at the start of their paths."""
     start = f"{folder}/" if folder else ""
     for entry in entries or ():
         if entry["path"].startswith(start):
             yield {**entry, "path": prefix + entry["path"].removeprefix(start)}
 
 
-def _units_table(run: Run, task: Task) -> Iterator[bytes]:
+def _units_table(run: Run, task: Task) -> Iterator[list[Any]]:
+    """The rows of `units.csv`. Units are read twice, first for the columns, to keep none in memory."""
     units = task.units.filter(state=SUCCEEDED).values_list("index", "replicate", "point", "summary")
     names: dict[str, Any] = dict(run.params)
     keys: dict[str, Any] = {}
     for _, _, point, summary in units.iterator():
-        names |= point
+        names.update(point)
         keys.update(summaries.leaves(summary))
-    text = io.StringIO()
-    # The csv module quotes a carriage return only if the line end has one.
-    writer = csv.writer(text, lineterminator="\r\n")
-
-    def line(cells: list[Any]) -> bytes:
-        text.seek(0)
-        text.truncate()
-        writer.writerow(cells)
-        return text.getvalue()[:-2].encode(errors="backslashreplace") + b"\n"
-
-    yield line(["index", "replicate", *(f"params.{n}" for n in names), *(f"summary.{k}" for k in keys)])
+    yield ["index", "replicate", *(f"params.{name}" for name in names), *(f"summary.{key}" for key in keys)]
     for index, replicate, point, summary in units.iterator():
-        params, results = run.params | point, dict(summaries.leaves(summary))
-        yield line([index, replicate, *map(params.get, names), *(_cell(results.get(key)) for key in keys)])
-
-
-def _cell(value: Any) -> str | None:
-    return value if value is None or isinstance(value, str) else json.dumps(value)
+        params = run.params | point
+        results = dict(summaries.leaves(summary))
+        yield [index, replicate, *map(params.get, names), *map(results.get, keys)]

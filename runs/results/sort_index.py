@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from runs.core import summaries
 from runs.core.sweeps.points import as_number
@@ -12,6 +12,18 @@ from runs.models import Run, RunValue, Task, prepared
 
 # Keys of a task beyond this many can be compared and exported, but not sorted by.
 INDEXED_KEYS = 1000
+# The widths of `RunValue`'s columns.
+LONGEST_KEY = 300
+LONGEST_TEXT = 200
+
+
+class IndexEntry(NamedTuple):
+    """Its fields are columns of `RunValue`."""
+
+    run: int
+    key: str
+    number: float | None
+    text: str
 
 
 def results_of(task: Task) -> Iterator[tuple[str, Any]]:
@@ -23,29 +35,34 @@ def results_of(task: Task) -> Iterator[tuple[str, Any]]:
 
 
 def index_params(run: Run) -> None:
-    _index(run.id, ((f"params.{name}", as_number(text), text) for name, text in run.params.items()))
+    _index(_entry(run.id, f"params.{name}", as_number(text), text) for name, text in run.params.items())
 
 
 def index_results(task: Task) -> None:
-    found = (
-        (key, value if summaries.is_number(value) else None, json.dumps(value))
-        for key, value in results_of(task)
-    )
-    _index(task.run_id, found)
+    _index(_entry(task.run_id, key, value, json.dumps(value)) for key, value in results_of(task))
 
 
 def forget_results(task: Task) -> None:
     RunValue.objects.filter(run=task.run_id, key__startswith=f"{task.name}.").delete()
 
 
-def _index(run_id: int, found: Iterable[tuple[str, float | None, str]]) -> None:
-    unique = {
-        key: (run_id, key, _sortable(number), text[:200])
-        for key, number, text in islice(found, INDEXED_KEYS)
-        if len(key) <= 300 and key.isprintable()
+def _entry(run_id: int, key: str, value: Any, text: str) -> IndexEntry:
+    return IndexEntry(run=run_id, key=key, number=_sortable(value), text=text[:LONGEST_TEXT])
+
+
+def _index(entries: Iterable[IndexEntry]) -> None:
+    by_key = {
+        entry.key: entry
+        for entry in islice(entries, INDEXED_KEYS)
+        if len(entry.key) <= LONGEST_KEY and entry.key.isprintable()
     }
-    prepared.insert(RunValue, ("run", "key", "number", "text"), list(unique.values()))
+    prepared.insert_each(RunValue, list(by_key.values()))
 
 
-def _sortable(number: float | None) -> float | None:
-    return None if number is None or math.isnan(value := summaries.as_float(number)) else value
+def _sortable(value: Any) -> float | None:
+    if not summaries.is_number(value):
+        return None
+    number = summaries.as_float(value)
+    if math.isnan(number):
+        return None
+    return number

@@ -1,15 +1,13 @@
 """Plain text for people, and JSON for scripts. rich is left out because of its import time."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from runs.core import csv_writer
 from workers.protocol.quantities import format_size, format_time
-
-_SIGNED_NUMBER = r" *[-+](Infinity|([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?) *"
 
 
 def print_json(document: object) -> None:
@@ -41,16 +39,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], empty:
 
 
 def print_csv(rows: Iterable[Iterable[object]]) -> None:
-    for row in rows:
-        print(",".join(map(_csv_cell, row)))
-
-
-def _csv_cell(value: object) -> str:
-    """Not by the csv module, which leaves a carriage return unquoted where lines end without one."""
-    text = value if isinstance(value, str) else cell(value)
-    if re.match(r" *[-+=@\t\r]", text) and not re.fullmatch(_SIGNED_NUMBER, text):
-        text = f"'{text}"  # a spreadsheet would run it as a formula
-    return '"{}"'.format(text.replace('"', '""')) if re.search(r'[",\r\n]', text) else text
+    sys.stdout.writelines(csv_writer.lines(rows))
 
 
 def assignments(values: Mapping[str, Any] | None, most: int = 8) -> str:
