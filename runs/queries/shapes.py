@@ -1,4 +1,8 @@
-"""The API's replies, for its OpenAPI schema. `runs.queries.objects` builds them, and a test checks them."""
+"""The API's replies, for its OpenAPI schema.
+
+`runs.queries.objects` builds them, and `simweb.client.records` types them for the client. A new field goes in
+all three; tests/server/test_reply_fields.py holds them together.
+"""
 
 from datetime import datetime
 from functools import cache

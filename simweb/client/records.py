@@ -1,4 +1,7 @@
-"""The API's objects, as the client gives them: plain dicts. Later servers may add keys."""
+"""The API's objects, as the client gives them: plain dicts. Later servers may add keys.
+
+tests/server/test_reply_fields.py holds these to the server's replies and to its schema.
+"""
 
 from collections.abc import Mapping
 from typing import Any, TypedDict
