@@ -1,7 +1,8 @@
 """What people do to a run once it is submitted."""
 
 import shutil
-from typing import Any
+
+from pydantic import Field
 
 from runs.core.states import ACTIVE
 from runs.errors import Conflict, Forbidden
@@ -9,8 +10,21 @@ from runs.messaging import notices
 from runs.models import Attempt, Identity, Lease, Run, Unit
 from runs.scheduling import run_priority
 from runs.store import logs
+from runs.submit import Body, Label, Priority, Text
 from runs.transitions import changing, consequences, reopening
 from runs.transitions.change import Change
+
+LONGEST_NOTE = 20_000
+
+
+class Changes(Body):
+    """An edit of a run. What is left out stays as it is."""
+
+    note: Text = Field("", max_length=LONGEST_NOTE)
+    tags: list[Label] = Field([], max_length=100)
+    starred: bool = False
+    group: Label | None = None
+    priority: Priority | None = None
 
 
 def _own(change: Change, run_id: int, by: Identity) -> Run:
@@ -27,7 +41,8 @@ def cancel(run_id: int, by: Identity) -> Run:
     with changing(by) as change:
         run = _own(change, run_id, by)
         if run.is_active and not run.cancel_requested:
-            run.cancel_requested, run.message = True, f"Cancelled by {by}"
+            run.cancel_requested = True
+            run.message = f"Cancelled by {by}"
             change.note("run.cancel_requested", f"{by} cancelled run {run.id}", run=run.id)
             for task in change.tasks_of(run):
                 if task.state in ACTIVE:
@@ -44,15 +59,23 @@ def retry(run_id: int, by: Identity) -> Run:
     return run
 
 
-def annotate(run_id: int, by: Identity, **fields: Any) -> Run:
-    """Set any of `note`, `tags`, `starred` and `group`."""
-    assert fields.keys() <= {"note", "tags", "starred", "group"}
+def edit(run_id: int, changes: Changes, by: Identity) -> Run:
+    """All of the changes are made, or none."""
+    fields = changes.model_dump(exclude_unset=True, exclude={"priority"})
+    if "group" in fields:
+        fields["group"] = changes.group or ""
+    if "tags" in fields:
+        stripped = (tag.strip() for tag in changes.tags)
+        fields["tags"] = list(dict.fromkeys(tag for tag in stripped if tag))
     with changing(by) as change:
+        # This nests a change of its own, so it comes before the run is loaded here.
+        if "priority" in changes.model_fields_set:
+            run_priority.set_priority(run_id, changes.priority, by)
         run = _own(change, run_id, by)
-        if "tags" in fields:
-            fields["tags"] = list(dict.fromkeys(filter(None, map(str.strip, fields["tags"]))))
-        if changed := [name for name, value in fields.items() if getattr(run, name) != value]:
-            vars(run).update(fields)
+        changed = [name for name, value in fields.items() if getattr(run, name) != value]
+        for name in changed:
+            setattr(run, name, fields[name])
+        if changed:
             change.note("run.annotated", f"{by} changed run {run.id}: {', '.join(changed)}", run=run.id)
     return run
 

@@ -1,26 +1,16 @@
 from typing import Any
 
 from django.http import HttpResponseBase
-from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from runs import actions, submit
+from runs.actions import Changes
 from runs.api.base import PAGING, View, route
 from runs.core.problems import Invalid
 from runs.models import Run
 from runs.queries import forecasts, lookup, objects, search, shapes
-from runs.scheduling import run_priority
-from runs.submit import Body, Label, Priority, Rerun, Submission, Text
-from runs.transitions import changing
-
-
-class Changes(Body):
-    note: Text = Field("", max_length=20_000)
-    tags: list[Label] = Field([], max_length=100)
-    starred: bool = False
-    group: Label | None = None
-    priority: Priority | None = None
+from runs.submit import Rerun, Submission
 
 
 class RunView(View):
@@ -86,14 +76,7 @@ class OneRun(RunView):
 
     @route("change_run", "Change a run's note, tags, star, group or priority", {200: shapes.Run}, Changes)
     def patch(self, request: Request, run: int) -> HttpResponseBase:
-        fields = self.body(Changes).model_dump(exclude_unset=True)
-        if "group" in fields:
-            fields["group"] = fields["group"] or ""
-        with changing():  # all of it, or none
-            if "priority" in fields:
-                run_priority.set_priority(run, fields.pop("priority"), self.caller)
-            changed = actions.annotate(run, self.caller, **fields)
-        return self.show(changed)
+        return self.show(actions.edit(run, self.body(Changes), self.caller))
 
     @route("delete_run", "Delete a run that has ended", {204: None})
     def delete(self, request: Request, run: int) -> HttpResponseBase:
