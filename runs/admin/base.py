@@ -10,6 +10,7 @@ from django.forms import Form
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
+from django.urls import reverse
 from django.utils.cache import add_never_cache_headers
 from django.utils.text import capfirst
 
@@ -27,7 +28,7 @@ def actor(request: HttpRequest) -> Identity:
 @login_not_required
 def admins_only(request: HttpRequest) -> HttpResponse:
     if not request.user.is_authenticated:
-        return redirect_to_login(request.GET.get("next", "/admin/"))
+        return redirect_to_login(request.GET.get("next", reverse("admin:index")))
     if not actor(request).is_admin:
         raise PermissionDenied("The admin panel is for admins.")
     return redirect("admin:index")

@@ -16,11 +16,11 @@ register_converter(FileName, "file")
 _task = [
     path("units/", units.Units.as_view()),
     path("units/<int:index>/", units.OneUnit.as_view()),
-    path("units/<int:index>/log/", units.UnitLog.as_view()),
+    path("units/<int:index>/log/", units.UnitLog.as_view(), name="api-log"),
     path("units/<int:index>/progress/", units.UnitProgress.as_view()),
     path("units/<int:index>/outputs/", units.Outputs.as_view()),
     path("units/<int:index>/outputs/<file:path>", units.Output.as_view()),
-    path("outputs/", units.OutputArchive.as_view()),
+    path("outputs/", units.OutputArchive.as_view(), name="api-outputs"),
 ]
 
 _host = [
@@ -57,7 +57,7 @@ urlpatterns = [
     path("hosts/<str:name>/resume/", fleet.Resume.as_view()),
     path("queue/", fleet.Queue.as_view()),
     path("events/", fleet.Events.as_view()),
-    path("compare/", compare.Compare.as_view()),
+    path("compare/", compare.Compare.as_view(), name="api-compare"),
     path("compare/units/", compare.CompareUnits.as_view()),
     path("diff/", compare.Diff.as_view()),
     path("usage/", operations.UsageView.as_view()),

@@ -75,6 +75,7 @@ class Run(models.Model):
         return f"run {self.id}"
 
     def get_absolute_url(self) -> str:
+        # Not reversed: lists ask for this in every row, and the scheduler would have to load every view.
         return f"/runs/{self.id}/"
 
     @property

@@ -11,6 +11,7 @@ from django.contrib.auth import update_session_auth_hash
 from django.contrib.auth.forms import PasswordChangeForm, SetPasswordForm
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.debug import sensitive_post_parameters
 
@@ -80,7 +81,7 @@ def account(request: HttpRequest) -> HttpResponse:
             raise Invalid("This form names no action.")
         shown = action(request, viewer(request))
     if shown is None:
-        return HttpResponseRedirect("/account/")
+        return HttpResponseRedirect(reverse("account"))
     person = Identity.objects.get(id=viewer(request).id)
     tokens = Token.objects.filter(Q(identity=person) | Q(identity__person=person), revoked_at=None)
     context = {

@@ -1,11 +1,12 @@
 """What the buttons on a run, or on a selection of runs, do."""
 
-from typing import Any
-
 from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.shortcuts import redirect
+from django.urls import reverse
 from django.views.decorators.http import require_POST
+from pydantic import ValidationError
 
 from runs import actions, submit
 from runs.core.problems import Invalid
@@ -14,10 +15,9 @@ from runs.core.wording import listed
 from runs.errors import Conflict, Refusal
 from runs.models import Identity
 from runs.pages.responses import back, viewer
-from runs.queries import lookup
-from runs.scheduling import run_priority
 
 MOST_SELECTED = 200
+SHOWN_REFUSALS = 3
 
 
 def _cancel(run_id: int, by: Identity) -> None:
@@ -32,12 +32,32 @@ _ACTIONS = {
 }
 
 
-class Annotation(forms.Form):
-    note = forms.CharField(max_length=10_000, required=False)
-    tags = forms.CharField(max_length=2000, required=False)
-    group = forms.CharField(max_length=200, required=False)
+class EditForm(forms.Form):
+    """Reads what a browser sends. The limits are those of `actions.Changes`."""
+
+    note = forms.CharField(required=False)
+    tags = forms.CharField(required=False)
+    group = forms.CharField(required=False)
     starred = forms.BooleanField(required=False)
-    priority = forms.IntegerField(min_value=-1_000_000, max_value=1_000_000, required=False)
+    priority = forms.IntegerField(required=False)
+
+    def clean_note(self) -> str:
+        return self.cleaned_data["note"].replace("\r\n", "\n")
+
+    def clean_tags(self) -> list[str]:
+        return [tag.strip() for tag in self.cleaned_data["tags"].split(",") if tag.strip()]
+
+    def changes(self) -> actions.Changes:
+        """Of the fields that were sent, and no others."""
+        if not self.is_valid():
+            raise Invalid("; ".join(f"{name}: {errors[0]}" for name, errors in self.errors.items()))
+        sent = {name: value for name, value in self.cleaned_data.items() if name in self.data}
+        try:
+            return actions.Changes.model_validate(sent)
+        except ValidationError as error:
+            raise Invalid(
+                "; ".join(f"{found['loc'][0]}: {found['msg']}" for found in error.errors())
+            ) from None
 
 
 @require_POST
@@ -48,8 +68,10 @@ def on_runs(request: HttpRequest) -> HttpResponse:
     if not 0 < len(ids) <= MOST_SELECTED or name not in (*_ACTIONS, "compare"):
         raise Invalid(f"Select from 1 to {MOST_SELECTED} runs, and what to do with them.")
     if name == "compare":
-        return HttpResponseRedirect(f"/compare/?runs={','.join(map(str, ids))}")
-    (action, verb), done, refusals = _ACTIONS[name], [], []
+        return HttpResponseRedirect(f"{reverse('compare')}?runs={','.join(map(str, ids))}")
+    action, verb = _ACTIONS[name]
+    done = []
+    refusals = []
     for run_id in ids:
         try:
             action(run_id, viewer(request))
@@ -57,12 +79,17 @@ def on_runs(request: HttpRequest) -> HttpResponse:
         except (Refusal, Invalid) as refusal:
             refusals.append(str(refusal))
     if done:
-        messages.success(request, f"{verb} run{'s' * (len(done) > 1)} {listed(done)}.")
+        noun = "run" if len(done) == 1 else "runs"
+        messages.success(request, f"{verb} {noun} {listed(done)}.")
     if refusals:
-        more = [f"{len(refusals) - 3} more were refused."] * (len(refusals) > 3)
-        messages.error(request, "\n".join(refusals[:3] + more))
-    page_is_gone = name == "delete" and any(f"/runs/{i}/" in request.headers.get("Referer", "") for i in done)
-    return HttpResponseRedirect("/") if page_is_gone else back(request)
+        shown = refusals[:SHOWN_REFUSALS]
+        if len(refusals) > len(shown):
+            shown.append(f"{len(refusals) - len(shown)} more were refused.")
+        messages.error(request, "\n".join(shown))
+    came_from = request.headers.get("Referer", "")
+    if name == "delete" and any(reverse("run", args=[run_id]) in came_from for run_id in done):
+        return redirect("runs")  # the page that it came from is gone
+    return back(request)
 
 
 @require_POST
@@ -72,15 +99,5 @@ def rerun(request: HttpRequest, run: int) -> HttpResponse:
 
 @require_POST
 def annotate(request: HttpRequest, run: int) -> HttpResponse:
-    """Changes only the fields that were sent."""
-    if not (form := Annotation(request.POST)).is_valid():
-        raise Invalid("; ".join(f"{name}: {errors[0]}" for name, errors in form.errors.items()))
-    given: dict[str, Any] = {name: value for name, value in form.cleaned_data.items() if name in request.POST}
-    if "tags" in given:
-        given["tags"] = given["tags"].split(",")
-    if "note" in given:
-        given["note"] = given["note"].replace("\r\n", "\n")
-    if "priority" in given:
-        run_priority.set_priority(run, given.pop("priority"), viewer(request))
-    actions.annotate(run, viewer(request), **given)
-    return back(request, lookup.run(run).get_absolute_url())
+    edited = actions.edit(run, EditForm(request.POST).changes(), viewer(request))
+    return back(request, edited.get_absolute_url())

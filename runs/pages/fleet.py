@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from runs import accounts
@@ -106,7 +107,7 @@ def arrival(request: HttpRequest, host: int) -> HttpResponse:
 @require_POST
 def drain(request: HttpRequest, host: int) -> HttpResponse:
     lifecycle.set_draining(_host(host).id, request.POST.get("draining") == "true", viewer(request))
-    return back(request, "/hosts/")
+    return back(request, reverse("hosts"))
 
 
 def queue(request: HttpRequest) -> HttpResponse:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from django.conf import settings
 from django.http import HttpRequest
+from django.urls import reverse
 
 from runs.core.whole_numbers import whole
 from runs.models import Attempt, Run, Task, Unit
@@ -22,7 +23,7 @@ def find_task(run: int, task: str) -> Task:
 
 
 def task_path(task: Task) -> str:
-    return f"/runs/{task.run_id}/tasks/{task.name}/"
+    return reverse("task", args=[task.run_id, task.name])
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Place:
 
     @property
     def path(self) -> str:
-        return f"{task_path(self.task)}units/{self.unit.index}/"
+        return reverse("unit", args=[self.run.id, self.task.name, self.unit.index])
 
 
 def find_unit(request: HttpRequest, run: int, task: str, index: int) -> Place:

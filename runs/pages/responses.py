@@ -1,9 +1,6 @@
 """How a page is answered: rendered, refused, or downloaded."""
 
-import csv
-import io
-import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import wraps
 from http import HTTPStatus
 from typing import Any, cast
@@ -19,10 +16,11 @@ from django.http import (
     StreamingHttpResponse,
 )
 from django.template.loader import render_to_string
+from django.urls import reverse
 from django.utils.http import content_disposition_header, url_has_allowed_host_and_scheme
 
+from runs.core import csv_writer
 from runs.core.problems import Invalid
-from runs.core.sweeps.points import as_number
 from runs.errors import Refusal
 from runs.models import Identity
 
@@ -62,12 +60,14 @@ def explained(view: View) -> View:
     return wrapper
 
 
-def safe_address(request: HttpRequest, address: str | None, fallback: str = "/") -> str:
+def safe_address(request: HttpRequest, address: str | None, fallback: str = "") -> str:
     own = url_has_allowed_host_and_scheme(address, {request.get_host()}, require_https=request.is_secure())
-    return address if own and address else fallback
+    if own and address:
+        return address
+    return fallback or reverse("runs")
 
 
-def back(request: HttpRequest, fallback: str = "/") -> HttpResponseRedirect:
+def back(request: HttpRequest, fallback: str = "") -> HttpResponseRedirect:
     return HttpResponseRedirect(safe_address(request, request.headers.get("Referer"), fallback))
 
 
@@ -81,25 +81,5 @@ def paged(request: HttpRequest, items: Any, size: int = PAGE_SIZE) -> Page:
 
 def csv_download(name: str, rows: Iterable[Iterable[Any]]) -> StreamingHttpResponse:
     headers = {"Content-Disposition": content_disposition_header(True, name) or ""}
-    return StreamingHttpResponse(_csv_chunks(rows), content_type="text/csv; charset=utf-8", headers=headers)
-
-
-def _csv_chunks(rows: Iterable[Iterable[Any]]) -> Iterator[bytes]:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    for row in rows:
-        writer.writerow(map(_cell, row))
-        if text.tell() > 1 << 16:
-            yield text.getvalue().encode(errors="backslashreplace")
-            text.seek(0)
-            text.truncate()
-    yield text.getvalue().encode(errors="backslashreplace")
-
-
-def _cell(value: Any) -> str:
-    if not isinstance(value, str):
-        return "" if value is None else json.dumps(value)
-    # A spreadsheet would run this as a formula.
-    return (
-        f"'{value}" if value.lstrip(" ").startswith(tuple("=+-@\t\r")) and as_number(value) is None else value
-    )
+    body = csv_writer.encoded(csv_writer.lines(rows, end="\r\n"))
+    return StreamingHttpResponse(body, content_type="text/csv; charset=utf-8", headers=headers)

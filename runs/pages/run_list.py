@@ -38,7 +38,7 @@ _SORTS = {
 
 
 @dataclass
-class Row:
+class RunRow:
     run: Run
     counts: dict[str, int]
     eta: float | None
@@ -79,7 +79,7 @@ def _sorted(found: QuerySet[Run], sort: str) -> QuerySet[Run]:
     return found.order_by(*((e.asc if key == sort else e.desc)(nulls_last=True) for e in by), "-id")
 
 
-def _rows(listed: Sequence[Run], columns: Sequence[str]) -> list[Row]:
+def _rows(listed: Sequence[Run], columns: Sequence[str]) -> list[RunRow]:
     wanted = Task.objects.filter(run__in=[run.id for run in listed])
     tasks = list(wanted if columns else wanted.defer("summary", "stats"))
     outlooks = forecasts.outlooks(tasks)
@@ -87,7 +87,7 @@ def _rows(listed: Sequence[Run], columns: Sequence[str]) -> list[Row]:
     for task in tasks:
         by_run[task.run_id].append(task)
     return [
-        Row(run, unit_counts(own), forecasts.run_eta(own, outlooks), _values(run, own, columns))
+        RunRow(run, unit_counts(own), forecasts.run_eta(own, outlooks), _values(run, own, columns))
         for run in listed
         for own in [by_run[run.id]]
     ]

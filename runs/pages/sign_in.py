@@ -5,6 +5,7 @@ import time
 from django.contrib import auth
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import reverse
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_POST
 
@@ -56,4 +57,4 @@ def sign_out(request: HttpRequest) -> HttpResponse:
     person = viewer(request)
     auth.logout(request)
     accounts.recheck_sockets(person)
-    return HttpResponseRedirect("/sign-in/")
+    return HttpResponseRedirect(reverse("sign-in"))

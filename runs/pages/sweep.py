@@ -9,6 +9,7 @@ from typing import Any
 
 from django.db.models import Count, F, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect, JsonResponse
+from django.urls import reverse
 
 from runs.core import summaries
 from runs.core.problems import Invalid
@@ -34,7 +35,7 @@ def _in_state(request: HttpRequest, found: Task) -> QuerySet[Unit]:
 def task(request: HttpRequest, **address: Any) -> HttpResponse:
     found = find_task(**address)
     if not found.swept and found.units.exists():
-        return HttpResponseRedirect(f"{task_path(found)}units/0/")
+        return HttpResponseRedirect(reverse("unit", args=[found.run_id, found.name, 0]))
     keys = unit_table.keys_of(found)
     chosen = request.GET.getlist("column") or keys.params + keys.results[:DEFAULT_RESULTS]
     columns = list(dict.fromkeys(filter(None, chosen)))[:MOST_COLUMNS]

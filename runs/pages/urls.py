@@ -1,3 +1,9 @@
+"""The pages' routes. Link to them by name, with `{% url %}` or `reverse`.
+
+Reversing costs about as much as rendering a few cells. So where a page has hundreds of links, as a sweep's
+grid and a run's timeline do, reverse their common start once and append the rest.
+"""
+
 from django.urls import URLPattern, path
 
 from runs.pages import account, actions, fleet, new_run, run, run_list, sign_in, sweep, unit
@@ -7,46 +13,50 @@ from runs.pages.responses import View, explained
 _RUN = "runs/<int:run>/"
 _TASK = _RUN + "tasks/<str:task>/"
 _UNIT = _TASK + "units/<int:index>/"
-_VIEWS: dict[str, View] = {
-    "": run_list.runs,
-    "runs/export/": run_list.export,
-    "runs/act/": actions.on_runs,
-    "groups/": run_list.groups,
-    "groups/<path:name>/": run_list.group,
-    _RUN: run.overview,
-    _RUN + "provenance/": run.provenance,
-    _RUN + "workflow/": run.workflow,
-    _RUN + "events/": run.events,
-    _RUN + "annotate/": actions.annotate,
-    _RUN + "rerun/": actions.rerun,
-    _TASK: sweep.task,
-    _TASK + "points/": sweep.points,
-    _TASK + "export/": sweep.export,
-    _UNIT: unit.log,
-    _UNIT + "log/search/": unit.search_log,
-    _UNIT + "log/line/": unit.log_line,
-    _UNIT + "outputs/": unit.outputs,
-    _UNIT + "files/": unit.files,
-    _UNIT + "progress/": unit.progress,
-    _UNIT + "progress/curves/": unit.curves,
-    _UNIT + "provenance/": unit.provenance,
-    "compare/": comparison.overview,
-    "compare/code/": comparison.code,
-    "compare/sweeps/": comparison.sweeps,
-    "compare/outputs/": comparison.output_list,
-    "compare/unit/": comparison.unit,
-    "hosts/": fleet.host_list,
-    "hosts/add/": fleet.add_host,
-    "hosts/<int:host>/drain/": fleet.drain,
-    "hosts/<int:host>/arrival/": fleet.arrival,
-    "queue/": fleet.queue,
-    "events/": fleet.events,
-    "new/": new_run.new_run,
-    "new/check/": new_run.check,
-    "account/": account.account,
-    "sign-in/": sign_in.by_password,
-    "sign-in/<str:secret>/": sign_in.by_link,
-    "sign-out/": sign_in.sign_out,
-}
 
-urlpatterns: list[URLPattern] = [path(route, explained(view)) for route, view in _VIEWS.items()]
+
+def _page(route: str, view: View, name: str) -> URLPattern:
+    return path(route, explained(view), name=name)
+
+
+urlpatterns = [
+    _page("", run_list.runs, "runs"),
+    _page("runs/export/", run_list.export, "runs-export"),
+    _page("runs/act/", actions.on_runs, "runs-act"),
+    _page("groups/", run_list.groups, "groups"),
+    _page("groups/<path:name>/", run_list.group, "group"),
+    _page(_RUN, run.overview, "run"),
+    _page(_RUN + "provenance/", run.provenance, "run-provenance"),
+    _page(_RUN + "workflow/", run.workflow, "run-workflow"),
+    _page(_RUN + "events/", run.events, "run-events"),
+    _page(_RUN + "annotate/", actions.annotate, "run-annotate"),
+    _page(_RUN + "rerun/", actions.rerun, "run-rerun"),
+    _page(_TASK, sweep.task, "task"),
+    _page(_TASK + "points/", sweep.points, "task-points"),
+    _page(_TASK + "export/", sweep.export, "task-export"),
+    _page(_UNIT, unit.log, "unit"),
+    _page(_UNIT + "log/search/", unit.search_log, "unit-log-search"),
+    _page(_UNIT + "log/line/", unit.log_line, "unit-log-line"),
+    _page(_UNIT + "outputs/", unit.outputs, "unit-outputs"),
+    _page(_UNIT + "files/", unit.files, "unit-files"),
+    _page(_UNIT + "progress/", unit.progress, "unit-progress"),
+    _page(_UNIT + "progress/curves/", unit.curves, "unit-curves"),
+    _page(_UNIT + "provenance/", unit.provenance, "unit-provenance"),
+    _page("compare/", comparison.overview, "compare"),
+    _page("compare/code/", comparison.code, "compare-code"),
+    _page("compare/sweeps/", comparison.sweeps, "compare-sweeps"),
+    _page("compare/outputs/", comparison.output_list, "compare-outputs"),
+    _page("compare/unit/", comparison.unit, "compare-unit"),
+    _page("hosts/", fleet.host_list, "hosts"),
+    _page("hosts/add/", fleet.add_host, "host-add"),
+    _page("hosts/<int:host>/drain/", fleet.drain, "host-drain"),
+    _page("hosts/<int:host>/arrival/", fleet.arrival, "host-arrival"),
+    _page("queue/", fleet.queue, "queue"),
+    _page("events/", fleet.events, "events"),
+    _page("new/", new_run.new_run, "new-run"),
+    _page("new/check/", new_run.check, "new-run-check"),
+    _page("account/", account.account, "account"),
+    _page("sign-in/", sign_in.by_password, "sign-in"),
+    _page("sign-in/<str:secret>/", sign_in.by_link, "sign-in-link"),
+    _page("sign-out/", sign_in.sign_out, "sign-out"),
+]

@@ -9,6 +9,7 @@ from urllib.parse import quote
 from django import template
 from django.template import Context
 from django.templatetags.static import static
+from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
@@ -100,7 +101,9 @@ def assignments(params: Mapping[str, str]) -> str:
 def group_path(name: str) -> str:
     """A name that no path can carry leads to the list of runs, narrowed to it."""
     spelled = quote(name, safe="")
-    return f"/?group={spelled}" if name in (".", "..") or "\n" in name else f"/groups/{spelled}/"
+    if name in (".", "..") or "\n" in name:
+        return f"{reverse('runs')}?group={spelled}"
+    return f"{reverse('groups')}{spelled}/"  # reversing "group" would leave the name's slashes unquoted
 
 
 @register.filter
@@ -153,12 +156,13 @@ def elapsed(timed: Any) -> str:
 
 
 @register.simple_tag(takes_context=True)
-def section_link(context: Context, path: str, label: str, *prefixes: str) -> SafeString:
-    here = context["request"].path
-    inside = here == path or here.startswith(prefixes or path)
-    return format_html(
-        '<a href="{}" aria-current="page">{}</a>' if inside else '<a href="{}">{}</a>', path, label
-    )
+def section_link(context: Context, route: str, label: str, *families: str) -> SafeString:
+    """A link of the main menu. It is marked on its own page, and on routes named `FAMILY` or `FAMILY-*`."""
+    match = context["request"].resolver_match
+    here = match.url_name if match and match.url_name else ""
+    if here == route or here.partition("-")[0] in families:
+        return format_html('<a href="{}" aria-current="page">{}</a>', reverse(route), label)
+    return format_html('<a href="{}">{}</a>', reverse(route), label)
 
 
 @register.simple_tag(takes_context=True)

@@ -22,7 +22,7 @@ _WORDS = re.compile(r"[\w.]+|\s+|.")
 _MODES = {"100755": "executable", "100644": "not executable", "120000": "a link"}
 
 
-class Row(NamedTuple):
+class DiffRow(NamedTuple):
     mark: str  # a line's, or "@" between hunks
     old: int | str
     new: int | str
@@ -32,7 +32,7 @@ class Row(NamedTuple):
 @dataclass
 class Listing:
     path: str
-    rows: list[Row] = field(default_factory=list)
+    rows: list[DiffRow] = field(default_factory=list)
     counts: tuple[int, int] = (0, 0)
     left_out: int = 0  # lines
     notes: list[str] = field(default_factory=list)
@@ -46,7 +46,7 @@ def of_hunks(path: str, hunks: Sequence[Hunk], most: int) -> Listing:
         shown = list(islice(_with_twins(hunk.lines), max(most - len(listing.rows), 0)))
         listing.left_out += len(hunk.lines) - len(shown)
         if shown:
-            listing.rows += [Row("@", "", "", hunk.header), *(_row(*pair, lexer) for pair in shown)]
+            listing.rows += [DiffRow("@", "", "", hunk.header), *(_row(*pair, lexer) for pair in shown)]
     return listing
 
 
@@ -75,7 +75,7 @@ def _with_twins(hunk: list[Line]) -> Iterator[tuple[Line, Line | None]]:
             yield from ((line, None) for line in block)
 
 
-def _row(line: Line, twin: Line | None, lexer: Lexer | None) -> Row:
+def _row(line: Line, twin: Line | None, lexer: Lexer | None) -> DiffRow:
     text, marked = _text(line), set()
     if twin:
         other = _text(twin)
@@ -83,7 +83,7 @@ def _row(line: Line, twin: Line | None, lexer: Lexer | None) -> Row:
             text, other = text + ending, other + _ending(twin)
         marked = _changed(text, other)
     numbers = ("" if line.mark == "+" else line.old + 1), ("" if line.mark == "-" else line.new + 1)
-    return Row(line.mark, *numbers, _html(text, marked, lexer))
+    return DiffRow(line.mark, *numbers, _html(text, marked, lexer))
 
 
 def _ending(line: Line) -> str:

@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
+from django.urls import reverse
+
 from runs.comparison import outputs
 from runs.comparison.logs import LogDiff
 from runs.comparison.outputs import Output
@@ -28,7 +30,7 @@ class UnitFiles:
         self.runs, self.pair = runs, pair
         self.attempts = [self._attempt(run, side) for run, side in zip(runs, pair.sides, strict=True)]
         self.addresses = [
-            side and f"/runs/{run.id}/tasks/{pair.task}/units/{side.index}/"
+            side and reverse("unit", args=[run.id, pair.task, side.index])
             for run, side in zip(runs, pair.sides, strict=True)
         ]
 
