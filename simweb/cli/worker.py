@@ -107,11 +107,11 @@ def _work(settings: "Settings") -> int:
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]
     from workers.worker import Worker
 
-    ending = Worker(settings, _launcher).run()
-    if ending.message:
-        print(f"simweb worker: {ending.message}", file=sys.stderr, flush=True)
+    shutdown = Worker(settings, _launcher).run()
+    if shutdown.message:
+        print(f"simweb worker: {shutdown.message}", file=sys.stderr, flush=True)
     # Celery's threads would hold up an ordinary exit, and the spool is safe at any instant.
-    os._exit(ending.exit_code)
+    os._exit(shutdown.exit_code)
 
 
 if __name__ == "__main__":

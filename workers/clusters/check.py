@@ -41,7 +41,8 @@ def check(path: Path) -> int:
 
 class _Checker:
     def __init__(self, cluster: ClusterFile) -> None:
-        self._cluster, self._scheduler = cluster, SCHEDULERS[cluster.scheduler]
+        self._cluster = cluster
+        self._scheduler = SCHEDULERS[cluster.scheduler]
         self._login_node = LoginNode(cluster, without_secrets(os.environ), f"check-{secrets.token_hex(4)}")
         self._channel = Channel(self._login_node)
         self._check_job = CheckJob(self._channel)

@@ -49,7 +49,9 @@ class NodeInfo:
 
 class LoginNode:
     def __init__(self, cluster: ClusterFile, environ: Mapping[str, str], folder: str) -> None:
-        self.cluster, self.environ, self.folder = cluster, environ, folder
+        self.cluster = cluster
+        self.environ = environ
+        self.folder = folder  # the worker's own, inside `work_dir`
         self.found: NodeInfo | None = None
 
     @property
@@ -85,7 +87,14 @@ class Channel:
             raise ScriptFailed("the login node lacks bash 4.2, GNU coreutils or tar")
         scripts = f"{root}/scripts/{version}"
         self.login_node.found = NodeInfo(
-            root, scripts, path, arch, system.lower(), release or system, int(cpus), int(kibibytes) * 1024
+            root=root,
+            scripts=scripts,
+            path=path,
+            arch=arch,
+            os=system.lower(),
+            os_release=release or system,
+            cpus=int(cpus),
+            memory=int(kibibytes) * 1024,
         )
         return self.login_node.found
 

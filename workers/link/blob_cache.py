@@ -11,7 +11,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from workers.link.http import Refused, ServerApi, Unreachable
 from workers.protocol.backoff import Backoff
@@ -20,6 +20,8 @@ from workers.protocol.files import EMPTY_TREE, Entry, read_manifest, tree_proble
 FETCH_BATCH = 1000
 # The latest small outputs stay in memory, so that the next task of a chain needn't ask for them.
 REMEMBERED_BYTES = 2 * 1024**2
+# What Python spends on each of them, beside its content.
+REMEMBERED_OVERHEAD = 200
 
 
 class Unavailable(Exception):
@@ -30,12 +32,19 @@ class Interrupted(Exception):
     """The work was stopped while it was being prepared."""
 
 
+class Blob(NamedTuple):
+    sha256: str
+    size: int
+
+
 class BlobCache:
     """Whatever is fetched or added for a lease is safe from eviction until that lease is released."""
 
     def __init__(self, folder: Path, server: ServerApi) -> None:
         self._server = server
-        self._cache, self._kept, self._partial = (str(folder / name) for name in ("cache", "kept", "partial"))
+        self._cache = str(folder / "cache")
+        self._kept = str(folder / "kept")
+        self._partial = str(folder / "partial")
         shutil.rmtree(self._partial, ignore_errors=True)
         for path in (self._cache, self._kept, self._partial):
             os.makedirs(path, mode=0o700, exist_ok=True)
@@ -85,13 +94,13 @@ class BlobCache:
             if stop.is_set():
                 raise Interrupted
 
-    def add(self, lease: str, file: IO[bytes], keep: bool = False) -> tuple[str, int]:
-        """Copy a file in, and give its hash and size."""
+    def add(self, lease: str, file: IO[bytes], keep: bool = False) -> Blob:
+        """Copy a file in. With `keep`, it goes among the kept outputs, which are never evicted."""
         with self._receive(iter(lambda: file.read(1 << 18), b""), keep) as (path, sha256, size):
             self._enter(lease, path, sha256, size, keep)
-        return sha256, size
+        return Blob(sha256, size)
 
-    def adopt(self, lease: str, file: IO[bytes], keep: bool = False) -> tuple[str, int]:
+    def adopt(self, lease: str, file: IO[bytes], keep: bool = False) -> Blob:
         """Like `add`, but without a copy, for a file that will never be written again."""
         path = f"{self._partial}/{uuid.uuid4().hex}"
         try:
@@ -100,28 +109,29 @@ class BlobCache:
         except OSError:
             return self.add(lease, file, keep)
         try:
-            sha256, size = hashlib.file_digest(file, "sha256").hexdigest(), file.tell()  # type: ignore[call-overload]
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+            size = file.tell()
             os.utime(path)
             if keep:
                 os.fsync(file.fileno())
             self._enter(lease, path, sha256, size, keep)
         finally:
             Path(path).unlink(missing_ok=True)
-        return sha256, size
+        return Blob(sha256, size)
 
     def remember(self, sha256: str, content: bytes) -> None:
         with self._lock:
             if sha256 in self._remembered:
                 return
             self._remembered[sha256] = content
-            self._remembered_size += len(content) + 200
+            self._remembered_size += len(content) + REMEMBERED_OVERHEAD
             while self._remembered_size > REMEMBERED_BYTES:
                 oldest, dropped = next(iter(self._remembered.items()))
                 if self._is_pinned(oldest):
                     with suppress(OSError):
                         self.add("", io.BytesIO(dropped))
                 del self._remembered[oldest]
-                self._remembered_size -= len(dropped) + 200
+                self._remembered_size -= len(dropped) + REMEMBERED_OVERHEAD
 
     def pin(self, lease: str, hashes: Iterable[str]) -> None:
         with self._lock:
@@ -179,6 +189,7 @@ class BlobCache:
         return any(sha256 in pins for pins in self._pins.values())
 
     def _touch(self, sha256: str) -> bool:
+        """Whether it is here. If so, it now counts as just used."""
         if sha256 in self._remembered:
             return True
         found = False

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from celery import Celery
@@ -26,14 +26,21 @@ RETRY_SECONDS = 0.25
 DEAF = "its Celery consumer can't hear Redis"
 
 
+class Broker(NamedTuple):
+    url: str
+    key_prefix: str
+
+
 def broker_url(welcome: Welcome, server_url: str) -> str:
     """Redis's address, where an empty host name stands for the server's."""
     parts = urlsplit(welcome.redis_url)
     if parts.hostname or parts.scheme not in ("redis", "rediss"):
         return welcome.redis_url
     host = urlsplit(server_url).hostname or ""
+    if ":" in host:
+        host = f"[{host}]"  # IPv6
     user, at, port = parts.netloc.rpartition("@")
-    return parts._replace(netloc=f"{user}{at}{f'[{host}]' if ':' in host else host}{port}").geturl()
+    return parts._replace(netloc=f"{user}{at}{host}{port}").geturl()
 
 
 class OrderConsumer:
@@ -42,8 +49,9 @@ class OrderConsumer:
     def __init__(self, on_orders: Callable[[str], None], on_change: Callable[[bool], None]) -> None:
         self.trouble = ""
         self._on_change = on_change
-        self._broker: tuple[str, str] | None = None
-        self._pong, self._check_now = threading.Event(), threading.Event()
+        self._broker: Broker | None = None
+        self._pong = threading.Event()
+        self._check_now = threading.Event()
         self._connection: Any = None
         self._hub: Any = None
         self._connected_at = 0.0
@@ -63,14 +71,16 @@ class OrderConsumer:
 
     def connect(self, url: str, prefix: str) -> None:
         """Start consuming, or move to another broker."""
-        previous, self._broker = self._broker, (url, prefix)
-        if previous != self._broker:
-            self._app.conf.update(_settings(url, prefix))
-            if previous:
-                self._reconnect()
-            else:
-                threading.Thread(target=self._consume, name="celery", daemon=True).start()
-                threading.Thread(target=self._watch, name="ping", daemon=True).start()
+        previous = self._broker
+        self._broker = Broker(url, prefix)
+        if self._broker == previous:
+            return
+        self._app.conf.update(_settings(url, prefix))
+        if previous:
+            self._reconnect()
+        else:
+            threading.Thread(target=self._consume, name="celery", daemon=True).start()
+            threading.Thread(target=self._watch, name="ping", daemon=True).start()
 
     def _consume(self) -> None:
         owner = self
@@ -91,7 +101,8 @@ class OrderConsumer:
 
             def register_with_event_loop(self, hub: Any) -> None:
                 super().register_with_event_loop(hub)
-                owner._hub, owner._connected_at = hub, time.monotonic()
+                owner._hub = hub
+                owner._connected_at = time.monotonic()
 
         while True:
             try:
@@ -111,18 +122,20 @@ class OrderConsumer:
         backoff = Backoff(first=RETRY_SECONDS, longest=2, factor=1.5)
         while True:
             self._check_now.clear()
-            cause = self._ping()
-            trouble = f"{DEAF} ({cause})" if cause else ""
-            if trouble != self.trouble:
-                log.log(logging.WARNING if cause else logging.INFO, "%s.", trouble or "Hearing orders again")
-            was_deaf, self.trouble = bool(self.trouble), trouble
-            if trouble or was_deaf:
-                self._on_change(bool(trouble))
-            if trouble:
+            if cause := self._ping():
+                trouble = f"{DEAF} ({cause})"
+                if trouble != self.trouble:
+                    log.warning("%s.", trouble)
+                self.trouble = trouble
+                self._on_change(True)
                 time.sleep(backoff.next_pause())
-            else:
-                backoff.reset()
-                self._check_now.wait(PING_SECONDS)
+                continue
+            if self.trouble:
+                log.info("Hearing orders again.")
+                self.trouble = ""
+                self._on_change(False)
+            backoff.reset()
+            self._check_now.wait(PING_SECONDS)
 
     def _ping(self) -> str:
         """Why a task sent to the host's own queue didn't come back, if it didn't."""
@@ -135,7 +148,8 @@ class OrderConsumer:
             producer = self._app.amqp.Producer(self._connection, auto_declare=False)
             self._app.send_task(PING_TASK, queue=QUEUE, producer=producer, retry=False, ignore_result=True)
         except Exception as error:
-            connection, self._connection = self._connection, None
+            connection = self._connection
+            self._connection = None
             with suppress(Exception):
                 connection.collect()
             return str(error).rstrip(".") or repr(error)

@@ -59,5 +59,6 @@ class SeenLeases:
         draft = self._path.with_suffix(".new")
         draft.write_text("\n".join(map(json.dumps, self._ids)))
         draft.replace(self._path)
-        stale, self._file = self._file, RecordFile(self._path)
+        stale = self._file
+        self._file = RecordFile(self._path)
         stale.close()

@@ -3,7 +3,7 @@
 import base64
 import json
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 from workers.link.blob_cache import BlobCache
 from workers.link.spool import STREAMS, Outbox, Pending, Spool, files_for_server
@@ -11,6 +11,24 @@ from workers.link.uploader import Uploader, give_up
 from workers.protocol.reports import INLINE_BYTES, Reply, Stream
 
 MIN_CHUNK = 16 * 1024
+# The server's time goes by the file as well as by the byte, so each file counts as this many bytes more.
+FILE_COST = 2048
+
+
+class Unsent(NamedTuple):
+    """What one lease had to send when the report was begun."""
+
+    lease: str
+    outbox: Outbox
+    pending: list[Pending]
+    grown: set[tuple[int, Stream]]
+
+
+class Included(NamedTuple):
+    """An event that is in the report."""
+
+    outbox: Outbox
+    pending: Pending
 
 
 class Batch:
@@ -19,45 +37,57 @@ class Batch:
     def __init__(
         self, spool: Spool, cache: BlobCache, uploader: Uploader, room: int, max_events: int
     ) -> None:
-        self._spool, self._cache, self._uploader = spool, cache, uploader
-        self._room, self._max_events = room, max_events
-        self.events: list[tuple[Outbox, Pending]] = []
+        self._spool = spool
+        self._cache = cache
+        self._uploader = uploader
+        self._room = room  # in bytes
+        self._max_events = max_events
+
+        self.events: list[Included] = []
         self.more = False  # whether something was left for want of room
-        self._counts: dict[str, int] = {}
-        self._chunks: list[str] = []
-        self._ends: dict[tuple[str, int, Stream], int] = {}
-        self._blobs: dict[str, str] = {}
-        self._carried: list[tuple[Pending, str]] = []
+        self._counts: dict[str, int] = {}  # how many events of each lease are included
+        self._chunks: list[str] = []  # pieces of streams, as JSON
+        self._ends: dict[tuple[str, int, Stream], int] = {}  # where each of those pieces ends
+        self._blobs: dict[str, str] = {}  # small files in base64, by hash
+        self._carried: list[tuple[Pending, str]] = []  # the event and the hash of each that is from the cache
+
+        # Events are listed before logs are measured, so no result can get ahead of its log.
+        self._unsent: list[Unsent] = []
         with spool.lock:
             self.held = spool.held()
-            # Events are listed before logs are measured, so no result can get ahead of its log.
-            work = [(lease, box, box.pending[:], box.grown) for lease, box in spool.outboxes.items()]
-            for _, outbox, _, _ in work:
+            for lease, outbox in spool.outboxes.items():
+                self._unsent.append(Unsent(lease, outbox, outbox.pending[:], outbox.grown))
                 outbox.grown = set()
-        self._grown = [(outbox, grown) for _, outbox, _, grown in work]
-        share = max(room // 2 // max(sum(bool(grown) for _, grown in self._grown), 1), MIN_CHUNK)
-        for lease, outbox, pending, grown in work:
+        # Half of the room is for streams, in equal shares, so that no busy log starves the others.
+        writers = sum(bool(unsent.grown) for unsent in self._unsent)
+        share = max(room // 2 // max(writers, 1), MIN_CHUNK)
+        for lease, outbox, pending, grown in self._unsent:
             behind = self._add_streams(lease, outbox, grown, share)
             self._add_events(lease, outbox, pending, behind)
 
     def document(self, **fields: Any) -> str:
         """The `Report`, put together from JSON that is already written."""
-        ended = {(p.event.lease, p.event.index) for _, p in self.events if p.event.kind == "finished"}
-        events = (
-            pending.text
-            for _, pending in self.events
-            if pending.event.kind != "started" or (pending.event.lease, pending.event.index) not in ended
-        )
-        blobs = (f'"{sha256}":"{content}"' for sha256, content in self._blobs.items())
-        return (
-            f'{json.dumps({**fields, "held": self.held})[:-1]},"events":[{",".join(events)}],'
-            f'"chunks":[{",".join(self._chunks)}],"blobs":{{{",".join(blobs)}}}}}'
-        )
+        head = json.dumps({**fields, "held": self.held}).removesuffix("}")
+        events = ",".join(self._event_texts())
+        chunks = ",".join(self._chunks)
+        blobs = ",".join(f'"{sha256}":"{content}"' for sha256, content in self._blobs.items())
+        return f'{head},"events":[{events}],"chunks":[{chunks}],"blobs":{{{blobs}}}}}'
+
+    def _event_texts(self) -> list[str]:
+        """A unit's start is left out if its result is here too, since that says when it started."""
+        items = [included.pending for included in self.events]
+        ended = {(item.event.lease, item.event.index) for item in items if item.event.kind == "finished"}
+        return [
+            item.text
+            for item in items
+            if item.event.kind != "started" or (item.event.lease, item.event.index) not in ended
+        ]
 
     def put_back(self) -> None:
+        """The report didn't get through, so the next one must send the same."""
         with self._spool.lock:
-            for outbox, grown in self._grown:
-                outbox.grown |= grown
+            for unsent in self._unsent:
+                unsent.outbox.grown |= unsent.grown
 
     def settle(self, reply: Reply) -> None:
         with self._spool.lock:
@@ -75,6 +105,7 @@ class Batch:
                     self._spool.accept(lease, count)
 
     def _rewind(self, lease: str, index: int, stream: Stream, offset: int) -> None:
+        """The server has less of a stream than was thought."""
         if not (outbox := self._spool.outboxes.get(lease)):
             return
         outbox.offsets[index, stream] = offset
@@ -84,20 +115,24 @@ class Batch:
             event = pending.event
             if event.kind == "finished" and event.index == index and event.log_size > size:
                 warnings = [*event.warnings, "The end of the log was lost on the host."]
-                pending.event = event.model_copy(update={"log_size": size, "warnings": warnings})
-                pending.text = json.dumps(pending.event.model_dump())
+                pending.replace_event(event.model_copy(update={"log_size": size, "warnings": warnings}))
 
     def _send_again(self, missing: set[str]) -> None:
         for outbox, pending in self.events:
             for entry in files_for_server(pending.event, outbox.keep_on_host):
-                if entry["sha256"] in missing and entry["sha256"] in self._blobs:
-                    give_up(pending, {entry["sha256"]}, "the host's copy is damaged")
-                elif entry["sha256"] in missing:
-                    pending.files[entry["sha256"]] = entry["size"]
+                sha256 = entry["sha256"]
+                if sha256 not in missing:
+                    continue
+                if sha256 in self._blobs:
+                    # It was in this very report, so its content can't match its hash.
+                    give_up(pending, {sha256}, "the host's copy is damaged")
+                else:
+                    pending.files[sha256] = entry["size"]
 
     def _add_streams(self, lease: str, outbox: Outbox, grown: set[tuple[int, Stream]], room: int) -> set[int]:
         """Gives the units that still have more to send."""
         behind = set()
+        # A unit's progress goes before its log, which could use up all of the room.
         for index, stream in sorted(grown, key=lambda key: (key[0], -STREAMS.index(key[1]))):
             offset = outbox.offsets.get((index, stream), 0)
             data = self._read(lease, index, stream, offset, room + 1)
@@ -140,7 +175,7 @@ class Batch:
                 return
             self._blobs.update(item.inline)
             self._room -= len(item.text) + sum(map(len, item.inline.values()))
-            self.events.append((outbox, item))
+            self.events.append(Included(outbox, item))
             self._counts[lease] = self._counts.get(lease, 0) + 1
 
     def _add_files(self, pending: Pending) -> bool:
@@ -153,7 +188,6 @@ class Batch:
             except OSError as error:
                 give_up(pending, {sha256}, f"the host's copy can't be read ({error.strerror})")
                 continue
-            # The server's time goes by the file as well as by the byte.
-            self._room -= len(self._blobs[sha256]) + 2048
+            self._room -= len(self._blobs[sha256]) + FILE_COST
             self._carried.append((pending, sha256))
         return True

@@ -9,7 +9,7 @@ from workers.launcher import Status
 from workers.link.blob_cache import BlobCache, hashes_of
 from workers.link.http import Refused, ServerApi, Unreachable
 from workers.link.report_builder import Batch
-from workers.link.spool import Spool
+from workers.link.spool import Delay, Spool
 from workers.link.uploader import Uploader, give_up
 from workers.protocol import HEARTBEAT_SECONDS, VERSION
 from workers.protocol.backoff import Backoff
@@ -19,6 +19,8 @@ from workers.protocol.reports import REPORT_BYTES, Finished, Hello, Reply, Welco
 log = logging.getLogger(__name__)
 
 MAX_EVENTS = 2000
+# Where a proxy refuses large reports, they shrink until they are this small.
+MIN_REPORT_BYTES = 64 * 1024
 # The longest pause between tries: a restarted server hears from its hosts within this time.
 MAX_RETRY_SECONDS = 1.0
 
@@ -38,14 +40,18 @@ class Host(Protocol):
 
 class Reporter:
     def __init__(self, server: ServerApi, spool: Spool, cache: BlobCache, host: Host) -> None:
-        self._server, self._spool, self._cache, self._host = server, spool, cache, host
+        self._server = server
+        self._spool = spool
+        self._cache = cache
+        self._host = host
         self.uploader = Uploader(server, spool, cache)
         self._must_register = True
         self._ever_registered = False
         self._advertised: Capabilities | None = None
-        self._room, self._max_events = REPORT_BYTES, MAX_EVENTS
-        self._tried = threading.Condition()
-        self._failing = ""
+        self._room = REPORT_BYTES
+        self._max_events = MAX_EVENTS
+        self._tried = threading.Condition()  # notified after each try to report
+        self._failing = ""  # why the last try failed
 
     def register_again(self) -> None:
         self._must_register = True
@@ -56,9 +62,9 @@ class Reporter:
 
         def done() -> bool:
             with self._spool.lock:
-                outboxes = list(self._spool.outboxes.values())
-                busy = any(outbox.pending for outbox in outboxes) or (leases_end and len(outboxes) > 1)
-            return bool(self._failing) or not busy
+                has_events = any(outbox.pending for outbox in self._spool.outboxes.values())
+                awaits_leases = leases_end and bool(self._spool.held())
+            return bool(self._failing) or not (has_events or awaits_leases)
 
         with self._tried:
             self._spool.hurry()
@@ -99,7 +105,8 @@ class Reporter:
             spool.due = spool.reported_at + HEARTBEAT_SECONDS
 
     def _register(self) -> None:
-        host, capabilities = self._host, self._host.status().capabilities
+        host = self._host
+        capabilities = host.status().capabilities
         hello = Hello(version=VERSION, instance=host.instance, name=host.name, capabilities=capabilities)
         try:
             welcome = self._server.register(hello)
@@ -108,7 +115,9 @@ class Reporter:
             if self._ever_registered and error.status not in (401, 409):
                 raise Unreachable(str(error)) from None
             raise
-        self._must_register, self._ever_registered, self._advertised = False, True, capabilities
+        self._must_register = False
+        self._ever_registered = True
+        self._advertised = capabilities
         host.welcomed(welcome)
 
     def _report(self) -> None:
@@ -125,17 +134,18 @@ class Reporter:
         )
         try:
             reply = self._server.report(document)
-        except (Unreachable, Refused) as error:
+        except Unreachable:
             batch.put_back()
-            if isinstance(error, Unreachable):
-                raise
+            raise
+        except Refused as error:
+            batch.put_back()
             self._answer_refusal(error, batch)
             return
         self._advertised = status.capabilities
         batch.settle(reply)
         self._host.answered(reply)
         if batch.more or reply.rewind or reply.missing:
-            self._spool.hurry((0, 0.002))
+            self._spool.hurry(Delay(after_news=0, after_last_report=0.002))
         else:
             self._max_events = MAX_EVENTS
 
@@ -145,22 +155,27 @@ class Reporter:
             raise error
         if error.status == 409:
             self._must_register = True
-            self._spool.hurry((0, 0.1))
+            self._spool.hurry(Delay(after_news=0, after_last_report=0.1))
             return
-        if error.status == 413 and self._room > 64 * 1024:
+        if error.status == 413 and self._room > MIN_REPORT_BYTES:
             self._room //= 4
         elif error.status in (400, 413) and len(batch.events) > 1:
-            self._max_events = 1
+            self._max_events = 1  # to find the one that it refuses
         elif error.status in (400, 413) and batch.events:
-            pending = batch.events[0][1]
-            event = pending.event
-            if isinstance(event, Finished) and (
-                hashes := hashes_of(event.outputs + (event.checkpoint or []))
-            ):
-                give_up(pending, set(hashes), f"the server refused the result ({error})")
-            else:
-                log.error("Dropping an event that the server refuses (%s): %.300s", error, pending.text)
-                batch.settle(Reply())
+            self._get_past_event(batch, error)
         else:
             raise Unreachable(str(error))
         self._spool.hurry()
+
+    def _get_past_event(self, batch: Batch, error: Refused) -> None:
+        """The report's one event was refused. A result is sent again without files; the rest is dropped."""
+        pending = batch.events[0].pending
+        event = pending.event
+        hashes = []
+        if isinstance(event, Finished):
+            hashes = hashes_of(event.outputs + (event.checkpoint or []))
+        if hashes:
+            give_up(pending, set(hashes), f"the server refused the result ({error})")
+        else:
+            log.error("Dropping an event that the server refuses (%s): %.300s", error, pending.text)
+            batch.settle(Reply())

@@ -1,7 +1,7 @@
 """Everything that the server has yet to hear, kept on disk until it has.
 
-Each held lease has a journal: the lease, then its launcher's notes, its events, and marks of how many
-of those the server has accepted. Each log is a file beside it.
+Each held lease has a file of records, LEASE.journal: the lease, then its launcher's notes, its events,
+and marks of how many of those the server has accepted. Each log is a file beside it.
 """
 
 import base64
@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -25,20 +25,36 @@ from workers.protocol.reports import Checkpointed, Closed, Event, Finished, Stre
 
 log = logging.getLogger(__name__)
 
-# How long news may wait for company: (after it happens, after the last report). A report costs the
-# server about 5 ms, so short units' results go in batches; a short unit's start goes with its end.
-EVENT_DELAY = (0.01, 0.1)
-RESULT_DELAY = (0.01, 0.25)
-LOG_DELAY = (0.001, 0.05)
-AT_ONCE = (0.0, 0.0)
-DELAYS = dict.fromkeys(("closed", "released", "peeked"), AT_ONCE) | dict.fromkeys(
-    ("finished", "reused"), RESULT_DELAY
-)
+
+class Delay(NamedTuple):
+    """How many seconds news may wait, so that other news can share its report."""
+
+    after_news: float
+    after_last_report: float
+
+
+# A report costs the server about 5 ms, so short units' results go in batches, and a short unit's start
+# goes with its end.
+EVENT_DELAY = Delay(after_news=0.01, after_last_report=0.1)
+RESULT_DELAY = Delay(after_news=0.01, after_last_report=0.25)
+LOG_DELAY = Delay(after_news=0.001, after_last_report=0.05)
+AT_ONCE = Delay(after_news=0, after_last_report=0)
+DELAYS = {
+    "closed": AT_ONCE,
+    "released": AT_ONCE,
+    "peeked": AT_ONCE,
+    "finished": RESULT_DELAY,
+    "reused": RESULT_DELAY,
+}
+# The key of the outbox for answers that belong to no held lease.
+NO_LEASE = ""
 STREAMS: tuple[Stream, ...] = ("log", "progress")
 
 
 @dataclass(frozen=True)
 class Recovered:
+    """A lease that the last worker held."""
+
     lease: Lease
     notes: list[dict[str, Any]]
     events: list[Event]  # all that it ever had, sent or not, except `Started`
@@ -59,11 +75,15 @@ class Pending:
     """An event that the server hasn't accepted."""
 
     event: Event
-    text: str
+    text: str  # the event as JSON
     inline: dict[str, str]  # small files that go with it, in base64
     files: dict[str, int]  # the size of each file in the cache that the server may still lack
-    number: int = 0  # its place in the journal, from 1
+    number: int = 0  # its place among the events of the record file, from 1
     uploading: bool = False
+
+    def replace_event(self, event: Event) -> None:
+        self.event = event
+        self.text = json.dumps(event.model_dump())
 
 
 @dataclass(slots=True)
@@ -73,9 +93,10 @@ class Outbox:
     record_file: RecordFile | None = None
     keep_on_host: bool = False
     pending: list[Pending] = field(default_factory=list)
-    written: int = 0
+    written: int = 0  # how many events the record file has
+    # Both are by a unit's index and the name of its stream.
     offsets: dict[tuple[int, Stream], int] = field(default_factory=dict)  # how much the server has
-    grown: set[tuple[int, Stream]] = field(default_factory=set)
+    grown: set[tuple[int, Stream]] = field(default_factory=set)  # those that may have more to send
     closed: bool = False
 
 
@@ -87,9 +108,8 @@ class Spool:
         self._folder = folder
         self._seen = SeenLeases(folder / "seen")
         self.lock = threading.Condition()
-        # Answers that belong to no held lease are under "".
-        self.outboxes: dict[str, Outbox] = {"": Outbox()}
-        self.due = 0.0
+        self.outboxes: dict[str, Outbox] = {NO_LEASE: Outbox()}
+        self.due = 0.0  # when the next report should go, by `time.monotonic`
         self.reported_at = 0.0
 
     def take(self, lease: Lease) -> bool:
@@ -97,7 +117,8 @@ class Spool:
         with self.lock:
             if lease.id in self._seen or lease.id in self.outboxes:
                 return False
-            self.outboxes[lease.id] = outbox = Outbox(keep_on_host=lease.work.keep == "host")
+            outbox = Outbox(keep_on_host=lease.work.keep == "host")
+            self.outboxes[lease.id] = outbox
             try:
                 outbox.record_file = RecordFile(self._folder / f"{lease.id}.journal")
                 outbox.record_file.append(json.dumps({"lease": lease.model_dump(exclude_defaults=True)}))
@@ -114,13 +135,13 @@ class Spool:
             if lease in self.outboxes:
                 return False
             self._seen.add(lease)
-            self._queue(self.outboxes[""], Closed(lease=lease), {})
+            self._queue(self.outboxes[NO_LEASE], Closed(lease=lease), {})
             self.hurry(AT_ONCE)
             return True
 
     def held(self) -> list[str]:
         with self.lock:
-            return [lease for lease in self.outboxes if lease]
+            return [lease for lease in self.outboxes if lease != NO_LEASE]
 
     def unsent(self, lease: str) -> set[str]:
         """The files in the cache that a lease's events name, and that the server may still lack."""
@@ -132,21 +153,15 @@ class Spool:
         """Queue an event. The files that it names are in `inline`, by hash, or in the blob cache."""
         encoded = {sha256: base64.b64encode(data).decode() for sha256, data in (inline or {}).items()}
         with self.lock:
-            outbox = None if event.kind == "peeked" else self.outboxes.get(event.lease)
-            if outbox is None or outbox.closed:
-                if event.kind != "peeked" and event.kind != "released":
-                    return
-                outbox = self.outboxes[""]
+            outbox = self._outbox_for(event)
+            if outbox is None:
+                return
             pending = self._queue(outbox, event, encoded)
-            if event.kind != "started" and outbox.record_file:
-                outbox.written = pending.number = outbox.written + 1
-                record = (
-                    f'{{"number":{pending.number},"event":{pending.text},"inline":{json.dumps(encoded)}}}'
-                )
-                # On a full disk the event still reaches the server, from memory.
-                with suppress(OSError):
-                    outbox.record_file.append(record)
-            outbox.closed |= event.kind == "closed"
+            # A launcher that takes a unit up again reports its start again, so that needs no record.
+            if event.kind != "started":
+                self._record(outbox, pending)
+            if event.kind == "closed":
+                outbox.closed = True
             self.hurry(DELAYS.get(event.kind, EVENT_DELAY))
 
     def note(self, lease: str, note: Mapping[str, Any], sync: bool = False) -> None:
@@ -190,7 +205,7 @@ class Spool:
 
     def forget(self, lease: str) -> None:
         with self.lock:
-            if not lease or not (outbox := self.outboxes.pop(lease, None)):
+            if lease == NO_LEASE or not (outbox := self.outboxes.pop(lease, None)):
                 return
             for index, stream in outbox.offsets:
                 self._remove_stream(lease, index, stream)
@@ -198,10 +213,10 @@ class Spool:
                 outbox.record_file.close()
                 (self._folder / f"{lease}.journal").unlink(missing_ok=True)
 
-    def hurry(self, delay: tuple[float, float] = AT_ONCE) -> None:
+    def hurry(self, delay: Delay = AT_ONCE) -> None:
         """Bring the next report forward."""
         with self.lock:
-            due = max(time.monotonic() + delay[0], self.reported_at + delay[1])
+            due = max(time.monotonic() + delay.after_news, self.reported_at + delay.after_last_report)
             if due < self.due:
                 self.due = due
                 self.lock.notify_all()
@@ -211,15 +226,19 @@ class Spool:
         with self.lock:
             if not (outbox := self.outboxes.get(lease)):
                 return
-            accepted, outbox.pending = outbox.pending[:count], outbox.pending[count:]
-            if lease and outbox.closed and not outbox.pending:
+            accepted = outbox.pending[:count]
+            outbox.pending = outbox.pending[count:]
+            if lease != NO_LEASE and outbox.closed and not outbox.pending:
                 self.forget(lease)
-            elif outbox.record_file and (number := max((item.number for item in accepted), default=0)):
-                with suppress(OSError):
-                    outbox.record_file.append(f'{{"accepted":{number}}}')
-                for item in accepted:
-                    if item.event.kind == "finished":
-                        self._drop_streams(lease, outbox, item.event.index)
+                return
+            last_number = max((item.number for item in accepted), default=0)
+            if not outbox.record_file or not last_number:
+                return
+            with suppress(OSError):
+                outbox.record_file.append(f'{{"accepted":{last_number}}}')
+            for item in accepted:
+                if item.event.kind == "finished":
+                    self._drop_streams(lease, outbox, item.event.index)
 
     def recover(self) -> list[Recovered]:
         """Load what the last worker left, and give the leases that it hadn't closed."""
@@ -228,7 +247,7 @@ class Spool:
             for path in self._folder.glob(f"*.{stream}"):
                 lease, _, index = path.stem.rpartition(".")
                 if outbox := self.outboxes.get(lease):
-                    # Offer the last byte; the server says so if it has less than the rest.
+                    # Send the last byte again; the server says so if it has less than the rest.
                     outbox.offsets[int(index), stream] = max(path.stat().st_size - 1, 0)
                     outbox.grown.add((int(index), stream))
                 else:
@@ -242,7 +261,8 @@ class Spool:
             return None
         lease = Lease.model_validate(records[0]["lease"])
         recovered = Recovered(lease, [record["note"] for record in records if "note" in record], [])
-        self.outboxes[lease.id] = outbox = Outbox(RecordFile(path), lease.work.keep == "host")
+        outbox = Outbox(RecordFile(path), keep_on_host=lease.work.keep == "host")
+        self.outboxes[lease.id] = outbox
         self._seen.add(lease.id)
         accepted = max(record.get("accepted", 0) for record in records)
         adapter: TypeAdapter[Event] = TypeAdapter(Event)
@@ -251,10 +271,33 @@ class Spool:
                 event = adapter.validate_python(record["event"])
                 recovered.events.append(event)
                 outbox.written = record["number"]
-                outbox.closed |= event.kind == "closed"
+                if event.kind == "closed":
+                    outbox.closed = True
                 if record["number"] > accepted:
-                    self._queue(outbox, event, record["inline"]).number = record["number"]
+                    pending = self._queue(outbox, event, record["inline"])
+                    pending.number = record["number"]
         return recovered
+
+    def _outbox_for(self, event: Event) -> Outbox | None:
+        """None for late news of a lease that is no longer open. An answer to an order is always sent."""
+        if event.kind == "peeked":
+            return self.outboxes[NO_LEASE]
+        outbox = self.outboxes.get(event.lease)
+        if outbox and not outbox.closed:
+            return outbox
+        if event.kind == "released":
+            return self.outboxes[NO_LEASE]
+        return None
+
+    def _record(self, outbox: Outbox, pending: Pending) -> None:
+        if not outbox.record_file:
+            return
+        outbox.written += 1
+        pending.number = outbox.written
+        record = f'{{"number":{pending.number},"event":{pending.text},"inline":{json.dumps(pending.inline)}}}'
+        # On a full disk the event still reaches the server, from memory.
+        with suppress(OSError):
+            outbox.record_file.append(record)
 
     def _queue(self, outbox: Outbox, event: Event, inline: dict[str, str]) -> Pending:
         files = {
@@ -262,7 +305,8 @@ class Spool:
             for entry in files_for_server(event, outbox.keep_on_host)
             if entry["sha256"] not in inline
         }
-        outbox.pending.append(pending := Pending(event, json.dumps(event.model_dump()), inline, files))
+        pending = Pending(event, json.dumps(event.model_dump()), inline, files)
+        outbox.pending.append(pending)
         return pending
 
     def _drop_streams(self, lease: str, outbox: Outbox, index: int) -> None:
@@ -277,6 +321,7 @@ class Spool:
 
 
 def files_for_server(event: Event, keep_on_host: bool) -> list[Entry]:
+    """The files that an event names, and that the server must have before it accepts the event."""
     entries: list[Entry] = []
     if type(event) is Checkpointed:
         entries = event.files

@@ -1,6 +1,5 @@
 """Sends the files that are too large for a report, on a thread of its own so that heartbeats go on."""
 
-import json
 import logging
 import queue
 import time
@@ -14,10 +13,14 @@ from workers.protocol.reports import INLINE_BYTES, Checkpointed, Finished, Relea
 
 log = logging.getLogger(__name__)
 
+HASHES_A_REQUEST = 1000
+
 
 class Uploader:
     def __init__(self, server: ServerApi, spool: Spool, cache: BlobCache) -> None:
-        self._server, self._spool, self._cache = server, spool, cache
+        self._server = server
+        self._spool = spool
+        self._cache = cache
         self._queue: queue.SimpleQueue[tuple[str, Pending]] = queue.SimpleQueue()
 
     def send(self, lease: str, pending: Pending) -> None:
@@ -39,8 +42,8 @@ class Uploader:
 
     def _upload(self, pending: Pending) -> None:
         large = [sha256 for sha256, size in pending.files.items() if size > INLINE_BYTES]
-        for start in range(0, len(large), 1000):
-            batch = large[start : start + 1000]
+        for start in range(0, len(large), HASHES_A_REQUEST):
+            batch = large[start : start + HASHES_A_REQUEST]
             missing = set(self._server.missing(batch))
             for sha256 in batch:
                 if sha256 in missing:
@@ -80,7 +83,7 @@ def give_up(pending: Pending, hashes: set[str], reason: str) -> None:
                 update = {"outcome": "failed", "message": message}
             update["outputs"] = [entry for entry in event.outputs if entry.get("sha256") not in hashes]
             event = event.model_copy(update=update)
-    pending.event, pending.text = event, json.dumps(event.model_dump())
+    pending.replace_event(event)
     for sha256 in hashes:
         pending.files.pop(sha256, None)
         pending.inline.pop(sha256, None)

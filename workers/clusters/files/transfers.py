@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from workers.clusters.login_node import Channel
 from workers.clusters.reachability import MAX_PAUSE, shortest_pause
@@ -15,15 +15,22 @@ IDLE_SECONDS = 60
 RETRY_SECONDS = 2
 
 
+class Transfer(NamedTuple):
+    work: Callable[[], Any]
+    done: Callable[[Any], object]  # is given what `work` returns
+    failed: Callable[[Exception], object]
+
+
 class Transfers:
     """Callbacks go through `deliver` to the thread that owns the board."""
 
     def __init__(self, channel: Channel, deliver: Callable[[Callable[[], None]], None]) -> None:
-        self.channel, self._deliver = channel, deliver
+        self.channel = channel
+        self._deliver = deliver
         self.pending = 0
         # New logins can be refused, as when a ticket expires, while the one for polls stays open.
         self.backoff = OutageBackoff(MAX_PAUSE)
-        self._work: queue.SimpleQueue[tuple[Callable[..., Any], ...]] = queue.SimpleQueue()
+        self._work: queue.SimpleQueue[Transfer] = queue.SimpleQueue()
         threading.Thread(target=self._run, name="cluster transfers", daemon=True).start()
 
     @property
@@ -34,7 +41,7 @@ class Transfers:
         self, work: Callable[[], Any], done: Callable[[Any], object], failed: Callable[[Exception], object]
     ) -> None:
         self.pending += 1
-        self._work.put((work, done, failed))
+        self._work.put(Transfer(work, done, failed))
 
     def _run(self) -> None:
         while True:

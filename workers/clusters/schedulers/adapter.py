@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple, Protocol
 
 from workers.protocol.reports import Outcome
 
+JobPhase = Literal["queued", "active", "over"]
+
 # The scheduler may have taken the job although its command failed, or may take it later.
 _PASSING = re.compile(
     r"timed? ?out|unable to (contact|connect)|can ?not connect|connection (refused|reset)|not responding"
@@ -63,7 +65,7 @@ class Seen:
 
     id: str
     state: str
-    phase: Literal["queued", "active", "over"]
+    phase: JobPhase
     reason: str = ""
     outcome: Outcome | None = None  # if the scheduler ended it, and says why
     name: str = ""

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from workers.clusters.schedulers.adapter import NoAnswer, Reply, Request, Seen
+from workers.clusters.schedulers.adapter import JobPhase, NoAnswer, Reply, Request, Seen
 from workers.protocol.reports import Outcome
 
 # By the keyword or by its description, as versions differ in which they print.
@@ -24,26 +24,28 @@ class Lsf:
     element = "LSB_JOBINDEX - 1"
 
     def submit(self, request: Request) -> str:
-        span = f"span[ptile={request.cpus}]" if request.nodes > 1 else "span[hosts=1]"
-        needs = [span] * request.leaves(r"span\[")
-        # A bare number would be in the site's own unit.
-        if request.memory and request.leaves(r"rusage\[.*\bmem="):
-            needs.append(f"rusage[mem={request.megabytes}MB]")
         words = ["bsub", "-rn", "-n", str(request.cpus * request.nodes)]
-        words += ["-R", " ".join(needs)] * bool(needs)
-        words += ["-M", f"{request.megabytes}MB"] * bool(request.memory)
-        words += ["-gpu", f"num={request.gpus}"] * bool(request.gpus) * request.leaves("^-gpu$")
-        words += ["-W", request.clock.removesuffix(":00")] * bool(request.time)
-        name = request.name + f"[1-{request.count}]" * (request.count > 1)
-        return (
-            shlex.join([*words, *request.options, "-J", name, "-o", f"{request.folder}/log.%I"]) + " <script"
-        )
+        if requirements := _requirements(request):
+            words += ["-R", " ".join(requirements)]
+        if request.memory:
+            words += ["-M", f"{request.megabytes}MB"]
+        if request.gpus and request.leaves("^-gpu$"):
+            words += ["-gpu", f"num={request.gpus}"]
+        if request.time:
+            words += ["-W", request.clock.removesuffix(":00")]
+        name = request.name
+        if request.count > 1:
+            name += f"[1-{request.count}]"
+        words += [*request.options, "-J", name, "-o", f"{request.folder}/log.%I"]
+        return f"{shlex.join(words)} <script"
 
     def accepted(self, reply: Reply, count: int) -> list[str]:
         # To `bkill`, the id 0 means all of the user's jobs.
         if not (found := re.search(r"Job <([1-9]\d*)> is submitted", reply.out + reply.err)):
             return []
-        return [found[1]] if count == 1 else [f"{found[1]}[{n + 1}]" for n in range(count)]
+        if count == 1:
+            return [found[1]]
+        return [f"{found[1]}[{n + 1}]" for n in range(count)]
 
     def query(self, ids: Sequence[str], missing: Sequence[str], names: Sequence[str]) -> str:
         return "bjobs -a -o 'jobid jobindex stat job_name exit_reason pend_reason' -json"
@@ -63,13 +65,29 @@ class Lsf:
         return shlex.join(["bkill", *ids])
 
 
+def _requirements(request: Request) -> list[str]:
+    """The terms of `bsub -R`."""
+    terms = []
+    if request.leaves(r"span\["):
+        terms.append(f"span[ptile={request.cpus}]" if request.nodes > 1 else "span[hosts=1]")
+    # A bare number would be in the site's own unit.
+    if request.memory and request.leaves(r"rusage\[.*\bmem="):
+        terms.append(f"rusage[mem={request.megabytes}MB]")
+    return terms
+
+
 def _seen(record: dict[str, str]) -> Seen:
-    index, state = int(record.get("JOBINDEX") or 0), record["STAT"]
-    job = f"{record['JOBID']}[{index}]" if index else record["JOBID"]
-    name, element = record.get("JOB_NAME", "").partition("[")[0], max(index - 1, 0)
+    job = record["JOBID"]
+    state = record["STAT"]
+    name = record.get("JOB_NAME", "").partition("[")[0]
+    element = 0
+    # LSF counts an array's jobs from 1, and gives any other job the index 0.
+    if index := int(record.get("JOBINDEX") or 0):
+        job += f"[{index}]"
+        element = index - 1
     if state in ("DONE", "EXIT"):
         reason = record.get("EXIT_REASON", "")
         outcome = next((outcome for sign, outcome in _CAUSES.items() if re.search(sign, reason)), None)
         return Seen(job, state, "over", reason, outcome, name, element)
-    phase = "queued" if state in ("PEND", "PSUSP", "WAIT") else "active"
-    return Seen(job, state, phase, record.get("PEND_REASON", ""), None, name, element)  # type: ignore[arg-type]
+    phase: JobPhase = "queued" if state in ("PEND", "PSUSP", "WAIT") else "active"
+    return Seen(job, state, phase, record.get("PEND_REASON", ""), None, name, element)

@@ -32,13 +32,16 @@ class Oar:
         words = ["oarsub", *request.options]
         # A second -l would be an alternative to the first, not an override.
         if request.leaves("^(-l|--resource)"):
-            each = f"gpu={request.gpus}" if request.gpus else f"core={request.cpus}"
-            walltime = f",walltime={request.clock}" if request.time else ""
-            words += ["-l", f"/nodes={request.nodes}/{each}{walltime}"]
+            each_node = f"gpu={request.gpus}" if request.gpus else f"core={request.cpus}"
+            resources = f"/nodes={request.nodes}/{each_node}"
+            if request.time:
+                resources += f",walltime={request.clock}"
+            words += ["-l", resources]
             # At the walltime OAR kills with no warning, unless one is asked for.
             if warning := math.ceil(min(request.grace, (request.time or 0) / 20)):
                 words += ["--checkpoint", str(warning)]
-        words += ["--array", str(request.count)] * (request.count > 1)
+        if request.count > 1:
+            words += ["--array", str(request.count)]
         return shlex.join([*words, "-n", request.name, "-O", "log.%jobid%", "-E", "log.%jobid%", "./script"])
 
     def accepted(self, reply: Reply, count: int) -> list[str]:
@@ -47,8 +50,12 @@ class Oar:
         return ids if len(ids) == count else []
 
     def query(self, ids: Sequence[str], missing: Sequence[str], names: Sequence[str]) -> str:
-        lines = [shlex.join(["oarstat", "-f", *(word for job in ids for word in ("-j", job))])] * bool(ids)
-        return " && ".join([*lines, *['oarstat -f -u "$(id -un)"'] * (bool(names) or not ids)])
+        commands = []
+        if ids:
+            commands.append(shlex.join(["oarstat", "-f", *(word for job in ids for word in ("-j", job))]))
+        if names or not ids:
+            commands.append('oarstat -f -u "$(id -un)"')
+        return " && ".join(commands)
 
     def parse(self, reply: Reply) -> list[Seen]:
         if reply.code:
@@ -62,11 +69,13 @@ class Oar:
 
 def _seen(job: str, text: str) -> Seen:
     fields = dict(re.findall(r"^ +(\w+) = ?(.*)$", text, re.MULTILINE))
-    state, name = fields.get("state", "Unknown").strip(), fields.get("name", "").strip()
+    state = fields.get("state", "Unknown").strip()
+    name = fields.get("name", "").strip()
     element = int(fields.get("job_array_index", "").strip() or 1) - 1
-    message = fields.get("message", "").strip()
+    reason = fields.get("message", "").strip()
     # The usual message only repeats the request.
-    reason = "" if re.match(r"R=\d+,", message) and "no_matching_slot" not in message else message
+    if re.match(r"R=\d+,", reason) and "no_matching_slot" not in reason:
+        reason = ""
     events = set(re.findall(r"\b([A-Z_]{6,}):", text.partition("events =")[2]))
     if state == "Error":
         cause = next((event for event in _CAUSES if event in events), "")

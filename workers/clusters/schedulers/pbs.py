@@ -27,8 +27,13 @@ exit $code"""
 
     def submit(self, request: Request) -> str:
         chunk = f"select={request.nodes}:ncpus={request.cpus}:mpiprocs={request.cpus}"
-        chunk += f":mem={request.megabytes}mb" * bool(request.memory)
-        chunk += f":ngpus={request.gpus}" * bool(request.gpus)
-        resources = ["-l", chunk] * request.leaves("select=")
-        resources += ["-l", "place=scatter"] * (request.nodes > 1)
+        if request.memory:
+            chunk += f":mem={request.megabytes}mb"
+        if request.gpus:
+            chunk += f":ngpus={request.gpus}"
+        resources = []
+        if request.leaves("select="):
+            resources += ["-l", chunk]
+        if request.nodes > 1:
+            resources += ["-l", "place=scatter"]
         return self._submit(request, resources, "-J")

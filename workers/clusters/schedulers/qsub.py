@@ -39,11 +39,15 @@ class QsubFamily:
         if reply.code or not (found := _ID.findall(reply.out)):
             return []
         number, _, server = found[-1]
-        return [number + server] if count == 1 else [f"{number}[{n}]{server}" for n in range(count)]
+        if count == 1:
+            return [number + server]
+        return [f"{number}[{n}]{server}" for n in range(count)]
 
     def query(self, ids: Sequence[str], missing: Sequence[str], names: Sequence[str]) -> str:
         # By user and not by name, as Torque gives each job of an array a name of its own.
-        others = 'others=$(qselect -u "$(id -un)") || exit' if names or not ids else "others="
+        others = "others="
+        if names or not ids:
+            others = 'others=$(qselect -u "$(id -un)") || exit'
         whole = dict.fromkeys(re.sub(r"\[\d+\]", "[]", job) for job in ids)
         # With no id at all, qstat would describe everybody's jobs.
         return f"{others}\nset -f\nset -- {shlex.join(whole)} $others\n(($#)) || exit 0\n{self.listing}"
@@ -65,21 +69,29 @@ class QsubFamily:
 
     def _submit(self, request: Request, resources: list[str], array_flag: str) -> str:
         words = ["qsub", "-S", "/bin/bash", "-m", "n", *resources]
-        words += ["-l", f"walltime={request.clock:0>8}"] * bool(request.time)
-        # OpenPBS refuses an array that can't be rerun.
-        words += [array_flag, f"0-{request.count - 1}"] if request.count > 1 else ["-r", "n"]
+        if request.time:
+            words += ["-l", f"walltime={request.clock:0>8}"]
+        if request.count > 1:
+            words += [array_flag, f"0-{request.count - 1}"]
+        else:
+            # Not for an array: OpenPBS refuses one that can't be rerun.
+            words += ["-r", "n"]
         words += [*request.options, "-N", request.name, "-j", "oe", "-o", f"{request.folder}/log", "script"]
         return shlex.join(words)
 
     def _seen(self, job: str, fields: dict[str, str]) -> Seen:
-        letter, name, comment = (fields.get(key, "") for key in ("job_state", "Job_Name", "comment"))
+        letter = fields.get("job_state", "")
+        name = fields.get("Job_Name", "")
+        comment = fields.get("comment", "")
         state = f"{letter} ({_STATES[letter]})" if letter in _STATES else letter
-        element = int(found[1]) if (found := re.search(r"\[(\d+)\]", job)) else 0
-        name = name.removesuffix(f"-{element}") if found else name
+        element = 0
+        if in_array := re.search(r"\[(\d+)\]", job):
+            element = int(in_array[1])
+            name = name.removesuffix(f"-{element}")
+        if letter in ("Q", "H", "W"):
+            return Seen(job, state, "queued", comment, None, name, element)
         if letter not in ("F", "X", "C"):
-            return Seen(
-                job, state, "queued" if letter in ("Q", "H", "W") else "active", comment, None, name, element
-            )
+            return Seen(job, state, "active", comment, None, name, element)
         status = fields.get("Exit_status") or fields.get("exit_status")
         reason = f"exit status {status}" if status else comment
         return Seen(job, state, "over", reason, self._outcome(int(status or 0), fields), name, element)
@@ -87,13 +99,14 @@ class QsubFamily:
     def _outcome(self, status: int, fields: dict[str, str]) -> Outcome | None:
         if status in self.causes:
             return self.causes[status]
-        used, limit = (
-            _seconds(fields.get(f"{of}.walltime", "")) for of in ("resources_used", "Resource_List")
-        )
+        used = _seconds(fields.get("resources_used.walltime", ""))
+        limit = _seconds(fields.get("Resource_List.walltime", ""))
         if status and 0 < limit <= used:
             return "timed_out"
         # A job that was deleted while it waited has no exit status.
-        return "cancelled" if status in _SIGNALLED or " terminated" in fields.get("comment", "") else None
+        if status in _SIGNALLED or " terminated" in fields.get("comment", ""):
+            return "cancelled"
+        return None
 
 
 def _seconds(clock: str) -> int:

@@ -4,9 +4,8 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Literal
 
-from workers.clusters.schedulers.adapter import NoAnswer, Reply, Request, Seen
+from workers.clusters.schedulers.adapter import JobPhase, NoAnswer, Reply, Request, Seen
 from workers.protocol.reports import Outcome
 
 # Only the state tells these apart: a cancelled or timed-out job can have the exit code 0:0.
@@ -38,20 +37,26 @@ class Slurm:
     def submit(self, request: Request) -> str:
         # A task for each CPU suits both threads and MPI, whose launchers count tasks as slots.
         words = ["sbatch", "--no-requeue", f"--nodes={request.nodes}"]
-        words += [f"--ntasks-per-node={request.cpus}"] * request.leaves("^(-[cn]|--cpus-per-task|--ntasks)")
-        words += [f"--mem={request.megabytes}M"] * bool(request.memory) * request.leaves("^--mem-per-")
-        words += [f"--gres=gpu:{request.gpus}"] * bool(request.gpus) * request.leaves("^(-G|--gpus)")
-        words += [f"--time={request.minutes}"] * bool(request.time)
+        if request.leaves("^(-[cn]|--cpus-per-task|--ntasks)"):
+            words.append(f"--ntasks-per-node={request.cpus}")
+        if request.memory and request.leaves("^--mem-per-"):
+            words.append(f"--mem={request.megabytes}M")
+        if request.gpus and request.leaves("^(-G|--gpus)"):
+            words.append(f"--gres=gpu:{request.gpus}")
+        if request.time:
+            words.append(f"--time={request.minutes}")
         words += [*request.options, "--parsable", f"--job-name={request.name}", "--output=log.%j"]
-        words += [f"--array=0-{request.count - 1}"] * (request.count > 1)
+        if request.count > 1:
+            words.append(f"--array=0-{request.count - 1}")
         return shlex.join([*words, f"--chdir={request.folder}", "script"])
 
     def accepted(self, reply: Reply, count: int) -> list[str]:
         if reply.code or not (found := _ID.findall(reply.out)):
             return []
         number, cluster = found[-1]
-        ids = [number] if count == 1 else [f"{number}_{element}" for element in range(count)]
-        return [f"{job};{cluster}" if cluster else job for job in ids]
+        if count == 1:
+            return [_job_id(number, None, cluster)]
+        return [_job_id(number, element, cluster) for element in range(count)]
 
     def query(self, ids: Sequence[str], missing: Sequence[str], names: Sequence[str]) -> str:
         # By user, because one forgotten id makes `squeue -j` fail. Many sites have no sacct.
@@ -70,30 +75,63 @@ class Slurm:
     def parse(self, reply: Reply) -> list[Seen]:
         if reply.code:
             raise NoAnswer(reply.err)
-        seen, suffix = [], ""
+        seen: list[Seen] = []
+        cluster = ""
         for line in reply.out.splitlines():
             if re.fullmatch(r"@[\w.-]*", line):
-                suffix = f";{line[1:]}" if line[1:] else ""
+                cluster = line.removeprefix("@")
             elif row := _ROW.fullmatch(line.strip()):
-                number, tasks, state, name, reason = row.groups()
-                # Only squeue gives a reason. The database can show as running a job that is long gone.
-                if reason is None and state not in _OVER:
-                    continue
-                reason = "" if reason in (None, "None") else reason
-                for task in _unfold(tasks) if tasks else [None]:
-                    job = (number if task is None else f"{number}_{task}") + suffix
-                    seen.append(Seen(job, state, _phase(state), reason, _OVER.get(state), name, task or 0))
+                seen += _jobs_in(row, cluster)
         return seen
 
     def cancel(self, ids: Sequence[str]) -> str:
-        return "\n".join(
-            shlex.join(["scancel", *([f"--clusters={cluster}"] if cluster else []), *jobs])
-            for cluster, jobs in _by_cluster(ids).items()
+        lines = []
+        for cluster, jobs in _by_cluster(ids).items():
+            words = ["scancel"]
+            if cluster:
+                words.append(f"--clusters={cluster}")
+            lines.append(shlex.join([*words, *jobs]))
+        return "\n".join(lines)
+
+
+def _jobs_in(row: re.Match[str], cluster: str) -> list[Seen]:
+    """One row can stand for many tasks of an array, as in 12_[0-9]."""
+    number, tasks, state, name, reason = row.groups()
+    # Only squeue gives a reason. The database can show as running a job that is long gone.
+    if reason is None and state not in _OVER:
+        return []
+    if reason in (None, "None"):
+        reason = ""
+    elements: Sequence[int | None] = _unfold(tasks) if tasks else [None]
+    return [
+        Seen(
+            _job_id(number, element, cluster),
+            state,
+            _phase(state),
+            reason,
+            _OVER.get(state),
+            name,
+            element or 0,
         )
+        for element in elements
+    ]
 
 
-def _phase(state: str) -> Literal["queued", "active", "over"]:
-    return "over" if state in _OVER else "queued" if state in _QUEUED else "active"
+def _job_id(number: str, element: int | None, cluster: str) -> str:
+    job = number
+    if element is not None:
+        job += f"_{element}"
+    if cluster:
+        job += f";{cluster}"
+    return job
+
+
+def _phase(state: str) -> JobPhase:
+    if state in _OVER:
+        return "over"
+    if state in _QUEUED:
+        return "queued"
+    return "active"
 
 
 def _unfold(tasks: str) -> list[int]:

@@ -12,8 +12,13 @@ class Torque(QsubFamily):
     listing = 'qstat -f -t "$@"'
 
     def submit(self, request: Request) -> str:
-        nodes = f"nodes={request.nodes}:ppn={request.cpus}" + f":gpus={request.gpus}" * bool(request.gpus)
-        resources = ["-l", nodes] * request.leaves("nodes=")
-        # `mem` is for the whole job.
-        resources += ["-l", f"mem={request.megabytes * request.nodes}mb"] * bool(request.memory)
+        nodes = f"nodes={request.nodes}:ppn={request.cpus}"
+        if request.gpus:
+            nodes += f":gpus={request.gpus}"
+        resources = []
+        if request.leaves("nodes="):
+            resources += ["-l", nodes]
+        if request.memory:
+            # `mem` is for the whole job.
+            resources += ["-l", f"mem={request.megabytes * request.nodes}mb"]
         return self._submit(request, resources, "-t")
