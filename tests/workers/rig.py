@@ -102,6 +102,7 @@ class Rig:
             self.data,
         ]
         self.trouble = None
+        self._flags = flags
         with (self.folder / "worker.log").open("ab") as log:
             self.worker = subprocess.Popen(
                 [*argv, "--container-runtime", "none", *map(str, flags)],
@@ -118,6 +119,10 @@ class Rig:
     def stop_worker(self, how=signal.SIGKILL):
         self.worker.send_signal(how)
         return self.worker.wait(60)
+
+    def restart_worker(self):
+        """After `stop_worker`, with the flags that it had."""
+        return self.start_worker(*self._flags)
 
     def worker_log(self):
         return (self.folder / "worker.log").read_text()

@@ -4,13 +4,13 @@ Unknown is not failed, and gone is not succeeded: only an exit file with code 0 
 """
 
 import signal
-from typing import NamedTuple
 
 from workers.clusters.config import ClusterFile
 from workers.clusters.state import Exit, Job, Unit
 from workers.clusters.transports.session import last_words
 from workers.protocol.quantities import format_time
 from workers.protocol.reports import Outcome
+from workers.units.endings import Ending, killed_by_signal, passed_idle_time, passed_time_limit
 
 # A job that was listed this recently can't have ended in the usual way and been forgotten since.
 RECENT_SECONDS = 120
@@ -26,20 +26,14 @@ _CAUSES: dict[Outcome, str] = {
 }
 
 
-class Ending(NamedTuple):
-    """With no outcome, the unit never started, and goes back to the server's queue."""
-
-    outcome: Outcome | None
-    message: str = ""
-
-
 def ending_of(unit: Unit, cluster: ClusterFile, now: float) -> Ending | None:
     """None while it is too early to tell."""
     if unit.missing_at is not None:
         if unit.stop and not unit.claim:
             return Ending(None)
-        ripe = now - unit.missing_at >= cluster.file_delay
-        return Ending(unit.stop or "lost", "Its folder was removed from the cluster.") if ripe else None
+        if now - unit.missing_at < cluster.file_delay:
+            return None  # the login node may only be slow to show it
+        return Ending(unit.stop or "lost", "Its folder was removed from the cluster.")
     if unit.claim == "withdrawn":
         return _never_started(unit)
     if unit.exit:
@@ -51,8 +45,11 @@ def ending_of(unit: Unit, cluster: ClusterFile, now: float) -> Ending | None:
         return None
     if unit.claim and (ending := _cut_short(unit, cluster)):
         return Ending(unit.stop) if unit.stop else ending
-    # With no claim yet, the next poll withdraws it, which settles whether it ever started.
-    if now - (job.over_at or now) < max(cluster.file_delay, 0 if unit.claim else RECENT_SECONDS):
+    patience = cluster.file_delay
+    if not unit.claim:
+        # The next poll withdraws it, which settles whether it ever started.
+        patience = max(patience, RECENT_SECONDS)
+    if now - (job.over_at or now) < patience:
         return None
     return Ending(unit.stop or "lost", f"{describe(job)} ended without leaving a result.")
 
@@ -66,12 +63,13 @@ def why_stillborn(job: Job) -> str:
     """For a job that ended before it got as far as any unit."""
     if job.refused:
         return f"The scheduler refused {describe(job).lower()}: {job.complaint}."
-    state = f" ({', '.join(filter(None, (job.seen.state, job.seen.reason)))})" if job.seen else ""
-    state = "" if job.is_gone else state
-    said = last_words(job.said or "") or "it left no output; can compute nodes reach work_dir?"
-    return f"{describe(job)} ended{state} before the unit could start: {said.rstrip('.')}" + "." * bool(
-        job.said
-    )
+    ended = f"{describe(job)} ended"
+    if job.seen and not job.is_gone:
+        ended += f" ({_schedulers_words(job)})"
+    why = "it left no output; can compute nodes reach work_dir?"
+    if said := last_words(job.said or ""):
+        why = f"{said.rstrip('.')}."
+    return f"{ended} before the unit could start: {why}"
 
 
 def _never_started(unit: Unit) -> Ending | None:
@@ -108,10 +106,9 @@ def _own_ending(unit: Unit, exit: Exit) -> Ending | None:
         return Ending(unit.stop or "cancelled")
     match exit.cause:
         case "time":
-            return Ending("timed_out", f"It passed its time limit of {format_time(grant.time or 0)}.")
+            return passed_time_limit(grant)
         case "idle":
-            silence = format_time(grant.idle_time or 0)
-            return Ending("timed_out", f"It wrote no log or progress for {silence} (idle_time).")
+            return passed_idle_time(grant)
         case "allocation":
             return Ending("preempted", "Its allocation ran out of time.")
         case "unprepared":
@@ -123,7 +120,8 @@ def _own_ending(unit: Unit, exit: Exit) -> Ending | None:
 
 def _cut_short(unit: Unit, cluster: ClusterFile) -> Ending | None:
     """What the scheduler did to it, if anything."""
-    job, exit = unit.job, unit.exit
+    job = unit.job
+    exit = unit.exit
     if not job or not job.seen:
         return None
     if job.is_shared and exit and not exit.cause and exit.code <= 128:
@@ -132,17 +130,21 @@ def _cut_short(unit: Unit, cluster: ClusterFile) -> Ending | None:
         return Ending("preempted", f"{describe(job)} was put back in the queue.")
     if not (outcome := job.seen.outcome):
         return None
-    words = ", ".join(filter(None, (job.seen.state, job.seen.reason)))
-    message = f"{describe(job)} {_CAUSES[outcome]} ({words})."
-    # An allocation gives back what it hadn't finished.
-    return Ending(
-        "preempted" if job.is_shared and outcome in ("cancelled", "timed_out") else outcome, message
-    )
+    message = f"{describe(job)} {_CAUSES[outcome]} ({_schedulers_words(job)})."
+    if job.is_shared and outcome in ("cancelled", "timed_out"):
+        return Ending("preempted", message)  # it was the allocation's end, and no fault of this unit's
+    return Ending(outcome, message)
+
+
+def _schedulers_words(job: Job) -> str:
+    assert job.seen
+    return ", ".join(filter(None, (job.seen.state, job.seen.reason)))
 
 
 def _unexplained(unit: Unit, cluster: ClusterFile, now: float) -> Ending | None:
     """It failed by its exit file, but only the scheduler knows of a limit or a cancel, so that is awaited."""
-    job, exit = unit.job, unit.exit
+    job = unit.job
+    exit = unit.exit
     assert exit
     patience = cluster.file_delay + 2 * cluster.poll
     if job and job.is_shared and not exit.cause:
@@ -150,9 +152,10 @@ def _unexplained(unit: Unit, cluster: ClusterFile, now: float) -> Ending | None:
     if job and not job.is_over and now - exit.read_at < patience:
         return None
     if not exit.cause:
-        known = exit.code - 128 in signal.valid_signals()
-        killed = f"It was killed by signal {exit.code - 128}." if known else ""
-        return Ending("failed", killed)
+        signal_number = exit.code - 128
+        if signal_number in signal.valid_signals():
+            return killed_by_signal(signal_number)
+        return Ending("failed")
     limit = unit.lease.grant.time
     if limit and unit.started and exit.ended - unit.started > 0.9 * limit:
         return Ending("timed_out", f"It was ended at its time limit of {format_time(limit)}.")

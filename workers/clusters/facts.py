@@ -1,22 +1,23 @@
 """What a task's units run on, asked on the login node under the set-up that their jobs will have."""
 
-import json
 import posixpath
-import re
 import shlex
 import time
 from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any
+from typing import NamedTuple
 
+from workers.clusters.data_survey import data_fingerprint
 from workers.clusters.files.unit_folder import UnitFiles
 from workers.clusters.login_node import Channel, call, decoded
-from workers.local.facts import HASHED_DATA_BYTES, PROBE_SECONDS, PYTHON_NAME, PYTHON_PROBE
 from workers.protocol.orders import Lease
+from workers.units import probing
+from workers.units.probing import PROBE_SECONDS, PYTHON_PROBE, Facts
 from workers.units.variables import CannotRun, after_setup
 
 # A long sweep notices a change of modules or data within this time.
 FRESH_SECONDS = 300
+# Given the program, the Python that its command names and `PYTHON_PROBE`. With no Python named, it takes
+# the one of the program's #! line.
 _PROBE = r"""
 path=$(type -P -- "$1") python=$2
 if [[ $path ]]; then
@@ -29,26 +30,61 @@ fi
 """
 
 
+class _Known(NamedTuple):
+    asked_at: float
+    facts: Facts
+
+
 class Describer:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._known: dict[tuple[object, ...], tuple[float, dict[str, Any]]] = {}
+        self._known: dict[tuple[object, ...], _Known] = {}
 
-    def describe(self, files: UnitFiles, sources: Mapping[str, str]) -> dict[str, Any]:
+    def describe(self, files: UnitFiles, sources: Mapping[str, str]) -> Facts:
         """The `sources`, by their places, must be on the cluster already."""
-        lease, now = files.lease, time.monotonic()
+        lease = files.lease
+        now = time.monotonic()
         key = (lease.run, lease.task, files.command[0], files.view.env().get("PATH"), lease.units[0].attempt)
-        if key not in self._known or now - self._known[key][0] > FRESH_SECONDS:
-            self._known = {key: item for key, item in self._known.items() if now - item[0] < FRESH_SECONDS}
-            self._known[key] = now, self._probe(lease, sources)
-        return self._known[key][1]
+        known = self._known.get(key)
+        if not known or now - known.asked_at > FRESH_SECONDS:
+            self._forget_before(now - FRESH_SECONDS)
+            known = self._known[key] = _Known(now, self._gather(lease, sources))
+        return known.facts
 
-    def _probe(self, lease: Lease, sources: Mapping[str, str]) -> dict[str, Any]:
-        login_node, work = self._channel.login_node, lease.work
+    def _forget_before(self, moment: float) -> None:
+        self._known = {key: known for key, known in self._known.items() if known.asked_at > moment}
+
+    def _gather(self, lease: Lease, sources: Mapping[str, str]) -> Facts:
+        info = self._channel.login_node.info
+        facts: Facts = {"os": info.os_release, "arch": info.arch}
+        facts |= self._software(lease, sources)
+        for name, path in lease.work.data.items():
+            fingerprint = data_fingerprint(self._channel, path)
+            if not fingerprint:
+                raise CannotRun(f"The cluster has no {path}, which the task needs as its data {name!r}.")
+            facts.setdefault("data", {})[name] = fingerprint
+        return facts
+
+    def _software(self, lease: Lease, sources: Mapping[str, str]) -> Facts:
+        """The executable, and the Python with its packages, as found in a throw-away copy of the sources."""
+        login_node = self._channel.login_node
         files = UnitFiles(login_node, lease, f"{login_node.info.root}/incoming/{lease.id}")
-        probe = ["bash", "-c", _PROBE, "probe", files.command[0], _python_of(files), PYTHON_PROBE]
+        answers = probing.read_answers(self._run_probe(files, sources))
+        facts: Facts = {}
+        if path := answers.get("program"):
+            path = posixpath.normpath(path).replace(f"{files.folder}/work/", "./", 1)
+            facts["executable"] = {"path": path, "sha256": answers.get("sha256", "")[:64] or None}
+        if python := probing.read_python(answers):
+            facts["python"] = python.facts
+        return facts
+
+    def _run_probe(self, files: UnitFiles, sources: Mapping[str, str]) -> str:
+        work = files.lease.work
+        python = probing.python_in_command(work, files.command)
+        probe = ["bash", "-c", _PROBE, "probe", files.command[0], python, PYTHON_PROBE]
+        # As in a job: the cluster's set-up, the unit's variables, and then the task's set-up.
         inner = f"{files.exports()}; {call('exec', *after_setup(work.environment.setup, probe))}"
-        command = after_setup(login_node.cluster.setup, ["bash", "-c", inner])
+        command = after_setup(self._channel.login_node.cluster.setup, ["bash", "-c", inner])
         script = f"""
             {call("mkdir", "-p", f"{files.folder}/work", f"{files.folder}/sources")}
             {files.lay_out(sources)}
@@ -58,41 +94,5 @@ class Describer:
             echo
             {call("throw_away", files.folder)}
         """
-        for name, path in work.data.items():
-            script += (
-                f'\necho data {shlex.quote(name)} "$({call("data_fingerprint", path, HASHED_DATA_BYTES)})"'
-            )
-        answer = self._channel.ask(script)
-        facts = {
-            "os": login_node.info.os_release,
-            "arch": login_node.info.arch,
-            **_read(decoded(answer[0][2]), files),
-        }
-        for _, name, fingerprint in answer[1:]:
-            if not fingerprint:
-                raise CannotRun(
-                    f"The cluster has no {work.data[name]}, which the task needs as its data {name!r}."
-                )
-            facts.setdefault("data", {})[name] = fingerprint
-        return facts
-
-
-def _python_of(files: UnitFiles) -> str:
-    """The Python that the task uses, as far as its command shows."""
-    if (shell := files.lease.work.shell) is not None:
-        found = PYTHON_NAME.search(shell)
-    else:
-        found = next(filter(None, map(PYTHON_NAME.fullmatch, files.command)), None)
-    return found[1] if found else ""
-
-
-def _read(output: str, files: UnitFiles) -> dict[str, Any]:
-    answers = dict(line.split(":", 1) for line in output.splitlines() if re.match(r"simweb-\w+:", line))
-    facts: dict[str, Any] = {}
-    if path := answers.get("simweb-program"):
-        path = posixpath.normpath(path).replace(f"{files.folder}/work/", "./", 1)
-        facts["executable"] = {"path": path, "sha256": answers.get("simweb-sha256", "")[:64] or None}
-    with suppress(KeyError, ValueError):
-        python = json.loads(answers["simweb-python"])
-        facts["python"] = {"version": python["version"], "packages": python["packages"]}
-    return facts
+        _, _, output = self._channel.ask(script)[0]
+        return decoded(output)

@@ -1,16 +1,13 @@
 """Tells the server what becomes of units, through the spool."""
 
 import time
-from typing import Any
 
-from workers.clusters.endings import Ending
 from workers.clusters.files.download import Harvest
 from workers.clusters.state import Job, Unit
 from workers.link.spool import Spool
-from workers.local.facts import fingerprint_of
 from workers.protocol import reports
-
-STAYS = ("failed", "timed_out", "out_of_memory")
+from workers.units.endings import Ending, FinalReport
+from workers.units.probing import fingerprint_of
 
 
 class Reports:
@@ -18,24 +15,10 @@ class Reports:
         self._spool = spool
 
     def job(self, unit: Unit, job: Job) -> None:
-        if job.is_gone and job.id:
-            words = ("gone", "")
-        elif (
-            unit.started
-            and not job.is_over
-            and (not job.seen or job.is_queued)
-            and job.seen_at <= unit.claimed_at
-        ):
-            words = ("started", "")  # since the scheduler was last asked
-        elif job.seen:
-            words = (job.seen.state, job.seen.reason)
-        elif job.id:
-            words = ("submitted", "")
-        else:
-            words = ("refused" if job.refused else "not accepted yet", job.complaint)
-        if job.answered and (job.id, *words) != unit.told:
-            unit.told = (job.id, *words)
-            self._spool.add(reports.Job(lease=unit.lease.id, id=job.id, state=words[0], reason=words[1]))
+        state, reason = _state_and_reason(unit, job)
+        if job.answered and (job.id, state, reason) != unit.told:
+            unit.told = (job.id, state, reason)
+            self._spool.add(reports.Job(lease=unit.lease.id, id=job.id, state=state, reason=reason))
 
     def started(self, unit: Unit) -> None:
         if unit.started and not unit.announced:
@@ -58,41 +41,37 @@ class Reports:
     def ended(
         self, unit: Unit, ending: Ending, warnings: list[str], files: Harvest | None, folder: str
     ) -> None:
-        lease, index, exit = unit.lease.id, unit.order.index, unit.exit
         if ending.outcome is None:
-            self._spool.add(reports.Released(lease=lease, indexes=[index]))
+            self._spool.add(reports.Released(lease=unit.lease.id, indexes=[unit.order.index]))
             return
-        fields: dict[str, Any] = {"outcome": ending.outcome, "message": ending.message, "warnings": warnings}
+        ended_at = unit.exit.ended if unit.exit else time.time()
+        report = FinalReport(ending, unit.started or ended_at, ended_at, warnings=warnings)
+        if unit.exit:
+            report.exit_code = unit.exit.code
+            report.cpu_seconds = unit.exit.cpu_seconds
+            report.peak_memory = unit.exit.peak_memory
         if files:
-            _add_files(fields, files, folder)
-        if exit:
-            fields |= {
-                "exit_code": exit.code,
-                "cpu_seconds": exit.cpu_seconds,
-                "peak_memory": exit.peak_memory,
-            }
-        ended = exit.ended if exit else time.time()
-        fields |= {
-            "started_at": unit.started or ended,
-            "ended_at": ended,
-            "log_size": unit.copied.get("log", 0),
-        }
-        fields["message"] = fields["message"].encode(errors="replace").decode()
+            report.add_outputs(files.outputs)
+            # By its own ending, since a job that succeeds lists no checkpoint, which would read as empty.
+            if ending.outcome != "succeeded":
+                report.add_checkpoint(files.checkpoint, files.saved)
+            if files.stays:
+                report.folder = folder
         self.described(unit)
-        self._spool.add(reports.Finished(lease=lease, index=index, **fields))
+        self._spool.add(report.event(unit.lease.id, unit.order.index, unit.copied.get("log", 0)))
 
 
-def _add_files(fields: dict[str, Any], files: Harvest, folder: str) -> None:
-    outputs, checkpoint = files.outputs, files.checkpoint
-    fields["outputs"] = outputs.entries
-    fields["warnings"] += outputs.warnings
-    fields["folder"] = folder if files.stays else ""
-    if fields["outcome"] == "succeeded":
-        if outputs.failure:
-            fields |= {"outcome": "failed", "message": outputs.failure}
-        return
-    fields["warnings"] += [outputs.failure] * bool(outputs.failure)
-    if checkpoint.failure:
-        fields["warnings"].append(f"The checkpoint was not saved. {checkpoint.failure}")
-    elif checkpoint.entries != files.saved and (checkpoint.entries or files.saved):
-        fields["checkpoint"] = checkpoint.entries
+def _state_and_reason(unit: Unit, job: Job) -> tuple[str, str]:
+    """The scheduler's own words for a job, or simweb's where it has none."""
+    if job.is_gone and job.id:
+        return "gone", ""
+    started_since_last_listing = unit.started and job.seen_at <= unit.claimed_at
+    if started_since_last_listing and not job.is_over and (not job.seen or job.is_queued):
+        return "started", ""
+    if job.seen:
+        return job.seen.state, job.seen.reason
+    if job.id:
+        return "submitted", ""
+    if job.refused:
+        return "refused", job.complaint
+    return "not accepted yet", job.complaint

@@ -18,7 +18,7 @@ from workers.clusters.files.upload import Staged, Stager
 from workers.clusters.jobs.packing import pool_of
 from workers.clusters.login_node import Channel, LoginNode
 from workers.clusters.phases import Phase
-from workers.clusters.reporting import STAYS, Reports
+from workers.clusters.reporting import Reports
 from workers.clusters.state import Board, Job, Unit, UnitNotes
 from workers.clusters.transports.session import OutOfReach, ScriptFailed
 from workers.launcher import Services
@@ -26,6 +26,7 @@ from workers.link.blob_cache import hashes_of
 from workers.protocol.files import Entry
 from workers.protocol.orders import Lease, Peek
 from workers.protocol.reports import Checkpointed, Closed, Outcome, Peeked
+from workers.units.endings import FOLDER_STAYS_AFTER
 
 log = logging.getLogger(__name__)
 
@@ -355,7 +356,9 @@ def _harvest_of(unit: Unit, ending: Ending, last_try: bool) -> Harvest:
     folders = "out checkpoint"
     if unit.exit and unit.exit.listed and not doubts_list:
         folders = ""
-    return Harvest(unit.lease, folders, stays=ending.outcome in STAYS, last_try=last_try, saved=unit.saved)
+    return Harvest(
+        unit.lease, folders, stays=ending.outcome in FOLDER_STAYS_AFTER, last_try=last_try, saved=unit.saved
+    )
 
 
 def _will_end_by_itself(unit: Unit, job: Job) -> bool:

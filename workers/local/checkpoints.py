@@ -7,6 +7,7 @@ from workers.link.blob_cache import hashes_of
 from workers.protocol.files import Entry
 from workers.protocol.orders import Lease, UnitOrder
 from workers.protocol.reports import Checkpointed
+from workers.units.endings import FinalReport
 from workers.units.folders import signature, walk
 from workers.units.outputs import Collection
 
@@ -19,7 +20,10 @@ class Checkpoints:
     """The pause between saves grows with the unit's age, and is at least 20 times what a save costs."""
 
     def __init__(self, services: Services, lease: Lease, unit: UnitOrder, home: str, adopted: bool) -> None:
-        self._services, self._lease, self._unit, self._home = services, lease, unit, home
+        self._services = services
+        self._lease = lease
+        self._unit = unit
+        self._home = home
         self._folder = f"{home}/checkpoint"
         self._saved: list[Entry] | None = None if adopted else unit.checkpoint
         self._seen: dict[str, tuple[int, ...]] = {}
@@ -32,7 +36,7 @@ class Checkpoints:
             return
         self._due = now + FIRST_LOOK_SECONDS
         files = self._files()
-        if not files or files == self._seen or self._is_backed_up():
+        if not files or files == self._seen or self._last_save_is_unsent():
             return
         collection = self._collect()
         size = sum(entry.get("size", 0) for entry in collection.entries)
@@ -52,14 +56,14 @@ class Checkpoints:
         pause = max((now - self._started) / 4, cost * 20, FIRST_LOOK_SECONDS)
         self._due = now + min(pause, max(self._services.settings.checkpoint_interval, cost * 2))
 
-    def last(self) -> Collection | None:
-        """The checkpoint as the unit left it, unless the server has that already."""
+    def add_last_to(self, report: FinalReport) -> dict[str, bytes]:
+        """The checkpoint as the unit left it. Gives the files that must go inline with the report."""
         collection = self._collect()
-        unchanged = collection.entries == self._saved or (self._saved is None and not collection.entries)
-        return None if unchanged and not collection.failure else collection
+        report.add_checkpoint(collection, self._saved)
+        return {} if report.checkpoint is None else collection.inline
 
-    def _is_backed_up(self) -> bool:
-        """Whether the last save is still waiting for the server, so that another would only fill the disk."""
+    def _last_save_is_unsent(self) -> bool:
+        """While it waits for the server, another would only fill the disk."""
         outbox = self._services.spool.outboxes.get(self._lease.id)
         return any(item.event.kind == "checkpointed" for item in (outbox.pending[:] if outbox else []))
 

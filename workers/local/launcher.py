@@ -5,20 +5,19 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from workers.launcher import Services, Status
 from workers.link.spool import Recovered
-from workers.local.attempt import Machine
 from workers.local.environments.commands import Commands
 from workers.local.facts import Describer
-from workers.local.keeper.link import KeeperGone, KeeperLink
 from workers.local.lease_runner import Adoption, LeaseRunner
 from workers.local.machine import cgroups
 from workers.local.machine.probe import Probe
 from workers.local.machine.run_as import find_account
 from workers.local.peek import peek
-from workers.local.slots import Slot, Slots
+from workers.local.recovery import Recovery
+from workers.local.resources import HostResources
+from workers.local.slots import Slots
 from workers.local.workspace.scratch import Scratch
 from workers.protocol.orders import Lease, Peek, Recall, Stop, UnitOrder
 from workers.protocol.reports import Peeked, Released
@@ -34,7 +33,8 @@ class LocalLauncher:
     name = ""
 
     def __init__(self, services: Services) -> None:
-        self._services, settings = services, services.settings
+        self._services = services
+        settings = services.settings
         account = find_account(settings.run_as)
         self._probe = Probe(settings, services.environ)
         self._scratch = Scratch(settings, services.instance, account)
@@ -42,7 +42,7 @@ class LocalLauncher:
         self._slots = Slots(settings.data / "slots", self._scratch.slots, services.cache, account, cgroup)
         commands = Commands(services, self._scratch.root, account, self._probe.fixed.container_runtime)
         self._describer = Describer(self._probe.fixed)
-        self._machine = Machine(
+        self._host = HostResources(
             services, self._scratch, commands, self._describer, account, cgroup, self._make_room
         )
         self._offers = {**commands.offers(), "memory_enforcement": "cgroup" if cgroup else "watch"}
@@ -52,20 +52,15 @@ class LocalLauncher:
 
     def recover(self, leases: Sequence[Recovered]) -> None:
         self._scratch.take_over(bool(leases) and not self._services.rebooted)
-        found: dict[str, tuple[Slot, dict[str, Any] | None]] = {}
-        for slot in self._slots.left_behind():
-            slot.link, news = KeeperLink.find(slot.control) if slot.control.exists() else (None, None)
-            slot.last_token = _token(news) or ""
-            found[slot.name] = (slot, news)
+        recovery = Recovery(self._slots)
         resumed = []
         for recovered in leases:
             if self._services.rebooted:
                 # Which of its units had started may not have reached the disk.
                 self._services.spool.abandon(recovered.lease.id)
             else:
-                resumed.append((recovered.lease, *self._resume(recovered, found)))
-        for slot, news in found.values():
-            self._clear_out(slot, news)
+                resumed.append(recovery.resume(recovered))
+        recovery.clear_out_the_rest()
         for lease, units, adoption in resumed:
             self._run(lease, units, adoption)
 
@@ -76,7 +71,7 @@ class LocalLauncher:
         if not self._closing:
             self._slots.tidy(short)
         if not self._runners:
-            self._machine.commands.tidy(short)
+            self._host.commands.tidy(short)
         # Running units' files aren't taken off, since their leases have booked that space already.
         with suppress(OSError):
             free = float(f"{self._scratch.free():.2g}")
@@ -128,7 +123,8 @@ class LocalLauncher:
         self._slots.close_idle(clear=False)
 
     def _empty_cache(self) -> None:
-        spool, cache = self._services.spool, self._services.cache
+        spool = self._services.spool
+        cache = self._services.cache
         with spool.lock:
             cache.release_all_but(spool.held())
         with suppress(OSError):
@@ -140,40 +136,8 @@ class LocalLauncher:
         self._scratch.tidy(short_of_space=True)
 
     def _run(self, lease: Lease, units: list[UnitOrder], adoption: Adoption | None) -> None:
-        self._runners[lease.id] = runner = LeaseRunner(self._machine, self._slots, lease, units)
+        self._runners[lease.id] = runner = LeaseRunner(self._host, self._slots, lease, units)
         runner.start(lambda: self._runners.pop(lease.id, None), adoption)
-
-    def _resume(
-        self, recovered: Recovered, found: dict[str, tuple[Slot, dict[str, Any] | None]]
-    ) -> tuple[list[UnitOrder], Adoption | None]:
-        """The units that are left of a lease, and the slot of the one that was running."""
-        lease, unsettled = recovered.lease, set(recovered.unsettled())
-        last = recovered.notes[-1] if recovered.notes else None
-        launched = {note["index"] for note in recovered.notes}
-        units = [unit for unit in lease.units if unit.index in unsettled - launched]
-        if not last or last["index"] not in unsettled:
-            return units, None
-        units.insert(0, next(unit for unit in lease.units if unit.index == last["index"]))
-        slot, news = found.get(last["slot"], (None, None))
-        if _token(news) == last["after"]:
-            return units, None  # its keeper never got it
-        if slot and _token(news) in (None, f"{lease.id}.{last['index']}"):
-            del found[slot.name]
-            return units, Adoption(slot, last["at"], news)
-        return units, Adoption(self._slots.borrow(lease), last["at"], None)
-
-    def _clear_out(self, slot: Slot, news: dict[str, Any] | None) -> None:
-        """End whatever runs in a slot that no lease claims."""
-        if slot.link and news and "running" in news:
-            slot.link.send({"token": "", "stop": "cancelled", "grace": 0})
-            with suppress(KeeperGone):
-                while not isinstance(slot.link.receive(60), dict):
-                    pass
-        self._slots.give_back(slot)
-
-
-def _token(news: dict[str, Any] | None) -> str | None:
-    return news.get("running", news.get("token")) if news else None
 
 
 def _delegated_cgroup(services: Services) -> cgroups.Delegated | None:

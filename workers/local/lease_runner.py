@@ -5,13 +5,15 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from workers.link.blob_cache import Interrupted, Unavailable
-from workers.local.attempt import Attempt, LeaseMemory, Machine
+from workers.local.attempt import Attempt, LeaseMemory, StopOutcome
+from workers.local.keeper.messages import KeeperState
+from workers.local.resources import HostResources
 from workers.local.slots import Slot, Slots
 from workers.protocol.orders import Lease, UnitOrder
-from workers.protocol.reports import INLINE_BYTES, Closed, Outcome, Released
+from workers.protocol.reports import INLINE_BYTES, Closed, Released
 
 log = logging.getLogger(__name__)
 
@@ -21,13 +23,15 @@ class Adoption(NamedTuple):
 
     slot: Slot
     started_at: float
-    news: dict[str, Any] | None
+    state: KeeperState | None  # None if its keeper was killed
 
 
 class LeaseRunner:
-    def __init__(self, machine: Machine, slots: Slots, lease: Lease, units: list[UnitOrder]) -> None:
-        self._machine, self._slots, self._lease = machine, slots, lease
-        self._spool = machine.services.spool
+    def __init__(self, host: HostResources, slots: Slots, lease: Lease, units: list[UnitOrder]) -> None:
+        self._host = host
+        self._slots = slots
+        self._lease = lease
+        self._spool = host.services.spool
         self._lock = threading.Lock()
         self._unstarted = deque(units)
         self._stopped = threading.Event()
@@ -38,7 +42,7 @@ class LeaseRunner:
         self.thread = threading.Thread(target=self._run, args=(on_close, adoption), daemon=True)
         self.thread.start()
 
-    def stop(self, outcome: Outcome, grace: float, indexes: list[int] | None = None) -> None:
+    def stop(self, outcome: StopOutcome, grace: float, indexes: list[int] | None = None) -> None:
         with self._lock:
             chosen = None if indexes is None else set(indexes)
             self._release([unit for unit in self._unstarted if chosen is None or unit.index in chosen])
@@ -59,7 +63,7 @@ class LeaseRunner:
     def _advance(self) -> None:
         with self._lock:
             unit = self._unstarted.popleft() if self._unstarted else None
-            self.current = Attempt(self._machine, self._lease, unit) if unit else None
+            self.current = Attempt(self._host, self._lease, unit) if unit else None
 
     def _run(self, on_close: Callable[[], object], adoption: Adoption | None) -> None:
         slot = adoption.slot if adoption else self._slots.borrow(self._lease)
@@ -68,10 +72,10 @@ class LeaseRunner:
             if not adoption:
                 self._prefetch()
             while attempt := self.current:
-                attempt.slot = slot
+                attempt.take_slot(slot)
                 try:
                     if adoption:
-                        attempt.adopt(adoption.started_at, adoption.news)
+                        attempt.adopt(adoption.started_at, adoption.state)
                     elif not attempt.run(memory):
                         self.recall(0)
                 except Exception as error:
@@ -98,4 +102,4 @@ class LeaseRunner:
         ]
         if hashes and len(self._lease.units) > 1:
             with suppress(Interrupted, Unavailable, OSError):
-                self._machine.services.cache.fetch(self._lease.id, hashes, self._stopped)
+                self._host.services.cache.fetch(self._lease.id, hashes, self._stopped)

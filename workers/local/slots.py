@@ -23,24 +23,30 @@ FOLDER_IDLE_SECONDS = 600
 
 class Slot:
     def __init__(self, name: str, control: Path, workspace: Workspace) -> None:
-        self.name, self.control, self.workspace = name, control, workspace
+        self.name = name
+        self.control = control  # the keeper's folder
+        self.workspace = workspace  # the unit's folder
         self.link: KeeperLink | None = None
         self.last_token = ""  # of the last job that its keeper was given
         self.last_task: tuple[int, str] | None = None
         self.last_gpus: list[str] = []
-        self.warm = False
+        self.warm = False  # its keeper holds a harness that waits for more units
         self.idle_since = time.monotonic()
 
     def keeper(self) -> KeeperLink:
-        if self.link and self.link.is_gone():
+        """One that is ready for a new job."""
+        if self.link and (self.link.is_outdated or self.link.is_gone()):
             self.dismiss_keeper()
         if not self.link:
             self.control.mkdir(exist_ok=True)
-            self.link, self.last_token = KeeperLink.start(self.control), ""
+            self.link = KeeperLink.start(self.control)
+            self.last_token = ""
         return self.link
 
     def dismiss_keeper(self) -> None:
-        link, self.link, self.warm = self.link, None, False
+        link = self.link
+        self.link = None
+        self.warm = False
         if link:
             link.close()
 
@@ -52,9 +58,7 @@ class Slot:
             orphans = [pid for pid in pids if mark in b"\0" + processes.read(f"/proc/{pid}/environ")]
             if not orphans:
                 return
-            processes.send(
-                orphans + [one for pid in orphans for one in processes.descendants(pid)], signal.SIGKILL
-            )
+            processes.send(processes.with_descendants(orphans), signal.SIGKILL)
             time.sleep(0.01)
 
 

@@ -463,7 +463,7 @@ class _OnImport:
             sys.meta_path.remove(self)
 
 
-class Server:
+class WarmProcess:
     """Imports once, then runs each unit in a fork, or in this very process if it asks for `reuse`."""
 
     def __init__(self, varying: Any) -> None:
@@ -584,7 +584,7 @@ def set_path(request: Any) -> None:
 
 def main(arguments: Any) -> int:
     if arguments[:1] == ["--serve"]:
-        Server(arguments[1:]).serve()
+        WarmProcess(arguments[1:]).serve()
         return 0
     if len(arguments) == 2 and arguments[0] == "--request":
         request = json.loads(arguments[1])

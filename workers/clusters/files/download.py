@@ -13,11 +13,11 @@ from workers.clusters.files.upload import blob_name
 from workers.clusters.login_node import Channel, as_payload, call
 from workers.clusters.transports.session import ScriptFailed
 from workers.link.blob_cache import BlobCache
-from workers.local.peek import MAX_BYTES, MAX_FILES
-from workers.protocol.files import Entry, is_inside
+from workers.protocol.files import Entry
 from workers.protocol.orders import Lease, Peek
 from workers.protocol.quantities import format_size
 from workers.protocol.reports import Peeked
+from workers.units import live_files
 
 
 @dataclass
@@ -65,22 +65,24 @@ class Collector:
         return harvest.checkpoint.entries if steady else None
 
     def peek(self, order: Peek) -> Peeked:
-        if order.path and not (is_inside(order.path) and order.path.startswith(("out/", "work/"))):
-            return Peeked(id=order.id, error=f"{order.path!r} is not a path under out/ or work/.")
-        script = (
-            call("peek_at", order.lease, order.path, MAX_BYTES) if order.path else call("peek", order.lease)
-        )
+        if refusal := live_files.refusal(order):
+            return refusal
+        script = call("peek", order.lease)
+        if order.path:
+            script = call("peek_at", order.lease, order.path, live_files.MAX_BYTES)
         try:
             answer = b"".join(self._channel.stream(script))
         except ScriptFailed as error:
-            return Peeked(id=order.id, error=f"{order.path or 'Its folder'!r} can't be read: {error}.")
+            return live_files.unreadable(order, error)
         if order.path:
             size, _, content = answer.partition(b"\n")
             return Peeked(id=order.id, content=content, size=int(size))
-        rows = [row.split(" ", 3) for row in os.fsdecode(answer).split("\0")[:-1]]
-        files = [(int(at), path, int(size)) for mode, at, size, path in rows if stat.S_ISREG(int(mode, 16))]
-        newest = sorted((path, size) for _, path, size in sorted(files, reverse=True)[:MAX_FILES])
-        return Peeked(id=order.id, files=[{"path": path, "size": size} for path, size in newest])
+        files = []
+        for row in os.fsdecode(answer).split("\0")[:-1]:
+            mode, modified_at, length, path = row.split(" ", 3)
+            if stat.S_ISREG(int(mode, 16)):
+                files.append(live_files.LiveFile(int(modified_at), path, int(length)))
+        return live_files.listing(order, files)
 
     def _keep(self, harvests: Sequence[Harvest]) -> None:
         files = [(each, entry) for each in harvests for entry in each.outputs.files()]

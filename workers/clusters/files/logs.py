@@ -1,13 +1,21 @@
 """Copies a unit's log and progress into the spool, by offset. Past its limit, a log keeps head and tail."""
 
+from typing import NamedTuple
+
 from workers.clusters.state import Unit
 from workers.link.spool import STREAMS, Spool
-from workers.local.attempt import MAX_PROGRESS_BYTES
-from workers.local.keeper.log_writer import TAIL_BYTES
-from workers.protocol.quantities import format_size
 from workers.protocol.reports import Stream
+from workers.units.endings import PROGRESS_WAS_CUT
+from workers.units.log_limits import MAX_PROGRESS_BYTES, LogLimit, gap_notice
 
-_NOTICE_BYTES = 200
+
+class Ranges(NamedTuple):
+    """Which bytes of the cluster's files to read next."""
+
+    log_from: int
+    log_to: int
+    progress_from: int
+    progress_to: int
 
 
 class Streams:
@@ -25,29 +33,32 @@ class Streams:
             self._append(unit, stream, data)
 
     def is_behind(self, unit: Unit) -> bool:
-        log_from, log_to, progress_from, progress_to = ranges(unit)
-        log, progress = (unit.sizes.get(stream, 0) for stream in STREAMS)
-        return log_from < min(log, log_to) or progress_from < min(progress, progress_to)
+        wanted = ranges(unit)
+        log_end = min(unit.sizes.get("log", 0), wanted.log_to)
+        progress_end = min(unit.sizes.get("progress", 0), wanted.progress_to)
+        return wanted.log_from < log_end or wanted.progress_from < progress_end
 
     def finish(self, unit: Unit) -> bool:
         """For a unit that has ended: whether all that the cluster shows has been copied."""
-        limit, size, copied = unit.lease.limits.log, unit.sizes.get("log", 0), unit.copied.get("log", 0)
-        if size > limit and not unit.log_skipped and copied >= _head(limit):
-            left_out = size - copied - min(TAIL_BYTES, limit // 4)
-            notice = (
-                f"\n[simweb: {left_out:,} bytes of the log were left out: it passed its limit.]\n".encode()
-            )
+        limit = LogLimit(unit.lease.limits.log)
+        copied = unit.copied.get("log", 0)
+        if _must_skip(unit) and copied >= limit.head:
+            left_out = unit.sizes["log"] - copied - limit.tail
+            notice = gap_notice(left_out)
             self._append(unit, "log", notice)
+            # From here on, an offset in the cluster's log is this much ahead of the one in the copy.
             unit.log_skipped = left_out - len(notice)
             self._spool.note(unit.lease.id, {"log_skipped": unit.log_skipped})
         return not self.is_behind(unit)
 
     def warnings(self, unit: Unit) -> list[str]:
-        warnings = ["The middle of the log was left out: it passed its limit."] * bool(unit.log_skipped)
+        warnings = []
+        if unit.log_skipped:
+            warnings.append("The middle of the log was left out: it passed its limit.")
         if unit.exit and unit.sizes.get("log", 0) < unit.exit.log_size:
             warnings.append("The end of the log never showed on the login node.")
         if unit.sizes.get("progress", 0) > MAX_PROGRESS_BYTES:
-            warnings.append(f"Only the first {format_size(MAX_PROGRESS_BYTES)} of its progress were kept.")
+            warnings.append(PROGRESS_WAS_CUT)
         return warnings
 
     def _append(self, unit: Unit, stream: Stream, data: bytes) -> None:
@@ -57,14 +68,20 @@ class Streams:
             unit.copied[stream] = self._spool.stream_size(unit.lease.id, unit.order.index, stream)
 
 
-def ranges(unit: Unit) -> tuple[int, int, int, int]:
-    """From where and up to where to read the log, and then the progress."""
-    limit, copied = unit.lease.limits.log, unit.copied.get("log", 0)
-    end = limit + unit.log_skipped if unit.exit or unit.is_leaving else _head(limit)
-    if unit.sizes.get("log", 0) > limit and not unit.log_skipped:
-        end = _head(limit)
-    return copied + unit.log_skipped, end, unit.copied.get("progress", 0), MAX_PROGRESS_BYTES
+def ranges(unit: Unit) -> Ranges:
+    limit = unit.lease.limits.log
+    # Only once the unit has ended is it known where the log's tail begins.
+    log_to = LogLimit(limit).head
+    if (unit.exit or unit.is_leaving) and not _must_skip(unit):
+        log_to = limit + unit.log_skipped
+    return Ranges(
+        log_from=unit.copied.get("log", 0) + unit.log_skipped,
+        log_to=log_to,
+        progress_from=unit.copied.get("progress", 0),
+        progress_to=MAX_PROGRESS_BYTES,
+    )
 
 
-def _head(limit: int) -> int:
-    return limit - min(TAIL_BYTES, limit // 4) - min(_NOTICE_BYTES, limit // 4)
+def _must_skip(unit: Unit) -> bool:
+    """Whether the log has passed its limit, and its middle is yet to be skipped."""
+    return unit.sizes.get("log", 0) > unit.lease.limits.log and not unit.log_skipped

@@ -13,9 +13,10 @@ from workers.clusters.files.archive import Archive
 from workers.clusters.files.unit_folder import UnitFiles
 from workers.clusters.login_node import Channel, as_payload, call
 from workers.link.blob_cache import BlobCache, Unavailable, checked
-from workers.local.facts import fingerprint_of
 from workers.protocol.files import EMPTY_TREE, Entry, tree_id
 from workers.protocol.orders import Lease
+from workers.units.endings import as_sentence
+from workers.units.probing import fingerprint_of
 from workers.units.variables import CannotRun
 
 
@@ -59,7 +60,7 @@ class Stager:
             if not unit.failure:
                 step(unit, *arguments)
         except (CannotRun, Unavailable) as error:
-            unit.failure = f"{str(error)[:1].upper()}{str(error)[1:].rstrip('.')}."
+            unit.failure = as_sentence(error)
 
     def _name_trees(self, unit: Staged) -> None:
         lease, order = unit.lease, unit.lease.units[0]

@@ -275,16 +275,3 @@ prune() {
     for path in queue/*/*; do [[ -d units/${path##*.} ]] || old+=("$path"); done
     in_batches rm -f -- ::: "${old[@]}"
 }
-
-# data_fingerprint PATH BYTES: a file's hash; for a larger file or a folder, a hash of sizes and times.
-data_fingerprint() {
-    local hash
-    if [[ -f $1 && -r $1 ]] && (($(stat -L -c %s -- "$1") <= $2)); then
-        hash=sha256:$(sha256sum <"$1")
-    elif [[ -d $1 ]]; then
-        hash=listing:$(cd "$1" && LC_ALL=C timeout 300 ls -ALRgo --time-style=+%s.%N 2>/dev/null | sha256sum)
-    elif [[ -e $1 ]]; then
-        hash=listing:$(stat -L -c '%s %Y' -- "$1" | sha256sum)
-    fi
-    echo "${hash%% *}"
-}

@@ -35,7 +35,9 @@ class Surroundings:
 
 
 @dataclasses.dataclass(slots=True)
-class Plan:
+class Invocation:
+    """How to start one unit's process."""
+
     argv: list[str]
     env: dict[str, str]
     program: str  # the task's own executable, as written
@@ -55,7 +57,8 @@ class Commands:
         self._task_types = discover(services.environ)
         # A copy, which another user or a container can read, and which an upgrade leaves alone.
         self._harness = folder / "harness" / "simweb_harness.py"
-        self._harness_path, self._harness_code = str(self._harness), HARNESS.read_bytes()
+        self._harness_path = str(self._harness)
+        self._harness_code = HARNESS.read_bytes()
         self._copying = threading.Lock()
 
     def offers(self) -> dict[str, Any]:
@@ -66,11 +69,15 @@ class Commands:
         self._environments.builds.tidy(short_of_space)
         self._containers.builds.tidy(short_of_space)
 
-    def plan(self, view: UnitView, workspace: Workspace, steps: Steps, previous: Plan | None) -> Plan:
-        """`previous` is the plan of the lease's last unit."""
-        lease, work = view.lease, view.lease.work
+    def invocation(
+        self, view: UnitView, workspace: Workspace, steps: Steps, previous: Invocation | None
+    ) -> Invocation:
+        """`previous` is the invocation of the lease's last unit."""
+        lease = view.lease
+        work = lease.work
         around = previous.surroundings if previous else self._surround(view, workspace, steps)
-        variables, chosen = view.variables(), view.env()
+        variables = view.variables()
+        chosen = view.env()
         own = {**around.given, "PWD": workspace.start_folder(lease), **variables, **chosen}
         for name, paths in around.first.items():
             rest = own.get(name, around.inherited.get(name, os.defpath if name == "PATH" else ""))
@@ -85,31 +92,37 @@ class Commands:
             command = view.command()
             if not command or not command[0]:
                 raise CannotRun("Its command is empty.")
-            plan = Plan(wrap(command), around.inherited | own, command[0], wrap, around)
+            invocation = Invocation(wrap(command), around.inherited | own, command[0], wrap, around)
         else:
-            plan = Plan([], around.inherited | own, around.python, wrap, around)
-            self._plan_harness(plan, view, variables, chosen, steps)
+            invocation = Invocation([], around.inherited | own, around.python, wrap, around)
+            self._use_harness(invocation, view, variables, chosen, steps)
         if around.container:
-            plan.cleanup = around.container.cleanup(view)
-            plan.env |= around.container.passing(own)
-        return plan
+            invocation.cleanup = around.container.cleanup(view)
+            invocation.env |= around.container.passing(own)
+        return invocation
 
-    def _plan_harness(
-        self, plan: Plan, view: UnitView, variables: dict[str, str], chosen: dict[str, str], steps: Steps
+    def _use_harness(
+        self,
+        invocation: Invocation,
+        view: UnitView,
+        variables: dict[str, str],
+        chosen: dict[str, str],
+        steps: Steps,
     ) -> None:
-        lease, work = view.lease, view.lease.work
-        command = [plan.program, self._harness_path]
+        lease = view.lease
+        work = lease.work
+        command = [invocation.program, self._harness_path]
         request: dict[str, Any]
         if work.type:
-            plan.env["SIMWEB_TASK_TYPE"] = work.type
-            plan.plugin = {work.type: self._task_types[work.type].version}
+            invocation.env["SIMWEB_TASK_TYPE"] = work.type
+            invocation.plugin = {work.type: self._task_types[work.type].version}
             settings = view.fill_settings(work.settings)
             arguments = {"type": work.type, "phase": work.phase, "settings": settings, "params": view.params}
             request = {"call": "workers.plugins.child:run_unit", "arguments": arguments}
         else:
             request = call_request(view)
-        if plan.surroundings.container:
-            plan.argv = plan.wrap([*command, "--request", json.dumps(request)])
+        if invocation.surroundings.container:
+            invocation.argv = invocation.wrap([*command, "--request", json.dumps(request)])
             return
         # What differs between units must not have been read by the import that they share.
         code = [
@@ -117,19 +130,19 @@ class Commands:
             for path in work.templates
             if path.endswith(".py")
         ]
-        plan.warm = (
-            f"{lease.run} {lease.task} {hash((str(lease.inputs), *code))} {chosen} {plan.surroundings.given}"
-        )
+        imported = hash((str(lease.inputs), *code))
+        invocation.warm = f"{lease.run} {lease.task} {imported} {chosen} {invocation.surroundings.given}"
         varying = view.varying()
         if work.environment.setup and any(name in work.environment.setup for name in varying):
-            plan.warm += f" {view.unit.index} {view.unit.attempt}"
-        plan.argv = plan.wrap([*command, "--serve", *varying])
+            invocation.warm += f" {view.unit.index} {view.unit.attempt}"
+        invocation.argv = invocation.wrap([*command, "--serve", *varying])
         reuse = work.reuse_process and not work.type
-        request |= {"env": variables | chosen, "cwd": plan.env["PWD"], "reuse": reuse}
-        plan.request = json.dumps(request).encode() + b"\n"
+        request |= {"env": variables | chosen, "cwd": invocation.env["PWD"], "reuse": reuse}
+        invocation.request = json.dumps(request).encode() + b"\n"
 
     def _surround(self, view: UnitView, workspace: Workspace, steps: Steps) -> Surroundings:
-        work, given = view.lease.work, share_variables(view.lease)
+        work = view.lease.work
+        given = share_variables(view.lease)
         environment = work.environment
         for name, path in work.data.items():
             if not os.path.exists(path):

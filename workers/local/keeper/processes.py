@@ -45,11 +45,19 @@ def own_children() -> list[int]:
 
 
 def descendants(pid: int) -> list[int]:
-    parents = None if _HAS_CHILDREN_FILES else _parents()
     found = [pid]
-    for current in found:
-        found += children(current) if parents is None else [one for one, up in parents if up == current]
+    if _HAS_CHILDREN_FILES:
+        for current in found:
+            found += children(current)
+    else:
+        parents = _parents()
+        for current in found:
+            found += [child for child, parent in parents if parent == current]
     return found[1:]
+
+
+def with_descendants(pids: list[int]) -> list[int]:
+    return pids + [descendant for pid in pids for descendant in descendants(pid)]
 
 
 def _parents() -> list[tuple[int, int]]:
@@ -80,7 +88,12 @@ def memory(pids: list[int], exact_above: int) -> tuple[int, int]:
     sizes = [number_after(b"RssAnon:", text) + number_after(b"RssShmem:", text) for text in statuses]
     if len(pids) > 1 and sum(sizes) * 1024 > exact_above:
         sizes = [_proportional(pid, size) for pid, size in zip(pids, sizes, strict=True)]
-    return sum(sizes) * 1024, max((number_after(b"VmHWM:", text) for text in statuses), default=0) * 1024
+    peaks = [number_after(b"VmHWM:", text) for text in statuses]
+    return sum(sizes) * 1024, max(peaks, default=0) * 1024
+
+
+def own_peak_memory() -> int:
+    return number_after(b"VmHWM:", read("/proc/self/status")) * 1024
 
 
 def _proportional(pid: int, resident: int) -> int:

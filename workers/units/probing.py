@@ -1,0 +1,77 @@
+"""Asking a unit's environment what it would run, and the fingerprint of the answer, on any kind of host.
+
+A launcher runs a shell script of its own there. That prints each answer on a line, as `simweb-NAME:VALUE`,
+amid whatever the task's `setup` prints.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from workers.protocol.orders import Work
+
+# As in `Described.facts`, which lists the keys.
+Facts = dict[str, Any]
+
+PROBE_SECONDS = 300
+_PYTHON_NAME = re.compile(r"(?<![\w./-])((?:[\w.~/-]*/)?(?:python|pypy)[\d.]*)(?![\w./-])")
+_ANSWER = re.compile(r"simweb-(\w+):(.*)")
+
+# Listing the folders is much quicker than importlib.metadata, and works on any Python.
+PYTHON_PROBE = r"""
+import sys
+sys.path = [path for path in sys.path if path]
+import json, os, re, site
+packages = {}
+for folder in sys.path:
+    for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else []:
+        found = re.match(r"(.+?)-([^-]+)(-py.*)?\.(dist|egg)-info$", name)
+        if found:
+            packages.setdefault(re.sub(r"[-_.]+", "-", found.group(1)).lower(), found.group(2))
+watch = sys.path + [sys.executable, getattr(site, "USER_SITE", None) or sys.executable]
+facts = {"version": sys.version.split()[0], "packages": packages, "watch": watch}
+print("\nsimweb-python:" + json.dumps(facts))
+"""
+
+
+class PythonAnswer(NamedTuple):
+    facts: Facts  # its version and packages
+    watch: list[str]  # the paths that change when those do
+
+
+def python_in_script(text: str) -> str:
+    """The first Python that a shell script or a #! line names, if any."""
+    found = _PYTHON_NAME.search(text)
+    return found[1] if found else ""
+
+
+def python_in_command(work: Work, command: Sequence[str]) -> str:
+    """The Python that the task uses, as far as its command shows."""
+    if work.shell is not None:
+        return python_in_script(work.shell)
+    return next((word for word in command if _PYTHON_NAME.fullmatch(word)), "")
+
+
+def read_answers(output: str) -> dict[str, str]:
+    matches = map(_ANSWER.match, output.splitlines())
+    return {match[1]: match[2] for match in matches if match}
+
+
+def read_python(answers: Mapping[str, str]) -> PythonAnswer | None:
+    try:
+        answer = json.loads(answers["python"])
+        return PythonAnswer({"version": answer["version"], "packages": answer["packages"]}, answer["watch"])
+    except (KeyError, ValueError):
+        return None
+
+
+def fingerprint_of(facts: Facts) -> str:
+    """A hash of the facts that determine a result: all but hardware models and paths."""
+    counted = {key: value for key, value in facts.items() if key not in ("cpu", "gpus")}
+    if "executable" in facts:
+        counted["executable"] = facts["executable"].get("sha256")
+    if "image" in facts:
+        counted["image"] = facts["image"]["digest"]
+    return hashlib.sha256(json.dumps(counted, sort_keys=True).encode()).hexdigest()
