@@ -50,7 +50,10 @@ def run_cancel(args: argparse.Namespace) -> int:
     if args.wait:
         run = client.wait(run)
     state = "stopping" if run["state"] in ("queued", "running") else run["state"]
-    print_json(run) if args.json else print(f"Run {run['id']}: {state}.")
+    if args.json:
+        print_json(run)
+    else:
+        print(f"Run {run['id']}: {state}.")
     return 0
 
 
@@ -72,13 +75,19 @@ def run_edit(args: argparse.Namespace) -> int:
     if not fields:
         raise Invalid(f"Say what to change, with any of: {', '.join(f'--{name}' for name in names)}.")
     run = connect().edit(args.run, **fields)
-    print_json(run) if args.json else print(f"Changed run {run['id']}.")
+    if args.json:
+        print_json(run)
+    else:
+        print(f"Changed run {run['id']}.")
     return 0
 
 
 def run_delete(args: argparse.Namespace) -> int:
     connect().delete(args.run)
-    print_json({"deleted": args.run}) if args.json else print(f"Deleted run {args.run}.")
+    if args.json:
+        print_json({"deleted": args.run})
+    else:
+        print(f"Deleted run {args.run}.")
     return 0
 
 

@@ -68,11 +68,16 @@ def run_compare(args: argparse.Namespace) -> int:
     options = _tolerances(args) | {"group": args.group, "baseline": args.baseline}
     view = {"search": args.search, "sort": args.sort, "check": args.check}
     exported = args.form in ("csv", "markdown")
-    comparison = {} if exported and not args.check else client.compare(args.runs, **options, **view)
+    comparison: Document = {}
+    if args.check or not exported:
+        comparison = client.compare(args.runs, **options, **view)
     passed = not args.check or _passes(comparison, args)
     if args.form == "units":
         units = client.compare_units(args.runs, **options)
-        print_json(units) if args.json else _print_units(comparison["verdict"], units)
+        if args.json:
+            print_json(units)
+        else:
+            _print_units(comparison["verdict"], units)
     elif exported:
         query = options | view | {"runs": args.runs or None, "format": args.form}
         sys.stdout.buffer.write(client.transport.request("GET", "compare/", whole, query=query))
@@ -133,7 +138,8 @@ def _unit_lines(comparison: Document) -> Iterator[list[str]]:
         return f"only in run {only[status]}" if status in only else status.replace("_", " ")
 
     for unit in comparison["units"]:
-        point, states = display.point_text(unit["point"], unit["replicate"]), unit["states"]
+        point = display.point_text(unit["point"], unit["replicate"])
+        states = unit["states"]
         if states[0] != states[1]:
             yield [
                 word(unit["status"]),
@@ -188,7 +194,8 @@ def run_diff(args: argparse.Namespace) -> int:
         return _diff_units(args)
     if args.task or args.unit is not None or args.ignore:
         raise Invalid("--task, --unit and --ignore go with --outputs or --logs.")
-    (a, b), watched = args.runs, sys.stdout.isatty()
+    a, b = args.runs
+    watched = sys.stdout.isatty()
     diff = connect().diff(a, b, source=args.source, binary=args.json or not (watched or args.stat))
     if args.json:
         print_json(diff)
@@ -203,8 +210,9 @@ def run_diff(args: argparse.Namespace) -> int:
         print_table(["FILE", "STATUS", "ADDED", "REMOVED"], files, "The files are the same.")
     else:
         _print_patch(diff["workflow" if args.workflow else "patch"], watched)
-        for remark in () if args.workflow else _remarks(diff):
-            note(remark)
+        if not args.workflow:
+            for remark in _remarks(diff):
+                note(remark)
     return 0
 
 
@@ -233,7 +241,8 @@ def _unit_patches(unit: Document, runs: Sequence[int]) -> Iterator[str]:
     for name, file in files.items():
         name = cell(f"{name} at {point}" if point else name)
         if file["status"] in (ADDED, REMOVED):
-            yield f"Only in run {runs[file['status'] == ADDED]}: {name}\n"
+            run = runs[1] if file["status"] == ADDED else runs[0]
+            yield f"Only in run {run}: {name}\n"
         elif not file["patch"]:
             yield f"Differs, but is not shown: {name} ({cell(file.get('detail', 'ask for fewer units'))})\n"
         else:

@@ -84,7 +84,8 @@ def _show(args: argparse.Namespace, headers: list[str], rows: Any, empty: str) -
 
 
 def _host_row(host: Mapping[str, Any]) -> list[object]:
-    has, used = host["capabilities"] or {}, host["in_use"]
+    has = host["capabilities"] or {}
+    used = host["in_use"]
     gpus = used["gpus"] if isinstance(used["gpus"], int | float) else len(used["gpus"])
     remarks = [
         "draining" if host["draining"] else "",

@@ -41,7 +41,10 @@ def run_usage(args: argparse.Namespace) -> int:
         groups = ([g["group"] or "(none)", g["runs"], *_figures(g)] for g in usage["groups"])
         print_table(["GROUP", "RUNS", *FIGURES], groups)
         print()
-        runs = ([r["id"], r["name"], r["group"], "yes" * r["starred"], *_figures(r)] for r in usage["runs"])
+        runs = (
+            [r["id"], r["name"], r["group"], "yes" if r["starred"] else "", *_figures(r)]
+            for r in usage["runs"]
+        )
         print_table(["RUN", "NAME", "GROUP", "STARRED", *FIGURES], runs)
     return 0
 
@@ -76,5 +79,11 @@ def _figures(item: dict[str, Any]) -> list[str]:
 
 
 def _runs(ids: list[int]) -> str:
-    more = f" and {len(ids) - SHOWN:,} more" if len(ids) > SHOWN else ""
-    return f"run{'s' * (len(ids) > 1)} {', '.join(map(str, ids[:SHOWN]))}{more}" if ids else "no run"
+    if not ids:
+        return "no run"
+    if len(ids) == 1:
+        return f"run {ids[0]}"
+    text = f"runs {', '.join(map(str, ids[:SHOWN]))}"
+    if len(ids) > SHOWN:
+        text += f" and {len(ids) - SHOWN:,} more"
+    return text

@@ -1,4 +1,4 @@
-"""Plain text for people, and JSON for scripts. rich is left out because of its import time."""
+"""Plain text for people, and JSON for scripts. No library draws it, to keep start-up short."""
 
 import json
 import sys
@@ -21,8 +21,18 @@ def note(message: str) -> None:
 
 def cell(value: object) -> str:
     """One line, with nothing in it that a terminal would act on."""
-    text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if text.isprintable():
+        return text
+    return "".join(map(_escaped, text))
+
+
+def _escaped(character: str) -> str:
+    if character.isprintable():
+        return character
+    return ascii(character).strip("'")
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> None:
@@ -43,17 +53,23 @@ def print_csv(rows: Iterable[Iterable[object]]) -> None:
 
 
 def assignments(values: Mapping[str, Any] | None, most: int = 8) -> str:
-    items = [f"{name}={shortened(cell(value), 40)}" for name, value in list((values or {}).items())[:most]]
-    more = len(values or {}) - most
-    return " ".join(items) + (f" and {more:,} more" if more > 0 else "")
+    items = list((values or {}).items())
+    text = " ".join(f"{name}={shortened(cell(value), 40)}" for name, value in items[:most])
+    if len(items) > most:
+        text += f" and {len(items) - most:,} more"
+    return text
 
 
 def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 3] + "..."
+    if len(text) <= most:
+        return text
+    return text[: most - 3] + "..."
 
 
 def moment(iso: str | None) -> str:
-    return datetime.fromisoformat(iso).astimezone().strftime("%Y-%m-%d %H:%M:%S") if iso else ""
+    if not iso:
+        return ""
+    return datetime.fromisoformat(iso).astimezone().strftime("%Y-%m-%d %H:%M:%S")
 
 
 def duration(timed: Mapping[str, Any]) -> str:

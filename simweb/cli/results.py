@@ -4,14 +4,21 @@ import argparse
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
+from runs.core.wording import counted
 from simweb.cli.connection import WAITING_PATIENCE, add_run, connect, count
 from simweb.cli.printing import cell, duration, note, print_csv, print_json, print_table, shortened, size
 from simweb.client.api import Client
 from simweb.client.frames import unit_records
 from simweb.client.logs import LONGEST_PAUSE, Log, current_task
 from simweb.client.records import FINAL, Run, Task
+
+
+class UnitLog(NamedTuple):
+    task: Task
+    unit: int
+    pieces: Iterator[bytes]
 
 
 def configure_logs(parser: argparse.ArgumentParser) -> None:
@@ -86,16 +93,7 @@ def run_units(args: argparse.Namespace) -> int:
 def run_outputs(args: argparse.Namespace) -> int:
     client = connect()
     if args.to:
-        written = client.download(args.run, args.task, args.to, args.unit)
-        if args.json:
-            print_json({"results": [{"path": str(path)} for path in written], "next": None})
-        else:
-            print(f"Wrote {len(written):,} file{'s' * (len(written) != 1)} to {args.to}")
-        tasks = client.workflow(args.run)["resolved"]["tasks"]
-        if any(task["id"] == args.task and task["work"]["keep"] == "host" for task in tasks):
-            note(
-                f"{args.task} has `keep: host`, so its other files stayed there. Leave out --to to list them."
-            )
+        _download_outputs(client, args)
         return 0
     if args.unit is None and current_task(client.transport, args.run, args.task)["swept"]:
         indexes = [unit["index"] for unit in client.units(args.run, args.task) if unit["attempts"]]
@@ -112,9 +110,20 @@ def run_outputs(args: argparse.Namespace) -> int:
     return 0
 
 
+def _download_outputs(client: Client, args: argparse.Namespace) -> None:
+    written = client.download(args.run, args.task, args.to, args.unit)
+    if args.json:
+        print_json({"results": [{"path": str(path)} for path in written], "next": None})
+    else:
+        print(f"Wrote {counted(len(written), 'file')} to {args.to}")
+    tasks = client.workflow(args.run)["resolved"]["tasks"]
+    if any(task["id"] == args.task and task["work"]["keep"] == "host" for task in tasks):
+        note(f"{args.task} has `keep: host`, so its other files stayed there. Leave out --to to list them.")
+
+
 def _logs(
     client: Client, run: Run, tasks: list[Task], unit: int | None, attempt: int | None, follow: bool
-) -> Iterator[tuple[Task, int, Iterator[bytes]]]:
+) -> Iterator[UnitLog]:
     """One unit after another, so that their lines never mix."""
     for task in tasks:
         if unit is not None:
@@ -125,24 +134,40 @@ def _logs(
             indexes = [entry["index"] for entry in client.units(run, task["id"]) if entry["attempts"]]
         for index in indexes:
             log = Log(client.transport, run, task["id"], index)
-            yield task, index, log.follow(attempt) if follow else log.read(attempt=attempt)
+            if follow:
+                yield UnitLog(task, index, log.follow(attempt))
+            else:
+                yield UnitLog(task, index, log.read(attempt=attempt))
 
 
 def _total(client: Client, run: Run, task: Task) -> int:
+    """How many units the task has. Waits until its sweep has been expanded."""
     while not (task["total"] is not None and task["counts"]) and task["state"] not in FINAL:
         time.sleep(LONGEST_PAUSE / 5)
         task = current_task(client.transport, run, task["id"])
-    return (task["total"] or 0) if task["counts"] else 0
+    if not task["counts"]:
+        return 0
+    return task["total"] or 0
 
 
-def _write(logs: Iterable[tuple[Task, int, Iterator[bytes]]], out: BinaryIO, headed: bool) -> None:
-    last = b"\n"
-    for task, index, pieces in logs:
-        heading = f"==> {task['id']}{f', unit {index}' if task['swept'] else ''} <==\n" if headed else ""
-        for piece in filter(None, pieces):
-            if heading:
-                out.write((b"" if last == b"\n" else b"\n") + heading.encode())
-                heading = ""
+def _write(logs: Iterable[UnitLog], out: BinaryIO, headed: bool) -> None:
+    is_at_line_start = True
+    for log in logs:
+        # The heading waits for the first piece, so that an empty log gets none.
+        needs_heading = headed
+        for piece in filter(None, log.pieces):
+            if needs_heading:
+                if not is_at_line_start:
+                    out.write(b"\n")
+                out.write(_heading(log).encode())
+                needs_heading = False
             out.write(piece)
             out.flush()
-            last = piece[-1:]
+            is_at_line_start = piece.endswith(b"\n")
+
+
+def _heading(log: UnitLog) -> str:
+    name = log.task["id"]
+    if log.task["swept"]:
+        name += f", unit {log.unit}"
+    return f"==> {name} <==\n"

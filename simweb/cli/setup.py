@@ -33,7 +33,10 @@ def run_login(args: argparse.Namespace) -> int:
     client = Client(args.url, token, patience=1)
     me = client.me()
     path = credentials.save(client.url, token)
-    print_json(me) if args.json else print(f"Signed in to {client.url} as {me['name']}. Saved in {path}")
+    if args.json:
+        print_json(me)
+    else:
+        print(f"Signed in to {client.url} as {me['name']}. Saved in {path}")
     if os.environ.get("SIMWEB_TOKEN", token) != token:
         note("SIMWEB_TOKEN is set, and is used instead until you unset it.")
     return 0

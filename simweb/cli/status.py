@@ -24,7 +24,10 @@ def configure_wait(parser: argparse.ArgumentParser) -> None:
 
 def run_status(args: argparse.Namespace) -> int:
     run = connect().status(args.run)
-    print_json(run) if args.json else print_run(run)
+    if args.json:
+        print_json(run)
+    else:
+        print_run(run)
     return exit_code(run)
 
 
@@ -40,13 +43,18 @@ def run_why(args: argparse.Namespace) -> int:
     print(f"Run {answer['run']}: {answer['state']}. {cell(answer['message'])}".rstrip())
     for task in answer["tasks"]:
         if task["state"] not in FINAL:
-            print(f"\n{task['id']}: {task['state']}")
-            for reason in task["waiting_for"]:
-                print(f"  {cell(reason)}")
-            told = {word.rstrip(".,") for reason in task["waiting_for"] for word in reason.split()}
-            print_hosts([host for host in task["hosts"] if host["name"] not in told])
+            _print_waiting(task)
     print_failures(answer)
     return 0
+
+
+def _print_waiting(task: Mapping[str, Any]) -> None:
+    print(f"\n{task['id']}: {task['state']}")
+    for reason in task["waiting_for"]:
+        print(f"  {cell(reason)}")
+    # A host that those reasons name needs no line of its own.
+    words = {word.rstrip(".,") for reason in task["waiting_for"] for word in reason.split()}
+    print_hosts([host for host in task["hosts"] if host["name"] not in words])
 
 
 def wait_and_show(
@@ -76,10 +84,13 @@ def exit_code(run: Run) -> int:
 
 
 def print_run(run: Run) -> None:
-    took = f" ({time})" if (time := duration(run)) else ""
-    print(f"Run {run['id']}, {cell(run['name'])}: {run['state']}{took}")
+    heading = f"Run {run['id']}, {cell(run['name'])}: {run['state']}"
+    if took := duration(run):
+        heading += f" ({took})"
+    print(heading)
+    if run["message"]:
+        print(f"  {cell(run['message'])}")
     facts = [
-        ("", run["message"]),
         ("page", run["url"]),
         ("by", f"{run['agent']}, for {run['owner']}" if run["agent"] else run["owner"]),
         ("group", run["group"]),
@@ -89,7 +100,7 @@ def print_run(run: Run) -> None:
     ]
     for label, value in facts:
         if value:
-            print(f"  {label:<7} {cell(value)}" if label else f"  {cell(value)}")
+            print(f"  {label:<7} {cell(value)}")
     print()
     rows = [
         (task["id"], task["state"], _counts(task), duration(task), span(task["eta_seconds"]), _remark(task))
@@ -112,9 +123,13 @@ def print_hosts(hosts: list[Mapping[str, Any]]) -> None:
 
 def print_failures(answer: Mapping[str, Any]) -> None:
     for failure in answer["failures"]:
-        alike = f" and {failure['count'] - 1:,} more like it" if failure["count"] > 1 else ""
-        code = f", exit code {failure['exit_code']}" if failure["exit_code"] is not None else ""
-        print(f"\n{failure['task']}, unit {failure['index']}{alike}: {failure['outcome']}{code}")
+        heading = f"{failure['task']}, unit {failure['index']}"
+        if failure["count"] > 1:
+            heading += f" and {failure['count'] - 1:,} more like it"
+        heading += f": {failure['outcome']}"
+        if failure["exit_code"] is not None:
+            heading += f", exit code {failure['exit_code']}"
+        print(f"\n{heading}")
         for line in filter(None, [assignments(failure["params"]), failure["message"]]):
             print(f"  {cell(line)}")
         for line in (failure["log_tail"] or "").splitlines():
@@ -124,16 +139,20 @@ def print_failures(answer: Mapping[str, Any]) -> None:
 def _code(source: Mapping[str, Any]) -> str:
     if not source.get("commit"):
         return f"snapshot {source['snapshot'][:10]}"
-    changed = source.get("changed_files") or []
-    names = ", ".join(changed[:3]) + (f" and {len(changed) - 3:,} more" if len(changed) > 3 else "")
-    branch = f" on {source['branch']}" if source.get("branch") else ""
-    return f"{source['commit'][:10]}{branch}" + (f", with changes to {names}" if changed else "")
+    text = source["commit"][:10]
+    if source.get("branch"):
+        text += f" on {source['branch']}"
+    if changed := source.get("changed_files"):
+        text += f", with changes to {', '.join(changed[:3])}"
+        if len(changed) > 3:
+            text += f" and {len(changed) - 3:,} more"
+    return text
 
 
 def _counts(task: Task) -> str:
-    return (
-        ", ".join(f"{number:,} {state}" for state, number in task["counts"].items()) if task["swept"] else ""
-    )
+    if not task["swept"]:
+        return ""
+    return ", ".join(f"{number:,} {state}" for state, number in task["counts"].items())
 
 
 def _remark(task: Task) -> str:

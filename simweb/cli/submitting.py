@@ -99,7 +99,8 @@ def run_run(args: argparse.Namespace) -> int:
 
 
 def run_validate(args: argparse.Namespace) -> int:
-    params, sources = pairs(args.param, "-p"), _sources(args)
+    params = pairs(args.param, "-p")
+    sources = _sources(args)
     answer = None
     if not args.offline:
         try:
@@ -154,13 +155,18 @@ def _submit(workflow: Workflow, params: dict[str, str], args: argparse.Namespace
     if not args.dry_run:
         return after_starting(client, client.create("runs/", body), args, "Submitted")
     estimate = client.transport.send("POST", "estimate/", body)
-    print_json(estimate) if args.json else _print_estimate(estimate)
+    if args.json:
+        print_json(estimate)
+    else:
+        _print_estimate(estimate)
     return 0
 
 
 def _sources(args: argparse.Namespace) -> dict[str, str] | None:
+    if args.no_source:
+        return {}
     named = [item if re.match(r"[\w-]+=", item) else f"{DEFAULT_SOURCE}={item}" for item in args.source]
-    return {} if args.no_source else pairs(named, "--source") or None
+    return pairs(named, "--source") or None
 
 
 def _note_omissions(body: Document, args: argparse.Namespace) -> None:
@@ -168,29 +174,40 @@ def _note_omissions(body: Document, args: argparse.Namespace) -> None:
         note("No files are sent from a folder as general as this one. To send them: --source .")
     for source in body["sources"]:
         if secrets := [entry["path"] for entry in source["left_out"] if entry["reason"] == "secret"]:
-            names = ", ".join(secrets[:5]) + (" and more" if secrets[5:] else "")
+            names = ", ".join(secrets[:5])
+            if len(secrets) > 5:
+                names += " and more"
             note(f"Left out of the snapshot, as it may hold secrets: {cell(names)}")
 
 
 def _print_estimate(estimate: Document) -> None:
-    time = (
-        f"about {span(estimate['seconds'])}" if estimate["seconds"] is not None else "no estimate of its time"
-    )
+    time = "no estimate of its time"
+    if estimate["seconds"] is not None:
+        time = f"about {span(estimate['seconds'])}"
     print(f"{cell(estimate['name'])}: priority {estimate['priority']}, {time}. Nothing was submitted.")
     for task in estimate["tasks"]:
-        resources = {
-            name: size(value)
-            if name in ("memory", "vram", "scratch")
-            else span(value)
-            if "time" in name
-            else value
-            for name, value in task["resources"].items()
-            if value and (name, value) != ("nodes", 1)
-        }
-        learned = " (learned from earlier runs)" if task["learned"] else ""
-        each = f"; {span(task['unit_seconds'])} a unit" if task["unit_seconds"] is not None else ""
-        print(f"\n{task['id']}: units={_units(task)} {assignments(resources)}{learned}{each}")
+        line = f"{task['id']}: units={_units(task)} {assignments(_readable(task['resources']))}"
+        if task["learned"]:
+            line += " (learned from earlier runs)"
+        if task["unit_seconds"] is not None:
+            line += f"; {span(task['unit_seconds'])} a unit"
+        print(f"\n{line}")
         print_hosts(task["hosts"])
+
+
+def _readable(resources: Document) -> Document:
+    """With sizes and times in their units, and without what goes without saying."""
+    shown = {}
+    for name, value in resources.items():
+        if not value or (name == "nodes" and value == 1):
+            continue
+        if name in ("memory", "vram", "scratch"):
+            shown[name] = size(value)
+        elif "time" in name:
+            shown[name] = span(value)
+        else:
+            shown[name] = value
+    return shown
 
 
 def _units(task: Document) -> str:

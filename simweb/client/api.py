@@ -134,7 +134,8 @@ class Client:
         raise error
 
     def _await(self, run: RunOrId, seconds: float, patience: float) -> Run:
-        path, late = f"runs/{run_id(run)}/wait/?timeout={seconds}", seconds + LATE_SECONDS
+        path = f"runs/{run_id(run)}/wait/?timeout={seconds}"
+        late = seconds + LATE_SECONDS
         return self.transport.request("GET", path, read_json, patience=patience, reply_seconds=late)
 
     def why(self, run: RunOrId) -> Document:
@@ -255,7 +256,7 @@ class Client:
         """A new run from the same snapshots. Takes group, project, priority and cache as well."""
         from simweb.client.submission import read_workflow, texts
 
-        text = None if workflow is None else read_workflow(workflow)[0]
+        text = None if workflow is None else read_workflow(workflow).text
         return self.create(
             f"runs/{run_id(run)}/rerun/", _given(params=texts(params), workflow=text, **fields)
         )
@@ -314,13 +315,16 @@ def _given(**fields: object) -> Document:
 
 
 def _draw(bar: Bar, run: Run) -> None:
-    if bar.shown:
-        done = sum(map(units_ended, run["tasks"]))
-        total = sum(task["total"] or 1 for task in run["tasks"])
-        eta = f", about {format_time(left)} left" if (left := run["eta_seconds"]) else ""
-        waits = [reason for task in run["tasks"] for reason in task["waiting_for"]]
-        why = f": {waits[0]}" if waits and run["state"] == "queued" else ""
-        ended = run["state"] in FINAL
-        bar.show(
-            f"Run {run['id']}", total if ended else done, total, f"{done}/{total} {run['state']}{eta}{why}"
-        )
+    if not bar.shown:
+        return
+    done = sum(map(units_ended, run["tasks"]))
+    total = sum(task["total"] or 1 for task in run["tasks"])
+    note = f"{done}/{total} {run['state']}"
+    if left := run["eta_seconds"]:
+        note += f", about {format_time(left)} left"
+    waits = [reason for task in run["tasks"] for reason in task["waiting_for"]]
+    if waits and run["state"] == "queued":
+        note += f": {waits[0]}"
+    if run["state"] in FINAL:
+        done = total
+    bar.show(f"Run {run['id']}", done, total, note)

@@ -73,13 +73,17 @@ def _spelled(path: str) -> str:
 
 class _Crate:
     def __init__(self, client: RunClient, run: Run, archive: zipfile.ZipFile, near: Path) -> None:
-        self.client, self.run, self.archive, self.near = client, run, archive, near
+        self.client = client
+        self.run = run
+        self.archive = archive
+        self.near = near
         self.graph: list[Document] = []
         self.files: list[Document] = []
         self.kept: list[str] = []  # the tasks whose outputs the server doesn't have
 
     def fill(self, licence: str | None) -> None:
-        run, written = self.run, self.client.workflow(self.run)
+        run = self.run
+        written = self.client.workflow(self.run)
         self.kept = [task["id"] for task in written["resolved"]["tasks"] if task["work"]["keep"] == "host"]
         workflow = self._text(WORKFLOW, written["text"])
         inputs = [
@@ -110,11 +114,13 @@ class _Crate:
 
     def _store(self, path: str, mode: int) -> IO[bytes]:
         member = zipfile.ZipInfo(_spelled(path), time.localtime()[:6])
-        member.external_attr, member.compress_type = mode << 16, zipfile.ZIP_DEFLATED
+        member.external_attr = mode << 16
+        member.compress_type = zipfile.ZIP_DEFLATED
         return self.archive.open(member, "w", force_zip64=True)
 
     def _file(self, path: str, content: IO[bytes], executable: bool = False) -> Document:
-        digest, size = hashlib.sha256(), 0
+        digest = hashlib.sha256()
+        size = 0
         with self._store(path, stat.S_IFREG | (0o755 if executable else 0o644)) as member:
             while block := content.read(1 << 20):
                 digest.update(block)
@@ -144,10 +150,8 @@ class _Crate:
     def _sources(self) -> Iterator[Document]:
         server = self.client.transport
         for source in self.run["sources"]:
-            folder, entries = (
-                f"sources/{source['name']}/",
-                checkout.source_files(server, self.run, source["name"]),
-            )
+            folder = f"sources/{source['name']}/"
+            entries = checkout.source_files(server, self.run, source["name"])
             self.archive.mkdir(folder)
             parts = [
                 _link(self._file(folder + entry["path"], content, entry.get("executable", False)))
@@ -192,7 +196,8 @@ class _Crate:
             self._file(f"logs/{task}/{index}.log", log)["encodingFormat"] = "text/plain"
 
     def _action(self, inputs: list[Document], results: list[Document]) -> Document:
-        run, succeeded = self.run, self.run["state"] == "succeeded"
+        run = self.run
+        succeeded = self.run["state"] == "succeeded"
         return self._add(
             f"#run-{run['id']}",
             "CreateAction",

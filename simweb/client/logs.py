@@ -11,7 +11,8 @@ from simweb.client.transport import Response, Transport, read_json, whole
 from workers.protocol.backoff import Backoff
 
 PAGE = 4 * 1024**2
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.03, 0.5
+SHORTEST_PAUSE = 0.03
+LONGEST_PAUSE = 0.5
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ class Page:
 
 class Log:
     def __init__(self, server: Transport, run: RunOrId, task: str, index: int) -> None:
-        self._server, self._run, self._task = server, run_id(run), task
+        self._server = server
+        self._run = run_id(run)
+        self._task = task
         self._path = f"{task_path(run, task)}units/{index}/"
 
     def page(self, offset: int, limit: int, attempt: int | None, patience: float | None = None) -> Page:
@@ -47,18 +50,14 @@ class Log:
 
     def follow(self, attempt: int | None = None) -> Iterator[bytes]:
         """The log as it grows, until the unit ends. Unless one is named, later attempts follow on."""
-        last = -1
+        last = -1  # the number of the last attempt that was followed
         backoff = Backoff(SHORTEST_PAUSE, LONGEST_PAUSE, factor=1.5)
         while True:
             unit = self._unit()
-            numbers = [entry["number"] for entry in unit["attempts"]] if unit else []
-            if attempt is not None:
-                numbers = [number for number in numbers if number == attempt]
-            elif last < 0 and unit and unit["attempt"] in numbers:
-                numbers = [unit["attempt"]] if unit["state"] in FINAL else numbers[-1:]
             ended = bool(unit and unit["state"] in FINAL)
-            for last in [number for number in numbers if number > last]:
-                yield from self._follow_attempt(last)
+            for number in _attempts_to_follow(unit, attempt, last):
+                yield from self._follow_attempt(number)
+                last = number
                 backoff.reset()
             if ended and attempt is not None and last < 0:
                 raise NotFound(f"That unit ended without an attempt {attempt}.")
@@ -98,6 +97,20 @@ def current_task(server: Transport, run: RunOrId, name: str) -> Task:
             return task
     names = ", ".join(task["id"] for task in tasks)
     raise NotFound(f'Run {run_id(run)} has no task "{name}"; its tasks are: {names}.')
+
+
+def _attempts_to_follow(unit: Unit | None, wanted: int | None, last: int) -> list[int]:
+    if not unit:
+        return []
+    numbers = [entry["number"] for entry in unit["attempts"] if entry["number"] > last]
+    if wanted is not None:
+        return [number for number in numbers if number == wanted]
+    if last >= 0 or unit["attempt"] not in numbers:
+        return numbers
+    # A reader who has just come starts with the attempt that counts, not with those that it replaced.
+    if unit["state"] in FINAL:
+        return [number for number in numbers if number == unit["attempt"]]
+    return numbers[-1:]
 
 
 def _page(response: Response) -> Page:

@@ -34,7 +34,8 @@ class Bar:
         line = f"{label} [{'#' * filled}{'-' * (WIDTH - filled)}] {note}"[: _columns() - 1]
         if line != self._line:
             print("\r" + line.ljust(len(self._line)), end="", file=sys.stderr, flush=True)
-            self._line, self._drawn_at = line, time.monotonic()
+            self._line = line
+            self._drawn_at = time.monotonic()
 
 
 def _columns() -> int:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from runs.core import problems, yaml_tree
 from simweb.client.errors import Invalid
@@ -25,12 +25,19 @@ Sources = Folder | Mapping[str, Folder] | None
 DEFAULT_SOURCE = "source"
 
 
+class WorkflowText(NamedTuple):
+    text: str
+    file: str = ""  # if it has one, in a folder of code
+
+
 @dataclass(frozen=True)
 class Draft:
+    """A workflow and the places of its code, before anything is uploaded."""
+
     text: str
     file: str
-    roots: dict[str, Path]
-    directory: str
+    roots: dict[str, Path]  # each source's folder, by name; units start in the first
+    directory: str  # the workflow's folder within that one
 
     def scan(self, name: str, limits: Mapping[str, int] | None = None, progress: bool | None = False) -> Tree:
         include = yaml_tree.includes(self.text) if name == next(iter(self.roots)) else []
@@ -52,22 +59,25 @@ def draft(workflow: Workflow, sources: Sources = None) -> Draft:
     folder = Path(file).absolute().parent.resolve() if file else Path.cwd()
     roots = _roots(folder, sources, has_file=bool(file))
     first = next(iter(roots.values()), None)
-    inside = first is not None and folder != first and folder.is_relative_to(first)
-    directory = str(folder.relative_to(first)) if first and inside else ""
+    directory = ""
+    if first and folder != first and folder.is_relative_to(first):
+        directory = str(folder.relative_to(first))
     return Draft(text, os.path.basename(file) or "workflow.yaml", roots, directory)
 
 
-def read_workflow(workflow: Workflow) -> tuple[str, str]:
-    """Its text, and its file if it has one. A string of several lines is the text itself."""
+def read_workflow(workflow: Workflow) -> WorkflowText:
+    """A string of several lines is the text itself."""
     try:
         if isinstance(workflow, Mapping):
-            return yaml_tree.dump(_plain(workflow)), ""
+            return WorkflowText(yaml_tree.dump(_plain(workflow)))
         if isinstance(workflow, str) and re.search(r"\n|^\s*\{|tasks:", workflow):
-            return workflow, ""
+            return WorkflowText(workflow)
         file = os.path.expanduser(workflow)
+        text = yaml_tree.decode(Path(file).read_bytes(), file)
         # /dev/stdin and the like lie in no folder of code.
-        is_piped = os.path.dirname(file) in ("/dev", "/dev/fd", "/proc/self/fd")
-        return yaml_tree.decode(Path(file).read_bytes(), file), "" if is_piped else file
+        if os.path.dirname(file) in ("/dev", "/dev/fd", "/proc/self/fd"):
+            return WorkflowText(text)
+        return WorkflowText(text, file)
     except problems.Invalid as error:
         raise refusal(error) from None
     except OSError as error:
@@ -125,7 +135,9 @@ def _plain(value: Any) -> Any:
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
         return [_plain(item) for item in value]
-    return value if value is None or isinstance(value, str | int | float) else str(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return str(value)
 
 
 def _roots(folder: Path, sources: Sources, has_file: bool) -> dict[str, Path]:
@@ -136,10 +148,15 @@ def _roots(folder: Path, sources: Sources, has_file: bool) -> dict[str, Path]:
     for name, root in roots.items():
         if not root.is_dir():
             raise Invalid(f'The source "{name}" is {root}, which is not a folder.')
-    holders = [name for name, root in roots.items() if folder.is_relative_to(root)]
-    if first := DEFAULT_SOURCE if DEFAULT_SOURCE in roots else next(iter(holders), None):
-        return {first: roots[first]} | roots
+    if DEFAULT_SOURCE in roots:
+        return {DEFAULT_SOURCE: roots[DEFAULT_SOURCE]} | roots
+    for name, root in roots.items():
+        if folder.is_relative_to(root):
+            return {name: root} | roots
+    # No source that was named holds the workflow, so its own working tree is added.
     default = git.top_level(folder) or folder
     # Nobody who types a command in their home folder means to publish all of it.
     too_much = not has_file and default in (Path.home().resolve(), Path("/"), Path("/tmp").resolve())
-    return roots if sources == {} or too_much else {DEFAULT_SOURCE: default} | roots
+    if sources == {} or too_much:
+        return roots
+    return {DEFAULT_SOURCE: default} | roots

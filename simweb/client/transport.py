@@ -32,9 +32,13 @@ _NETWORK_ERRORS = (OSError, http.client.HTTPException)
 
 
 class _Interrupted(Exception):
+    """A try that failed. If the request was `sent`, the server may have acted on it."""
+
     def __init__(self, cause: object, *, sent: bool, pause: float = 0, status: int = 0) -> None:
         super().__init__(getattr(cause, "strerror", None) or str(cause) or type(cause).__name__)
-        self.sent, self.pause, self.status = sent, pause, status
+        self.sent = sent
+        self.pause = pause
+        self.status = status
 
 
 class Transport:
@@ -73,7 +77,8 @@ class Transport:
         page = self.get(path, limit=min(limit or 1000, 1000), **query)
         while True:
             yield from page["results"][:limit]
-            limit = None if limit is None else limit - len(page["results"])
+            if limit is not None:
+                limit -= len(page["results"])
             if not page.get("next") or (limit is not None and limit <= 0):
                 return
             # Only the query is taken: behind a proxy, the server may not know its own address.
@@ -93,7 +98,9 @@ class Transport:
         reply_seconds: float = REPLY_SECONDS,
     ) -> T:
         """`path` is under /api/v1/ unless it starts with a slash. `read` may be called once a try."""
-        target = self._address.path + ("" if path.startswith("/") else "/api/v1/") + path + _query(query)
+        if not path.startswith("/"):
+            path = f"/api/v1/{path}"
+        target = self._address.path + path + _query(query)
         failing_since = None
         backoff = Backoff(first=0.05, longest=1)
         while True:
@@ -102,10 +109,8 @@ class Transport:
                     return read(response)
             except _Interrupted as trouble:
                 failing_since = failing_since or time.monotonic()
-                allowed = self.patience if patience is None else patience
-                allowed = allowed if self.has_answered else min(allowed, self.first_patience)
                 unsafe = trouble.sent and not repeatable
-                if unsafe or time.monotonic() - failing_since >= allowed:
+                if unsafe or time.monotonic() - failing_since >= self._seconds_to_try(patience):
                     raise self._given_up(trouble, unsafe) from None
                 time.sleep(max(backoff.next_pause(), trouble.pause))
 
@@ -117,6 +122,13 @@ class Transport:
     def __del__(self) -> None:
         for connection in getattr(self, "_idle", ()):
             connection.close()
+
+    def _seconds_to_try(self, patience: float | None) -> float:
+        if patience is None:
+            patience = self.patience
+        if not self.has_answered:
+            return min(patience, self.first_patience)
+        return patience
 
     @contextmanager
     def _exchange(
@@ -141,7 +153,8 @@ class Transport:
     def _connection(self) -> http.client.HTTPConnection:
         with self._lock:
             if self._pid != os.getpid():  # a fork must not talk over its parent's sockets
-                self._pid, self._idle = os.getpid(), []
+                self._pid = os.getpid()
+                self._idle = []
             while self._idle:
                 connection = self._idle.pop()
                 if _is_open(connection):
@@ -180,12 +193,11 @@ class Transport:
     def _refusal(self, status: int, reason: str, content: bytes) -> SimwebError:
         try:
             document = json.loads(content)
-            detail, errors = str(document["detail"]), document.get("errors") or []
+            detail = str(document["detail"])
+            errors = document.get("errors") or []
         except (ValueError, KeyError, TypeError):
-            advice = "Its log will say why." if status >= 500 else "Is that a simweb server's address?"
-            if status == 413:
-                advice = "A proxy in front of it limits uploads; its admin can raise the limit."
-            detail, errors = f"{self.url} answered {status} {reason}. {advice}", []
+            detail = f"{self.url} answered {status} {reason}. {_advice_on_foreign_error(status)}"
+            errors = []
         if status == 401:
             detail += f" Set SIMWEB_TOKEN, or run: simweb login {self.url}"
         kind = {400: Invalid, 404: NotFound, 500: Unreachable}.get(status, Refused)
@@ -196,6 +208,15 @@ class Transport:
             return Refused(f"{self.url} still answers: {trouble}. Try again later.", status=trouble.status)
         advice = "It may or may not have acted; check before trying again." if unsafe else "Is it running?"
         return Unreachable(f"Can't reach the server at {self.url}: {trouble}. {advice}")
+
+
+def _advice_on_foreign_error(status: int) -> str:
+    """For an answer that is not one of simweb's own error documents."""
+    if status == 413:
+        return "A proxy in front of it limits uploads; its admin can raise the limit."
+    if status >= 500:
+        return "Its log will say why."
+    return "Is that a simweb server's address?"
 
 
 def blocks(response: Response) -> Iterator[bytes]:
@@ -244,10 +265,14 @@ def _is_open(connection: http.client.HTTPConnection) -> bool:
 
 def _query(query: Mapping[str, object] | None) -> str:
     given = {name: _query_value(value) for name, value in (query or {}).items() if value is not None}
-    return "?" + urlencode(given, errors="replace") if given else ""
+    if not given:
+        return ""
+    return "?" + urlencode(given, errors="replace")
 
 
 def _query_value(value: object) -> str:
     if isinstance(value, list | tuple):
         return ",".join(map(str, value))
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value)

@@ -11,6 +11,9 @@ from simweb.client.records import Document
 
 LONGEST_REPLY = 24_000
 
+_RUN_KEYS = ("id", "url", "name", "state", "message", "group", "priority", "params", "eta_seconds")
+_TASK_KEYS = ("id", "state", "message", "warning", "counts", "summary", "stats", "waiting_for")
+_SOURCE_KEYS = ("name", "commit", "branch", "changed_files")
 _AFTER_A_RUN = {
     "queued": "Call wait, or why to see what it is waiting for.",
     "running": "Call wait.",
@@ -19,9 +22,16 @@ _AFTER_A_RUN = {
 
 
 def reply(document: Document, is_error: bool = False) -> CallToolResult:
-    items, characters = 200, 16_000
-    while len(text := json.dumps(short := _cut(document, items, characters))) > LONGEST_REPLY:
-        items, characters = items * 2 // 3, max(characters * 2 // 3, 80)
+    """Lists and texts are cut shorter and shorter until the whole fits."""
+    items = 200
+    characters = 16_000
+    while True:
+        short = _cut(document, items, characters)
+        text = json.dumps(short)
+        if len(text) <= LONGEST_REPLY:
+            break
+        items = items * 2 // 3
+        characters = max(characters * 2 // 3, 80)
     return CallToolResult(
         content=[TextContent(type="text", text=text)], structured_content=short, is_error=is_error
     )
@@ -42,24 +52,14 @@ def failure(error: SimwebError) -> CallToolResult:
 
 
 def brief_run(run: Mapping[str, Any]) -> Document:
-    sources = [picked(source, "name", "commit", "branch", "changed_files") for source in run["sources"]]
-    keys = ("id", "state", "message", "warning", "counts", "summary", "stats", "waiting_for")
-    return picked(
-        {**run, "sources": sources, "tasks": [picked(task, *keys) for task in run["tasks"]]},
-        *(
-            "id",
-            "url",
-            "name",
-            "state",
-            "message",
-            "group",
-            "priority",
-            "params",
-            "eta_seconds",
-            "tasks",
-            "sources",
-        ),
-    ) | ({"next": _AFTER_A_RUN[run["state"]]} if run["state"] in _AFTER_A_RUN else {})
+    brief = picked(run, *_RUN_KEYS)
+    if run["tasks"]:
+        brief["tasks"] = [picked(task, *_TASK_KEYS) for task in run["tasks"]]
+    if run["sources"]:
+        brief["sources"] = [picked(source, *_SOURCE_KEYS) for source in run["sources"]]
+    if advice := _AFTER_A_RUN.get(run["state"]):
+        brief["next"] = advice
+    return brief
 
 
 def picked(document: Mapping[str, Any], *keys: str) -> Document:

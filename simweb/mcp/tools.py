@@ -223,7 +223,7 @@ class Tools:
 
 def _sources(workflow: str, source: str | None) -> Any:
     # An MCP server's current folder is an accident of its host program, so it is never the default.
-    return source or (None if read_workflow(workflow)[1] else {})
+    return source or (None if read_workflow(workflow).file else {})
 
 
 def _described(node: Any, root: Document, path: str) -> list[tuple[str, str]]:

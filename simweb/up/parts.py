@@ -28,7 +28,10 @@ def python(module: str, *arguments: str) -> list[str]:
 
 class Part:
     def __init__(self, name: str, argv: Sequence[str], env: Mapping[str, str], pid_file: Path) -> None:
-        self.name, self.argv, self.env, self.pid_file = name, argv, env, pid_file
+        self.name = name
+        self.argv = argv
+        self.env = env
+        self.pid_file = pid_file
         self._backoff = Backoff(first=0.1, longest=LONGEST_PAUSE)
         self._restart_at: float | None = None
         self._start()

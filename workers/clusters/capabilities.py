@@ -18,12 +18,16 @@ def refuse_local_settings(settings: Settings) -> None:
 
 
 def capabilities_of(login_node: LoginNode, settings: Settings, paths: dict[str, bool]) -> Capabilities:
-    cluster, info, limits = login_node.cluster, login_node.found, login_node.cluster.limits
+    cluster = login_node.cluster
+    limits = cluster.limits
+    info = login_node.found  # None until the first login
     plain = cluster.scheduler == "none"
-    cpus, memory = limits.cpus or UNKNOWN_CPUS, limits.memory
+    cpus = limits.cpus or UNKNOWN_CPUS
+    memory = limits.memory
     units = limits.jobs or DEFAULT_JOBS
     if plain and info:
-        cpus, memory = limits.cpus or info.cpus, limits.memory or info.memory
+        cpus = limits.cpus or info.cpus
+        memory = limits.memory or info.memory
         # Few wait here, so that under `overflow` the rest can still go to other hosts.
         units = limits.jobs or 2 * cpus
     if pack := cluster.pack:

@@ -49,16 +49,29 @@ def walltime_of(resources: str) -> int:
 
 
 def _lines(value: object) -> object:
-    return "\n".join(value) if isinstance(value, list) and all(isinstance(v, str) for v in value) else value
+    if isinstance(value, list) and all(isinstance(line, str) for line in value):
+        return "\n".join(value)
+    return value
+
+
+def _words(value: object) -> object:
+    if isinstance(value, str):
+        return shlex.split(value)
+    return value
+
+
+def _ssh_section(value: object) -> object:
+    """`ssh: NAME` is short for `ssh: {host: NAME}`."""
+    if isinstance(value, str):
+        return {"host": value}
+    return value
 
 
 Count = Annotated[int, Field(gt=0)]
 Size = Annotated[int, _text(parse_size)]
 Time = Annotated[float, _text(parse_time)]
 Period = Annotated[Time, Field(gt=0)]
-Words = Annotated[
-    list[str], BeforeValidator(lambda value: shlex.split(value) if type(value) is str else value)
-]
+Words = Annotated[list[str], BeforeValidator(_words)]
 Lines = Annotated[str, BeforeValidator(_lines)]
 
 
@@ -97,9 +110,7 @@ class Hybrid(_Section):
 class ClusterFile(_Section):
     name: str = ""
     scheduler: Literal["slurm", "oar", "pbs", "torque", "lsf", "none"]
-    ssh: (
-        Annotated[Ssh, BeforeValidator(lambda value: {"host": value} if type(value) is str else value)] | None
-    ) = None
+    ssh: Annotated[Ssh, BeforeValidator(_ssh_section)] | None = None
     work_dir: Annotated[str, _text(_folder)] = "simweb"
     setup: Lines = ""
     login_setup: Lines = ""
@@ -117,7 +128,8 @@ class ClusterFile(_Section):
 
     @model_validator(mode="after")
     def _agrees(self) -> Self:
-        limits, pack = self.limits, self.pack
+        limits = self.limits
+        pack = self.pack
         if self.hybrid and self.scheduler != "oar":
             raise ValueError('"hybrid" needs "scheduler: oar"')
         if self.hybrid and pack:
@@ -164,7 +176,8 @@ def _plain(
         return node.value
     mapping = {}
     for key, value in node.value:
-        name, line = str(key.value), key.start_mark.line + 1
+        name = str(key.value)
+        line = key.start_mark.line + 1
         if (*place, name) in lines:
             raise CannotStart(f'{path}:{line}: repeated key "{name}"')
         lines[*place, name] = line
@@ -186,6 +199,7 @@ def _problem(error: Any, lines: dict[tuple[object, ...], int], path: Path) -> st
         message = f'"{key}" is missing'
     else:
         cause = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-        cause = "it must hold keys and values" if error["type"] == "model_type" else cause
+        if error["type"] == "model_type":
+            cause = "it must hold keys and values"
         message = f"{key}: {cause}" if key else cause
     return f"{path}:{line}: {message}" if line else f"{path}: {message}"

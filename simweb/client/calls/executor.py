@@ -17,7 +17,8 @@ from workers.protocol.backoff import Backoff
 P = ParamSpec("P")
 T = TypeVar("T")
 
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.05, 1.0
+SHORTEST_PAUSE = 0.05
+LONGEST_PAUSE = 1.0
 
 
 class Future(concurrent.futures.Future[T]):
@@ -57,7 +58,8 @@ class Executor(concurrent.futures.Executor):
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with self._submitting, self._lock:
             self._closed = True
-            futures, watcher = list(self._pending.values()), self._watcher
+            futures = list(self._pending.values())
+            watcher = self._watcher
         if cancel_futures:
             for future in futures:
                 future.cancel()
@@ -100,7 +102,8 @@ class Executor(concurrent.futures.Executor):
         return [future for future in futures if future.run["id"] not in ids]
 
     def _settle(self, future: Future[Any]) -> bool:
-        result, error = None, None
+        result = None
+        error = None
         try:
             future.run = self._client.status(future.run)
             if future.run["state"] not in FINAL:
@@ -114,5 +117,8 @@ class Executor(concurrent.futures.Executor):
                 return False
             error = raised
         if future.set_running_or_notify_cancel():
-            future.set_exception(error) if error else future.set_result(result)
+            if error:
+                future.set_exception(error)
+            else:
+                future.set_result(result)
         return True

@@ -47,7 +47,8 @@ class Caller:
         env: Mapping[str, str] | None = None,
         retries: int | None = None,
     ) -> None:
-        self.client, self.name = client, name
+        self.client = client
+        self.name = name
         self._draft = draft({}, sources)
         fields = {"group": group, "project": project, "priority": priority}
         self._fields = {key: value for key, value in fields.items() if value is not None}

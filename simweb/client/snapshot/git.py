@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from simweb.client.errors import Invalid
 
@@ -14,6 +15,13 @@ _SUBMODULE = "160000"
 _ABSENT = "000000"
 # A git hook sets these, and they would point every command at its own repository.
 _LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
+
+
+class Stored(NamedTuple):
+    """A file as git has it."""
+
+    mode: str
+    object_id: str
 
 
 @dataclass
@@ -45,19 +53,22 @@ def top_level(folder: Path) -> Path | None:
 def describe(folder: Path, top: Path) -> Checkout:
     options = ["--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"]
     what = ["--untracked-files=all", "--ignored=matching", "--ignore-submodules=dirty"]
+    prefix = ""
+    if folder != top:
+        what.append(".")
+        prefix = f"{folder.relative_to(top)}/"
     with (
-        _start(folder, "status", *options, *what, *([] if folder == top else ["."])) as status,
+        _start(folder, "status", *options, *what) as status,
         _start(folder, "ls-files", "-z", "-v", "--stage") as index,
         _start(folder, "config", "-z", "--get-regexp", r"^remote\..*\.url$") as remotes,
     ):
         checkout = Checkout(remote=_remote(os.fsdecode(remotes.communicate()[0])))
         doubtful, submodules = _read_index(checkout, _records(index, folder), folder)
-        prefix = "" if folder == top else f"{folder.relative_to(top)}/"
         for record in _records(status, folder):
             _read_status(checkout, record, prefix, doubtful)
-    for path, (mode, object_id) in doubtful.items():
+    for path, stored in doubtful.items():
         checkout.new.discard(path)
-        if not _is_as_committed(folder / path, mode, object_id):
+        if not _is_as_committed(folder / path, stored):
             checkout.changed.add(path)
     for path in [*submodules, *(path for path in checkout.new if path.endswith("/"))]:
         _add_nested(checkout, folder, path)
@@ -93,11 +104,10 @@ def _remote(config: str) -> str:
     return without_credentials(urls.get("remote.origin.url") or next(iter(urls.values()), ""))
 
 
-def _read_index(
-    checkout: Checkout, records: list[str], folder: Path
-) -> tuple[dict[str, tuple[str, str]], set[str]]:
+def _read_index(checkout: Checkout, records: list[str], folder: Path) -> tuple[dict[str, Stored], set[str]]:
     """The files that git has been told not to look at, and the submodules."""
-    unwatched, submodules = {}, set()
+    unwatched = {}
+    submodules = set()
     for record in records:
         details, _, path = record.partition("\t")
         checkout.paths.add(path)
@@ -106,11 +116,11 @@ def _read_index(
             if mode == _SUBMODULE:
                 submodules.add(path)
             elif flag == "h" or (flag in "Ss" and os.path.lexists(folder / path)):
-                unwatched[path] = (mode, object_id)
+                unwatched[path] = Stored(mode, object_id)
     return unwatched, submodules
 
 
-def _read_status(checkout: Checkout, record: str, prefix: str, doubtful: dict[str, tuple[str, str]]) -> None:
+def _read_status(checkout: Checkout, record: str, prefix: str, doubtful: dict[str, Stored]) -> None:
     kind, _, rest = record.partition(" ")
     if kind == "#":
         name, _, value = rest.partition(" ")
@@ -127,7 +137,8 @@ def _read_status(checkout: Checkout, record: str, prefix: str, doubtful: dict[st
         checkout.changed.add(rest.split(" ", 9)[9].removeprefix(prefix))
     elif kind == "1":
         states, _, mode, _, _, object_id, _, path = rest.split(" ", 7)
-        staged, on_disk = states[0], states[1]
+        staged = states[0]
+        on_disk = states[1]
         path = path.removeprefix(prefix)
         if on_disk == "D":
             checkout.paths.discard(path)
@@ -135,24 +146,27 @@ def _read_status(checkout: Checkout, record: str, prefix: str, doubtful: dict[st
             checkout.new.add(path)
         elif "." not in (staged, on_disk) or staged == "D":
             # Changed in the index and changed again on disk, which may be a change back.
-            doubtful[path] = (mode, object_id)
+            doubtful[path] = Stored(mode, object_id)
         else:
             checkout.changed.add(path)
 
 
-def _is_as_committed(path: Path, mode: str, object_id: str) -> bool:
+def _is_as_committed(path: Path, stored: Stored) -> bool:
+    """Hashes it as git would, without writing an object."""
+    digest = hashlib.new("sha1" if len(stored.object_id) == 40 else "sha256")
     if path.is_symlink():
-        found, content = "120000", os.fsencode(os.readlink(path))
+        mode = "120000"
+        target = os.fsencode(os.readlink(path))
+        digest.update(b"blob %d\0" % len(target) + target)
     elif path.is_file():
-        found, content = "100755" if path.stat().st_mode & 0o100 else "100644", None
-    else:
-        return False
-    size = path.stat().st_size if content is None else len(content)
-    digest = hashlib.new("sha1" if len(object_id) == 40 else "sha256", b"blob %d\0" % size + (content or b""))
-    if content is None:
+        status = path.stat()
+        mode = "100755" if status.st_mode & 0o100 else "100644"
+        digest.update(b"blob %d\0" % status.st_size)
         with path.open("rb") as file:
             hashlib.file_digest(file, lambda: digest)
-    return (found, digest.hexdigest()) == (mode, object_id)
+    else:
+        return False
+    return Stored(mode, digest.hexdigest()) == stored
 
 
 def _add_nested(checkout: Checkout, folder: Path, listed: str) -> None:

@@ -33,7 +33,9 @@ def read(path: str, copy: IO[bytes] | None = None) -> tuple[Signature, Content]:
     for attempt in range(TRIES):
         with open(path, "rb", buffering=0) as file:
             before = signature(os.fstat(file.fileno()))
-            digest, size, is_key = hashlib.sha256(), 0, False
+            digest = hashlib.sha256()
+            size = 0
+            is_key = False
             while size <= before[0] and (block := file.read(min(BLOCK, before[0] + 1))):
                 is_key = is_key or (size == 0 and is_private_key(block))
                 digest.update(block)

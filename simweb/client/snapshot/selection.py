@@ -37,7 +37,8 @@ def select(root: Path, include: Sequence[str] = (), directory: str = "") -> Sele
     top = git.top_level(root)
     if top and shutil.which("git"):
         checkout = selection.checkout = git.describe(root, top)
-        selection.paths, selection.new = set(checkout.paths), set(checkout.new)
+        selection.paths = set(checkout.paths)
+        selection.new = set(checkout.new)
         selection.left_out = dict.fromkeys(checkout.ignored, "ignored")
     else:
         ignored = _patterns(root / ".gitignore") if top else None

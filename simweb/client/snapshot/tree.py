@@ -71,7 +71,8 @@ def scan(
     _check_size(selection, statuses, total, limits or {})
     hashes = hashing.Hashes(selection.root)
     entries: dict[str, Entry] = {}
-    root, done = f"{selection.root}/", 0
+    root = f"{selection.root}/"
+    done = 0
     with Bar(progress if total > _WORTH_A_BAR else False) as bar:
         for path, status in statuses.items():
             try:
@@ -120,7 +121,8 @@ def _entry(
 def _check_size(
     selection: Selection, statuses: dict[str, os.stat_result], total: int, limits: Mapping[str, int]
 ) -> None:
-    whole, each = limits.get("snapshot") or total, limits.get("upload") or total
+    whole = limits.get("snapshot") or total
+    each = limits.get("upload") or total
     if total <= min(whole, each):
         return
     largest = heapq.nlargest(8, ((status.st_size, path) for path, status in statuses.items()))

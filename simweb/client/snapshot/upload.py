@@ -29,11 +29,10 @@ def upload(server: Transport, tree: Tree, limit: int | None = None, progress: bo
         return server.get(f"snapshots/{tree.id}/")["id"]
     except NotFound:
         pass
+    batch_bytes = min(limit or BATCH_BYTES, BATCH_BYTES)
     with Bar(progress) as bar:
         # A file that changes is frozen, which changes the tree; no file is frozen twice.
-        while changed := _send(
-            server, tree, _missing(server, tree), min(limit or BATCH_BYTES, BATCH_BYTES), bar
-        ):
+        while changed := _send(server, tree, _missing(server, tree), batch_bytes, bar):
             for path in changed:
                 tree.freeze(path)
     return server.send("POST", "snapshots/", {"files": list(tree.entries.values())})["id"]
@@ -51,7 +50,8 @@ def _missing(server: Transport, tree: Tree) -> list[Entry]:
 
 def _send(server: Transport, tree: Tree, entries: list[Entry], batch_bytes: int, bar: Bar) -> list[str]:
     """The paths of the files that turned out to have changed."""
-    total, done = sum(entry["size"] for entry in entries), 0
+    total = sum(entry["size"] for entry in entries)
+    done = 0
     changed: list[str] = []
 
     def advance(sent: int) -> None:
@@ -77,7 +77,8 @@ def _batches(entries: list[Entry], most: int) -> Iterator[list[Entry]]:
         room = entry["size"] + 2 * tarfile.BLOCKSIZE
         if batch and (size + room > most or len(batch) == BATCH_FILES):
             yield batch
-            batch, size = [], tarfile.RECORDSIZE * 2
+            batch = []
+            size = tarfile.RECORDSIZE * 2
         batch.append(entry)
         size += room
     if batch:
@@ -113,7 +114,9 @@ def _send_together(server: Transport, tree: Tree, entries: list[Entry]) -> list[
 
 def _verified(tree: Tree, entry: Entry, advance: Callable[[int], None]) -> Iterator[bytes]:
     """The file's content. The last block is held back until all of it has proved to be right."""
-    digest, sent, block = hashlib.sha256(), 0, b""
+    digest = hashlib.sha256()
+    sent = 0
+    block = b""
     try:
         with open(tree.location(entry["path"]), "rb") as file:
             while following := file.read(min(BLOCK, entry["size"] - sent)):

@@ -4,16 +4,23 @@ import errno
 import io
 import tarfile
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from workers.clusters.transports.session import Payload
 
 _BLOCK = tarfile.BLOCKSIZE
 
 
+class _Streamed(NamedTuple):
+    """A file that is read only while the archive is sent."""
+
+    opener: Callable[[], IO[bytes]]
+    size: int
+
+
 class Archive:
     def __init__(self) -> None:
-        self._parts: list[bytearray | tuple[Callable[[], IO[bytes]], int]] = [bytearray()]
+        self._parts: list[bytearray | _Streamed] = [bytearray()]
 
     def add_folder(self, name: str) -> None:
         self._header(name, type=tarfile.DIRTYPE, mode=0o755)
@@ -27,11 +34,11 @@ class Archive:
 
     def add_stream(self, name: str, opener: Callable[[], IO[bytes]], size: int, executable: bool) -> None:
         self._header(name, size=size, mode=0o755 if executable else 0o644)
-        self._parts += [(opener, size), bytearray(-size % _BLOCK)]
+        self._parts += [_Streamed(opener, size), bytearray(-size % _BLOCK)]
 
     def payload(self) -> Payload:
         self._append(bytes(2 * _BLOCK))
-        size = sum(part[1] if isinstance(part, tuple) else len(part) for part in self._parts)
+        size = sum(part.size if isinstance(part, _Streamed) else len(part) for part in self._parts)
         return Payload(size, self._blocks())
 
     def _header(self, name: str, **fields: Any) -> None:
@@ -47,7 +54,7 @@ class Archive:
 
     def _blocks(self) -> Iterator[bytes]:
         for part in self._parts:
-            if not isinstance(part, tuple):
+            if not isinstance(part, _Streamed):
                 yield bytes(part)
                 continue
             opener, left = part
@@ -61,12 +68,14 @@ class Archive:
 
 class _Reader(io.RawIOBase):
     def __init__(self, blocks: Iterator[bytes]) -> None:
-        self._blocks, self._rest = blocks, memoryview(b"")
+        self._blocks = blocks
+        self._rest = memoryview(b"")
 
     def readinto(self, buffer: Any) -> int:
         self._rest = self._rest or memoryview(next(self._blocks, b""))
         count = min(len(buffer), len(self._rest))
-        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        buffer[:count] = self._rest[:count]
+        self._rest = self._rest[count:]
         return count
 
 

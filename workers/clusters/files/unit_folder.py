@@ -28,7 +28,9 @@ class UnitFiles:
     """Raises CannotRun."""
 
     def __init__(self, login_node: LoginNode, lease: Lease, folder: str = "") -> None:
-        self.login_node, self.lease, self.order = login_node, lease, lease.units[0]
+        self.login_node = login_node
+        self.lease = lease
+        self.order = lease.units[0]
         self.folder = folder or f"{login_node.info.root}/units/{lease.id}"
         self.start = posixpath.normpath(f"work/{lease.directory}")
         if not f"{self.start}/".startswith("work/"):
@@ -37,7 +39,8 @@ class UnitFiles:
         self.command = self._command()
 
     def variables(self) -> dict[str, str]:
-        lease, chosen = self.lease, self.view.env()
+        lease = self.lease
+        chosen = self.view.env()
         cluster = {
             "SIMWEB_NODEFILE": f"{self.folder}/nodes",
             "SIMWEB_NODES": str(lease.grant.nodes),
@@ -54,7 +57,8 @@ class UnitFiles:
 
     def lay_out(self, trees: Mapping[str, str]) -> str:
         """Commands that fill the folder. `trees` is by the place that each is copied to."""
-        root, folder = self.login_node.info.root, self.folder
+        root = self.login_node.info.root
+        folder = self.folder
         steps = [
             call("copy_tree", f"{root}/trees/{tree}", f"{folder}/{place}")
             for place, tree in trees.items()
@@ -67,10 +71,12 @@ class UnitFiles:
 
     def script(self, trees: Mapping[str, str]) -> bytes:
         """Its times are milliseconds."""
-        grant, work = self.lease.grant, self.lease.work
-        templates = call(
-            "cp", "-RT", "--remove-destination", f"{self.folder}/templates", f"{self.folder}/work"
-        )
+        grant = self.lease.grant
+        work = self.lease.work
+        lay_out = self.lay_out(trees)
+        if work.templates:
+            filled = f"{self.folder}/templates"
+            lay_out += " && " + call("cp", "-RT", "--remove-destination", filled, f"{self.folder}/work")
         text = f"""\
 unit_cpus={math.ceil(grant.cpus)}
 unit_nodes={grant.nodes}
@@ -80,7 +86,7 @@ unit_grace={math.ceil(work.grace * 1000)}
 unit_start={shlex.quote(self.start)}
 unit_outputs=({shlex.join(work.outputs)})
 lay_out() {{
-    {self.lay_out(trees)}{f" && {templates}" if work.templates else ""}
+    {lay_out}
 }}
 run() {{
     {self.exports()}
@@ -92,14 +98,16 @@ run() {{
         return os.fsencode(text)
 
     def _layout(self) -> Layout:
-        folder, lease = self.folder, self.lease
+        folder = self.folder
+        lease = self.lease
         for name in (*lease.sources, *lease.inputs, *self.order.inputs):
             if "/" in name or not is_inside(name):
                 raise CannotRun(f"{name!r} can't be the name of a folder.")
         sources = {name: f"{folder}/sources/{name}" for name in lease.sources}
         sources |= dict.fromkeys(list(sources)[:1], f"{folder}/work")
         inputs = {name: f"{folder}/inputs/{name}" for name in (*lease.inputs, *self.order.inputs)}
-        out, checkpoint = f"{folder}/out", f"{folder}/checkpoint"
+        out = f"{folder}/out"
+        checkpoint = f"{folder}/checkpoint"
         return Layout(
             out, checkpoint, f"{folder}/progress.jsonl", f"{folder}/provenance.json", sources, inputs
         )

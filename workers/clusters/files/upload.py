@@ -63,7 +63,8 @@ class Stager:
             unit.failure = as_sentence(error)
 
     def _name_trees(self, unit: Staged) -> None:
-        lease, order = unit.lease, unit.lease.units[0]
+        lease = unit.lease
+        order = lease.units[0]
         sources = list(lease.sources.items())
         unit.trees = {"work": sources[0][1] if sources else EMPTY_TREE}
         unit.trees |= {f"sources/{name}": tree for name, tree in sources[1:]}
@@ -100,22 +101,23 @@ class Stager:
         listed: set[str] = set()
         for unit in units:
             self._try(name_blobs, unit)
-        places, archive = self._find_present("blob", names), Archive()
+        places = self._find_present("blob", names)
+        archive = Archive()
         for unit in units:
             self._try(add_trees, unit)
         self._send(archive)
 
     def _find_present(self, kind: str, names: set[str]) -> dict[str, str]:
+        """Those that the cluster has, each with its place: "tree", "blob" or "kept"."""
+        if not names:
+            return {}
         lines = "".join(f"{kind} {name}\n" for name in names).encode()
-        return (
-            {name: place for place, name in self._channel.ask("find_present", as_payload(lines))}
-            if names
-            else {}
-        )
+        return {name: place for place, name in self._channel.ask("find_present", as_payload(lines))}
 
     def _pack_tree(self, lease: Lease, tree: str, places: dict[str, str], archive: Archive) -> None:
         """A tree is made of links to its blobs, which tar makes without a process for each."""
-        entries, root = self._tree(lease, tree), self._channel.login_node.info.root
+        entries = self._tree(lease, tree)
+        root = self._channel.login_node.info.root
         lacking = {blob_name(e): e for e in entries if "link" not in e and blob_name(e) not in places}
         try:
             self._cache.fetch(lease.id, [entry["sha256"] for entry in lacking.values()])
@@ -162,7 +164,8 @@ class Stager:
         archive.add_file(f"queue/{unit.ticket}")
 
     def _templates(self, unit: Staged, files: UnitFiles) -> dict[str, tuple[bytes, bool]]:
-        lease, filled = unit.lease, {}
+        lease = unit.lease
+        filled = {}
         for template in lease.work.templates:
             path = posixpath.normpath(posixpath.join(lease.directory, template))
             if not (entry := _resolve(self._tree(lease, unit.trees["work"]), path)):
@@ -179,7 +182,9 @@ class Stager:
 
 def blob_name(entry: Entry) -> str:
     """A copy takes its run bit from the blob."""
-    return entry["sha256"] + ".x" * entry.get("executable", False)
+    if entry.get("executable"):
+        return f"{entry['sha256']}.x"
+    return entry["sha256"]
 
 
 def _resolve(entries: list[Entry], path: str) -> Entry | None:

@@ -58,7 +58,9 @@ class Session:
     """For one thread at a time. It logs in when first used, and again after a failure."""
 
     def __init__(self, command: list[str], environ: Mapping[str, str], setup: str = "") -> None:
-        self._command, self._environ, self._setup = command, dict(environ), setup
+        self._command = command
+        self._environ = dict(environ)
+        self._setup = setup
         self._process: subprocess.Popen[bytes] | None = None
         self._noise: IO[bytes] | None = None
         self._moved_at = 0.0
@@ -76,7 +78,8 @@ class Session:
         if not self._process or self._process.poll() is not None:
             head = self._log_in() + head
         assert self._process
-        self._moved_at, self._unreadable = time.monotonic(), None
+        self._moved_at = time.monotonic()
+        self._unreadable = None
         writer = threading.Thread(target=self._write, args=(self._process, head, payload), daemon=True)
         writer.start()
         try:
@@ -135,7 +138,9 @@ class Session:
             process.stdin.close()
 
     def _read(self, process: subprocess.Popen[bytes], mark: bytes) -> Generator[bytes, None, tuple[int, str]]:
-        start, end, data = mark + b"<", mark + b">", b""
+        start = mark + b"<"
+        end = mark + b">"
+        data = b""
         while start not in data:
             data = data[-len(start) :] + self._receive(process)
         data = data.partition(start)[2]
