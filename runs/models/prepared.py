@@ -211,7 +211,8 @@ def _columns(model: type[models.Model], names: Sequence[str]) -> list[str]:
 
 @cache
 def _insert(model: type[models.Model], names: tuple[str, ...]) -> tuple[str, tuple[Any, ...]]:
-    others = [f for f in model._meta.concrete_fields if f.name not in names and not f.primary_key]
+    named = [model._meta.get_field(name) for name in names]  # a foreign key may be `unit` or `unit_id`
+    others = [field for field in model._meta.concrete_fields if field not in named and not field.primary_key]
     columns = _columns(model, [*names, *(field.name for field in others)])
     marks = ", ".join(["%s"] * len(columns))
     sql = f"INSERT INTO {model._meta.db_table} ({', '.join(columns)}) VALUES ({marks})"

@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 import pytest
+from django.db import connection
 from django.db.models import Q
+from django.test.utils import CaptureQueriesContext
 
-from runs.models import Event, prepared
+from runs.models import Event, RunValue, prepared
 
 KINDS = ["run.started", "run.failed", "task.failed", "100%", "1000", "a_b", "axb", "Run.X", ""]
 
@@ -54,7 +56,6 @@ def test_arithmetic_on_arguments_gives_the_orms_rows(events, condition):
         (lambda text: Q(kind=text) if text else Q(), ""),
         (lambda text: Q() if text == "all" else Q(kind=text), "all"),
         (lambda text: Q() if text in {"all"} else Q(kind=text), "all"),
-        (lambda text: Q(kind__iexact=text), "run.x"),
         (lambda text: Q(kind="1000"), "unused"),
         (lambda number: Q(run=max(number, 2)), 1),
         (lambda number: Q(run__in=range(number)), 3),
@@ -63,6 +64,15 @@ def test_arithmetic_on_arguments_gives_the_orms_rows(events, condition):
 def test_a_query_that_needs_an_arguments_value_to_be_built_is_refused(events, condition, argument):
     with pytest.raises(prepared.CannotPrepare):
         prepared.Prepared(query(condition), type(argument))(argument)
+
+
+def test_a_lookup_is_refused_on_the_database_for_which_the_orm_rewrites_its_value(events):
+    find = prepared.Prepared(query(lambda text: Q(kind__iexact=text)), str)
+    if connection.vendor == "sqlite":
+        with pytest.raises(prepared.CannotPrepare):
+            find("run.x")
+    else:
+        assert [kind for kind, _ in find("run.x")] == ["Run.X"]
 
 
 @pytest.mark.parametrize("arguments", [(None,), ("1",), (), (1, 2)])
@@ -88,3 +98,13 @@ def test_a_record_with_a_where_field_out_of_place_is_refused(events):
 
     with pytest.raises(TypeError, match="must end with"):
         prepared.update_each(Event, [Misordered(0, "new")])
+
+
+@pytest.mark.parametrize("key", ["run", "run_id"])
+def test_an_insert_names_a_foreign_keys_column_once(admin, key):
+    """SQLite lets a second mention pass, and PostgreSQL refuses it."""
+    run = admin.submit("tasks: [{id: a, run: a}]")
+    with CaptureQueriesContext(connection) as queries:
+        prepared.insert(RunValue, (key, "key"), [(run, "x")])
+    assert queries[0]["sql"].count('"run_id"') == 1
+    assert RunValue.objects.get(key="x").run_id == run
