@@ -2,29 +2,15 @@
 
 import shutil
 
-from pydantic import Field
-
+from runs.bodies import Changes
 from runs.core.states import ACTIVE
 from runs.errors import Conflict, Forbidden
 from runs.messaging import notices
 from runs.models import Attempt, Identity, Lease, Run, Unit
 from runs.scheduling import run_priority
 from runs.store import logs
-from runs.submit import Body, Label, Priority, Text
 from runs.transitions import changing, consequences, reopening
 from runs.transitions.change import Change
-
-LONGEST_NOTE = 20_000
-
-
-class Changes(Body):
-    """An edit of a run. What is left out stays as it is."""
-
-    note: Text = Field("", max_length=LONGEST_NOTE)
-    tags: list[Label] = Field([], max_length=100)
-    starred: bool = False
-    group: Label | None = None
-    priority: Priority | None = None
 
 
 def _own(change: Change, run_id: int, by: Identity) -> Run:

@@ -12,6 +12,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from django.db.models import BigIntegerField, QuerySet
 from django.db.models.functions import Coalesce
@@ -30,23 +31,33 @@ from workers.protocol.files import Entry, tree_id
 from workers.protocol.orders import Grant, UnitOrder, Work
 
 # How much source is searched for a use of the unit's index. With more, the index is taken to count.
-SEARCHED_FILES, SEARCHED_BYTES = 5000, 64 * 1024**2
+SEARCHED_FILES = 5000
+SEARCHED_BYTES = 64 * 1024**2
+
+
+class Code(NamedTuple):
+    tree: str  # the hash of those files of the first source that count
+    uses_index: bool  # whether a unit's result may depend on its index
 
 
 def keys(run: Run, task: Task, grant: Grant, units: list[UnitOrder]) -> list[str]:
+    """Keys are stored, so a change to what is hashed, or to its order, makes every cached result a miss."""
     sources = {source["name"]: source["snapshot"] for source in run.sources}
-    code, indexed = _code(task.spec_json, tuple(sources.values()), run.directory, run.file)
+    code = _code(task.spec_json, tuple(sources.values()), run.directory, run.file)
+    further_sources = list(sources.items())[1:]  # these count whole
     shared = [
         task.spec.work.model_dump(exclude={"grace", "cluster_options"}, exclude_defaults=True),
-        [code, run.directory, *list(sources.items())[1:]],
+        [code.tree, run.directory, *further_sources],
         task.input_trees,
         [grant.cpus, len(grant.gpus), grant.nodes],  # thread counts change the order of sums
     ]
     prefix = _digest(shared)
 
     def key(unit: UnitOrder) -> str:
-        own = [run.params | unit.point, unit.replicate, unit.seed, unit.index if indexed else None]
-        return _digest([prefix, own, {name: tree_id(entries) for name, entries in unit.inputs.items()}])
+        index = unit.index if code.uses_index else None
+        own = [run.params | unit.point, unit.replicate, unit.seed, index]
+        inputs = {name: tree_id(entries) for name, entries in unit.inputs.items()}
+        return _digest([prefix, own, inputs])
 
     return [key(unit) for unit in units]
 
@@ -56,13 +67,13 @@ def _digest(value: object) -> str:
 
 
 @lru_cache(maxsize=64)
-def _code(spec_json: str, snapshots: tuple[str, ...], directory: str, workflow_file: str) -> tuple[str, bool]:
-    """The hash of the first source's files that count, and whether the unit's index does."""
+def _code(spec_json: str, snapshots: tuple[str, ...], directory: str, workflow_file: str) -> Code:
     spec = read_spec(spec_json)
     first = list(trees.entries(snapshots[0])) if snapshots else []
     entries = _Sources(spec, first, directory).counting(workflow_file)
     others = (entry for snapshot in snapshots[1:] for entry in trees.entries(snapshot))
-    return tree_id(entries), spec.sweep is not None and _uses_index(spec.work, [*entries, *others], directory)
+    uses_index = spec.sweep is not None and _uses_index(spec.work, [*entries, *others], directory)
+    return Code(tree_id(entries), uses_index)
 
 
 def _command(work: Work) -> str:
@@ -88,7 +99,8 @@ class _Sources:
     def counting(self, workflow_file: str) -> list[Entry]:
         paths = self._chosen()
         if paths is None:
-            # What these two say is in the key already, and a sweep is extended by editing them.
+            # The workflow's file and the sweep's table are left out. What they say of a unit is in its key
+            # already, and adding a point to either must not make the other points run again.
             table = self.spec.sweep and self.spec.sweep.table
             described = {_rooted(self.directory, posixpath.basename(workflow_file)), table and table.path}
             paths = {entry["path"] for entry in self.entries} - described
@@ -96,22 +108,31 @@ class _Sources:
         return [entry for entry in self.entries if entry["path"] in paths]
 
     def _chosen(self) -> set[str] | None:
-        """None for all. A glob that matches nothing may be misspelt, and must not hide an edit."""
-        if (globs := self.spec.cache_files) is None:
+        """The files that the task's globs choose, or None for all."""
+        globs = self.spec.cache_files
+        if globs is None:
             return None
         paths = [entry["path"] for entry in self.entries]
-        chosen = set(paths if globs and globs[0].startswith("!") else ())
+        chosen = set()
+        if globs and globs[0].startswith("!"):  # a list that begins by excluding starts from everything
+            chosen = set(paths)
         for glob in globs:
             pattern = _rooted(self.directory, glob.removeprefix("!"))
             found = set(map(str, GitIgnoreSpec.from_lines([f"/{pattern}"]).match_files(paths)))
-            if not (found or glob.startswith("!")):
+            if glob.startswith("!"):
+                chosen -= found
+            elif found:
+                chosen |= found
+            else:  # it may be misspelt, and must not hide an edit
                 return None
-            chosen = chosen - found if glob.startswith("!") else chosen | found
         return chosen
 
     def _named(self) -> set[str]:
-        work, start = self.spec.work, f"/{self.directory}"
-        command, templates = _command(work), {_rooted(self.directory, path) for path in work.templates}
+        """The files that the task itself names. They count whatever the globs say."""
+        work = self.spec.work
+        start = f"/{self.directory}"
+        command = _command(work)
+        templates = {_rooted(self.directory, path) for path in work.templates}
         module = (work.call or "").partition(":")[0].replace(".", "/")
 
         def is_named(path: str) -> bool:
@@ -121,6 +142,7 @@ class _Sources:
         return {entry["path"] for entry in self.entries if is_named(entry["path"])}
 
     def _through_links(self, paths: set[str]) -> set[str]:
+        """With all that the links among them lead to."""
         links = {entry["path"]: entry["link"] for entry in self.entries if "link" in entry}
         while len(paths) < len(self.entries) and (reached := paths & links.keys()):
             targets = tuple(
@@ -139,23 +161,29 @@ def _uses_index(work: Work, entries: list[Entry], directory: str) -> bool:
     files = [entry for entry in entries if "sha256" in entry]
     if work.type or len(files) > SEARCHED_FILES or sum(entry["size"] for entry in files) > SEARCHED_BYTES:
         return True
-    signature = re.compile(
-        rf"def {re.escape((work.call or '').rpartition(':')[2])}\((.*?)\)\s*(?:->.*?)?:", re.S
-    )
+    function = (work.call or "").rpartition(":")[2]
+    signature = re.compile(rf"def {re.escape(function)}\((.*?)\)\s*(?:->.*?)?:", re.S)
     signatures = []
     for entry in files:
         text = blobs.read(entry["sha256"]).replace(b"\0", b"").decode("latin-1")  # a deck may be UTF-16
-        if "SIMWEB_INDEX" in text or (entry["path"] in templates and "index" in placeholders.names(text)):
+        if "SIMWEB_INDEX" in text:
             return True
-        signatures += signature.findall(text) if work.call and entry["path"].endswith(".py") else []
+        if entry["path"] in templates and "index" in placeholders.names(text):
+            return True
+        if work.call and entry["path"].endswith(".py"):
+            signatures += signature.findall(text)
+    # A called function gets the index by naming it as an argument. One that wasn't found may do so.
     if work.call and (not signatures or re.search(r"\bindex\b", " ".join(signatures))):
         return True
-    return "SIMWEB_INDEX" in (command := _command(work)) or "index" in placeholders.names(command)
+    command = _command(work)
+    return "SIMWEB_INDEX" in command or "index" in placeholders.names(command)
 
 
 def _results(task: Task, host_id: int) -> QuerySet[Attempt]:
     results = Attempt.objects.filter(outcome=SUCCEEDED, cache_key__gt="", lease__fingerprint__gt="")
-    return results.filter(lease__host=host_id) if task.spec.work.keep == "host" else results
+    if task.spec.work.keep == "host":  # its outputs are on no other
+        return results.filter(lease__host=host_id)
+    return results
 
 
 def offers(task: Task, host_id: int, wanted: list[str]) -> Mapping[str, list[str]]:

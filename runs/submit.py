@@ -1,17 +1,16 @@
-"""From a submission to a run."""
+"""`check` reads a submission, `refuse_impossible` tries it on the hosts, `_create` saves its run."""
 
 import hashlib
 import json
 import posixpath
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
+from typing import Any, NamedTuple
 
 from django.conf import settings
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from runs.bodies import Rerun, Source, Submission, require_storable
 from runs.core import workflow
 from runs.core.placement import estimates, explain, priorities, same_host
 from runs.core.placement.types import Claimant, Demand, HostView
@@ -29,89 +28,25 @@ from runs.transitions import changing
 from runs.transitions.change import Change
 from workers.protocol.files import is_inside
 
-
-def _storable(text: str) -> str:
-    if "\0" in text or not (text.isascii() or text == text.encode(errors="replace").decode()):
-        raise ValueError("must be valid Unicode, with no NUL character")
-    return text
+LONGEST_NAME = 200  # of a run or a task
 
 
-def _as_written(value: Any) -> Any:
-    return (
-        getattr(value, "text", None) or json.dumps(value) if isinstance(value, bool | int | float) else value
-    )
-
-
-def _without_credentials(remote: str | None) -> str | None:
-    try:
-        url = urlsplit(remote or "")
-    except ValueError:
-        return None
-    if not url.netloc:
-        return remote
-    keep_user = url.scheme == "ssh" and url.password is None
-    return url._replace(netloc=url.netloc if keep_user else url.netloc.rpartition("@")[2], query="").geturl()
-
-
-Text = Annotated[str, AfterValidator(_storable)]
-Label = Annotated[str, Field(max_length=200), AfterValidator(_storable)]
-Params = dict[Text, Annotated[Text, BeforeValidator(_as_written)]]
-Priority = Annotated[int, Field(ge=-1_000_000, le=1_000_000)]
-
-
-class Body(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
-
-
-class LeftOut(Body):
-    path: Any
-    reason: Literal["ignored", "simwebignore", "secret", "special"]
-
-
-class Source(Body):
-    model_config = ConfigDict(extra="ignore")
-
-    name: str = Field(pattern=r"^[A-Za-z_][A-Za-z0-9_-]*$", max_length=100)
-    snapshot: str = Field(pattern=r"^[0-9a-f]{64}$")
-    commit: Label | None = None
-    branch: Text | None = None
-    remote: Annotated[Text | None, AfterValidator(_without_credentials)] = None
-    changed_files: list[Any] | None = None
-    diff_sha256: Label | None = None
-    left_out: list[LeftOut] = []
-
-
-class Rerun(Body):
-    workflow: Text | dict[str, Any] | None = None
-    params: Params | None = None
-    group: Label | None = None
-    project: Label | None = None
-    priority: Priority | None = None
-    cache: bool = True
-
-
-class Submission(Rerun):
-    workflow: Text | dict[str, Any]
-    file: Label = "workflow.yaml"
-    sources: list[Source] | None = Field(None, max_length=50)
-    directory: Text | None = None
-    reserve: Label | None = None
-    dry_run: bool = False
+class TaskSize(NamedTuple):
+    units: int | None  # None where they can't be counted until an earlier task has run
+    requests: list[Resources]  # what its units ask for, the largest first
 
 
 @dataclass
-class Plan:
-    """A submission that has been checked. Nothing is saved yet."""
+class CheckedSubmission:
+    """Nothing is saved yet. The dictionaries are by task id."""
 
     run: Run
     workflow: Workflow
     hosts: list[HostView]
-    totals: dict[str, int | None]  # each task's units, where they can be counted yet
-    sizes: dict[str, list[Resources]]  # what its units ask for, the largest first
-    demands: dict[str, Demand] = field(default_factory=dict)  # of each task's largest unit
+    sizes: dict[str, TaskSize]
+    demands: dict[str, Demand]  # of each task's largest unit
 
 
-_profiles = prepared.Prepared(lambda: Profile.objects.values_list("name", "resources"))
 _by_key = prepared.Fetch(
     Run, lambda runs, key: runs.filter(idempotency_key=key, idempotency_key__gt="").order_by(), str
 )
@@ -119,18 +54,23 @@ _by_key = prepared.Fetch(
 
 def submit(submission: Submission, by: Identity, *, key: str = "", rerun_of: int | None = None) -> Run:
     """With a `key`, a repeat of the same submission gives the same run."""
-    key = key and _digest([by.id, key])
-    digest = key and _digest([submission.model_dump(), rerun_of])
-    if key and (earlier := _repeated(key, digest)):
-        return earlier
-    planned = plan(submission, by)
-    refuse_impossible(planned)
-    run = planned.run
-    run.idempotency_key, run.request_digest, run.rerun_of = key, digest, rerun_of
+    digest = ""
+    if key:
+        key = _digest([by.id, key])  # so that two submitters may choose the same key
+        digest = _digest([submission.model_dump(), rerun_of])
+        if earlier := _repeated(key, digest):
+            return earlier
+    checked = check(submission, by)
+    refuse_impossible(checked)
+    run = checked.run
+    run.idempotency_key = key
+    run.request_digest = digest
+    run.rerun_of = rerun_of
     with changing(by) as change:
+        # Again under the lock, as a repeat may have overtaken this request while it was being checked.
         if key and (earlier := _repeated(key, digest)):
             return earlier
-        _create(change, planned)
+        _create(change, checked)
     return run
 
 
@@ -140,9 +80,14 @@ def rerun(run_id: int, changes: Rerun, by: Identity, *, key: str = "") -> Run:
 
 def resubmission(run_id: int, changes: Rerun, by: Identity) -> Submission:
     """The run's own submission, with changes. Anyone may rerun a run, as a run of their own."""
-    if not (run := prepared.get(Run, run_id)):
+    if not (run := Run.objects.filter(id=run_id).first()):
         raise NotFound(f"There is no run {run_id}.")
-    project = run.project.name if run.project and _is_member(by, run.project) else None
+    project = changes.project
+    if project is None and run.project and _is_member(by, run.project):
+        project = run.project.name
+    reserve = None
+    if run.reserve and not run.reserve.removed and not changes.workflow:  # a new workflow names its own
+        reserve = run.reserve.name
     return Submission(
         workflow=changes.workflow or run.text,
         file=run.file,
@@ -150,27 +95,27 @@ def resubmission(run_id: int, changes: Rerun, by: Identity) -> Submission:
         sources=[Source.model_validate(source) for source in run.sources],
         directory=run.directory,
         group=run.group if changes.group is None else changes.group,
-        project=project if changes.project is None else changes.project,
+        project=project,
         priority=changes.priority,
-        reserve=run.reserve.name
-        if run.reserve and not run.reserve.removed and not changes.workflow
-        else None,
+        reserve=reserve,
         cache=changes.cache,
     )
 
 
-def plan(submission: Submission, by: Identity) -> Plan:
+def check(submission: Submission, by: Identity) -> CheckedSubmission:
     """Check everything but whether a host could run it."""
     project = _project(submission.project, by)
     basis = run_priority.standing(by, project)
     run_priority.check_request(submission.priority, basis)
     hosts = situation.host_views()
-    text = submission.workflow if isinstance(submission.workflow, str) else workflow.dump(submission.workflow)
+    text = submission.workflow
+    if not isinstance(text, str):
+        text = workflow.dump(text)
     context = _context(submission, project, hosts)
     parsed = workflow.parse(text, file=submission.file, overrides=submission.params or {}, context=context)
     _check_names(parsed)
     run = Run(
-        name=parsed.name[:200],
+        name=parsed.name[:LONGEST_NAME],
         owner=by.responsible,
         agent=by if by.is_agent else None,
         group=submission.group or "",
@@ -187,42 +132,75 @@ def plan(submission: Submission, by: Identity) -> Plan:
         directory=context.directory,
         use_cache=submission.cache,
     )
-    planned = Plan(run, parsed, hosts, *_survey(parsed, context))
-    quotas = situation.quotas_of(*((i.name, i.max_cpus, i.max_gpus) for i in (by, by.responsible)))
-    claimant = Claimant(0, run.priority, by.name, by.responsible.name, quotas)
-    for spec in parsed.tasks:
-        units, largest = planned.totals[spec.id] or 1, planned.sizes[spec.id][0]
-        planned.demands[spec.id] = Demand(0, claimant, spec, largest, units, 0, reserve=run.reserve_id)
-    return planned
+    sizes = _sizes(parsed, context)
+    return CheckedSubmission(run, parsed, hosts, sizes, _demands(run, parsed, sizes, by))
 
 
-def refuse_impossible(planned: Plan) -> None:
-    problems = [
-        Problem(refusal, planned.run.file, demand.spec.line)
-        for demand in planned.demands.values()
-        if (refusal := _refusal(demand, planned))
-    ]
+def _demands(run: Run, parsed: Workflow, sizes: dict[str, TaskSize], by: Identity) -> dict[str, Demand]:
+    """Each task as placement would see it in the queue. Neither it nor its run has an id yet."""
+    limits = [(who.name, who.max_cpus, who.max_gpus) for who in (by, by.responsible)]
+    claimant = Claimant(
+        run=0,
+        priority=run.priority,
+        identity=by.name,
+        person=by.responsible.name,
+        quotas=situation.quotas_of(*limits),
+    )
+    return {
+        spec.id: Demand(
+            task=0,
+            claimant=claimant,
+            spec=spec,
+            resources=sizes[spec.id].requests[0],
+            queued=sizes[spec.id].units or 1,
+            ready_at=0,
+            reserve=run.reserve_id,
+        )
+        for spec in parsed.tasks
+    }
+
+
+def refuse_impossible(checked: CheckedSubmission) -> None:
+    """Refuse a workflow with a task that no host could ever run, however long it waited."""
+    problems = []
+    for demand in checked.demands.values():
+        if refusal := _refusal(demand, checked):
+            problems.append(Problem(refusal, checked.run.file, demand.spec.line))
     if problems:
         raise Invalid(problems)
-    for group in same_host.groups(planned.workflow.tasks) if planned.hosts else ():
-        _choose_host(planned, [demand for name, demand in planned.demands.items() if name in group])
+    if not checked.hosts:
+        return
+    for group in same_host.groups(checked.workflow.tasks):
+        _choose_host(checked, [demand for name, demand in checked.demands.items() if name in group])
 
 
-def _refusal(demand: Demand, planned: Plan) -> str | None:
-    demands = (replace(demand, resources=size) for size in planned.sizes[demand.spec.id])
-    return next(filter(None, (explain.impossible(each, planned.hosts) for each in demands)), None)
+def _refusal(demand: Demand, checked: CheckedSubmission) -> str | None:
+    for request in checked.sizes[demand.spec.id].requests:
+        if reason := explain.impossible(replace(demand, resources=request), checked.hosts):
+            return reason
+    return None
 
 
-def _choose_host(planned: Plan, group: list[Demand]) -> None:
-    """Where a later task rules out some hosts, the first can't be left to take whichever is free."""
-    if not (common := same_host.hosts_for(group, planned.hosts)):
+def _choose_host(checked: CheckedSubmission, group: list[Demand]) -> None:
+    """For tasks that must share a host.
+
+    The first of them usually takes whichever host is free. If that could be one which doesn't suit the
+    others, the host is chosen now.
+    """
+    common = same_host.hosts_for(group, checked.hosts)
+    if not common:
         names = listed(demand.spec.id for demand in group)
         message = f"{names} must share a host, because of `keep: host`, and no one host suits them all"
-        raise Invalid([Problem(message, planned.run.file, group[0].spec.line)])
-    if any(len(same_host.hosts_for([demand], planned.hosts)) > len(common) for demand in group):
-        best = max(common, key=lambda h: (h.online and not h.draining and not h.trouble, h.capabilities.cpus))
+        raise Invalid([Problem(message, checked.run.file, group[0].spec.line)])
+    if any(len(same_host.hosts_for([demand], checked.hosts)) > len(common) for demand in group):
+        best = max(common, key=_preference)
         for demand in group:
-            planned.demands[demand.spec.id] = replace(demand, bound_host=best.id)
+            checked.demands[demand.spec.id] = replace(demand, bound_host=best.id)
+
+
+def _preference(host: HostView) -> tuple[bool, float]:
+    takes_work = host.online and not host.draining and not host.trouble
+    return takes_work, host.capabilities.cpus
 
 
 def _digest(value: object) -> str:
@@ -237,6 +215,7 @@ def _repeated(key: str, digest: str) -> Run | None:
 
 
 def _is_member(identity: Identity, project: Project) -> bool:
+    """A project that lists no members is open to all."""
     members = set(project.members.values_list("id", flat=True))
     return identity.is_admin or not members or bool(members & {identity.id, identity.person_id})
 
@@ -257,7 +236,9 @@ def _project(name: str | None, by: Identity) -> Project | None:
 def _host_to_reserve(name: str, hosts: list[HostView]) -> int | None:
     if not name:
         return None
-    named = [h for h in hosts if h.name == name] or [h for h in hosts if name in h.capabilities.aliases]
+    named = [host for host in hosts if host.name == name]
+    if not named:
+        named = [host for host in hosts if name in host.capabilities.aliases]
     if not named:
         raise Invalid(
             f'there is no host "{name}" to reserve{suggestion(name, [host.name for host in hosts])}'
@@ -299,7 +280,7 @@ def _context(submission: Submission, project: Project | None, hosts: list[HostVi
         files=files,
         read=read,
         left_out={str(item.path): item.reason for item in sources[0].left_out} if sources else {},
-        profiles=dict(_profiles()),  # type: ignore[arg-type]
+        profiles=dict(Profile.objects.values_list("name", "resources")),
         default_resources=project.default_resources if project else {},
         task_types={name: kind for host in hosts for name, kind in host.capabilities.task_types.items()},
         max_bytes=settings.MAX_WORKFLOW,
@@ -312,11 +293,12 @@ def _context(submission: Submission, project: Project | None, hosts: list[HostVi
 
 def _check_names(parsed: Workflow) -> None:
     try:
-        _storable(parsed.name + parsed.seed)
+        require_storable(parsed.name + parsed.seed)
     except ValueError as error:
         raise Invalid(f"the workflow's name and seed {error}") from None
-    if long := next((spec.id for spec in parsed.tasks if len(spec.id) > 200), None):
-        raise Invalid(f"the task id {long[:40]}… is longer than 200 characters")
+    for spec in parsed.tasks:
+        if len(spec.id) > LONGEST_NAME:
+            raise Invalid(f"the task id {spec.id[:40]}… is longer than {LONGEST_NAME} characters")
 
 
 def _recorded(source: Source) -> dict[str, Any]:
@@ -327,31 +309,30 @@ def _recorded(source: Source) -> dict[str, Any]:
     }
 
 
-def _survey(
-    parsed: Workflow, context: workflow.Context
-) -> tuple[dict[str, int | None], dict[str, list[Resources]]]:
-    """How many units each task has, where that is known yet, and what they ask for."""
-
+def _sizes(parsed: Workflow, context: workflow.Context) -> dict[str, TaskSize]:
     def read(table: Table) -> bytes:
         assert context.read
         return context.read(table.path)
 
     uneven = any(spec.unit_resources for spec in parsed.tasks)
-    totals: dict[str, int | None] = {}
-    examples: dict[str, list[Point]] = {}
+    sizes: dict[str, TaskSize] = {}
+    examples: dict[str, list[Point]] = {}  # points of each sweep, to find what its units ask for
     for spec in parsed.tasks:
-        if spec.sweep and (spec.sweep.each or spec.sweep.from_task):
-            totals[spec.id], examples[spec.id] = (
-                totals.get(spec.sweep.each),
-                examples.get(spec.sweep.each, []),
-            )
+        if spec.sweep and spec.sweep.each:
+            units = sizes[spec.sweep.each].units
+            examples[spec.id] = examples[spec.sweep.each]
+        elif spec.sweep and spec.sweep.from_task:
+            units = None
+            examples[spec.id] = []
         else:
             points = points_of(spec.sweep, read, max_units=context.max_units)
-            totals[spec.id], examples[spec.id] = len(points), points.examples() if uneven else []
-    return totals, {spec.id: _sizes(spec, parsed.params, examples[spec.id]) for spec in parsed.tasks}
+            units = len(points)
+            examples[spec.id] = points.examples() if uneven else []
+        sizes[spec.id] = TaskSize(units, _requests(spec, parsed.params, examples[spec.id]))
+    return sizes
 
 
-def _sizes(spec: TaskSpec, params: dict[str, str], points: list[Point]) -> list[Resources]:
+def _requests(spec: TaskSpec, params: dict[str, str], points: list[Point]) -> list[Resources]:
     if not (spec.unit_resources and points):
         return [spec.resources]
     asked = (workflow.unit_resources(spec, params | point) for point in points)
@@ -359,26 +340,30 @@ def _sizes(spec: TaskSpec, params: dict[str, str], points: list[Point]) -> list[
     return sorted(distinct.values(), key=lambda r: (r.nodes, r.gpus, r.cpus, r.memory or 0), reverse=True)
 
 
-def _create(change: Change, planned: Plan) -> None:
-    run, specs = change.track(prepared.create(planned.run)), planned.workflow.tasks
+def _create(change: Change, checked: CheckedSubmission) -> None:
+    run = change.track(prepared.create(checked.run))
+    specs = checked.workflow.tasks
     followed = {spec.sweep.each for spec in specs if spec.sweep}
-    kept = {spec.id for spec in specs if spec.work.keep == "host"}
-    read = {given.task for spec in specs for given in spec.inputs.values()}
+    read_by_others = {given.task for spec in specs for given in spec.inputs.values()}
     for spec in specs:
-        kind = estimates.task_kind(planned.workflow.name, spec)
+        kind = estimates.task_kind(checked.workflow.name, spec)
         if not prepared.get(History, kind):
             prepared.create(History(kind))
+        # Outputs that stay on their host must all be on one, for a later task to read them there.
+        read_on_host = spec.work.keep == "host" and spec.id in read_by_others
         task = Task(
             run_id=run.id,
             name=spec.id,
             spec_json=spec.model_dump_json(exclude_defaults=True),
             history_id=kind,
+            depends_on=spec.depends_on,
+            each=spec.sweep.each if spec.sweep else "",
+            followed=spec.id in followed,
+            uneven=bool(spec.unit_resources),
+            bind=spec.split == "single-host" or read_on_host,
+            bound_host_id=checked.demands[spec.id].bound_host,
+            paths=_paths(spec) or None,
         )
-        task.depends_on, task.each = spec.depends_on, spec.sweep.each if spec.sweep else ""
-        task.followed, task.uneven = spec.id in followed, bool(spec.unit_resources)
-        task.bind = spec.split == "single-host" or spec.id in kept & read
-        task.bound_host_id = planned.demands[spec.id].bound_host
-        task.paths = _paths(spec) or None
         change.track(prepared.create(task))
     sort_index.index_params(run)
     change.note("run.submitted", f"{run.submitter} submitted run {run.id} ({run.name})", run=run.id)

@@ -6,12 +6,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from runs.api.base import BYTES, PAGING, View, route, user_content
+from runs.bodies import Body
 from runs.core.problems import Invalid
 from runs.errors import NotFound
 from runs.models import Snapshot
 from runs.queries import shapes
 from runs.store import archives, blobs, trees
-from runs.submit import Body
 from workers.protocol.files import Entry
 
 TAR = "application/x-tar"

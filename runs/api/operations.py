@@ -8,10 +8,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from runs.api.base import View, route
+from runs.bodies import Body, Label
 from runs.core.problems import Invalid
 from runs.operations import cleanup, usage
 from runs.queries.shapes import Shape
-from runs.submit import Body, Label
 from workers.protocol.quantities import parse_time
 
 

@@ -5,12 +5,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from runs import actions, submit
-from runs.actions import Changes
 from runs.api.base import PAGING, View, route
+from runs.bodies import Changes, Rerun, Submission
 from runs.core.problems import Invalid
 from runs.models import Run
 from runs.queries import forecasts, lookup, objects, search, shapes
-from runs.submit import Rerun, Submission
 
 
 class RunView(View):
@@ -30,9 +29,9 @@ class RunView(View):
             raise Invalid("the workflow is not UTF-8 text") from None
 
     def estimate(self, submission: Submission) -> Response:
-        planned = submit.plan(submission, self.caller)
-        submit.refuse_impossible(planned)
-        return Response(forecasts.estimate(planned))
+        checked = submit.check(submission, self.caller)
+        submit.refuse_impossible(checked)
+        return Response(forecasts.estimate(checked))
 
 
 _FILTERS: dict[str, Any] = dict.fromkeys(search.RunFilter.base_filters, str) | {"starred": bool}
@@ -58,7 +57,7 @@ class Validate(RunView):
 
     @route("validate", "Check a workflow", {200: shapes.Validation}, Submission)
     def post(self, request: Request) -> HttpResponseBase:
-        return Response({"valid": True} | forecasts.outline(submit.plan(self.submission(), self.caller)))
+        return Response({"valid": True} | forecasts.outline(submit.check(self.submission(), self.caller)))
 
 
 class Estimate(RunView):

@@ -8,7 +8,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 from pydantic import ValidationError
 
-from runs import actions, submit
+from runs import actions, bodies, submit
 from runs.core.problems import Invalid
 from runs.core.whole_numbers import whole
 from runs.core.wording import listed
@@ -33,7 +33,7 @@ _ACTIONS = {
 
 
 class EditForm(forms.Form):
-    """Reads what a browser sends. The limits are those of `actions.Changes`."""
+    """Reads what a browser sends. The limits are those of `bodies.Changes`."""
 
     note = forms.CharField(required=False)
     tags = forms.CharField(required=False)
@@ -47,13 +47,13 @@ class EditForm(forms.Form):
     def clean_tags(self) -> list[str]:
         return [tag.strip() for tag in self.cleaned_data["tags"].split(",") if tag.strip()]
 
-    def changes(self) -> actions.Changes:
+    def changes(self) -> bodies.Changes:
         """Of the fields that were sent, and no others."""
         if not self.is_valid():
             raise Invalid("; ".join(f"{name}: {errors[0]}" for name, errors in self.errors.items()))
         sent = {name: value for name, value in self.cleaned_data.items() if name in self.data}
         try:
-            return actions.Changes.model_validate(sent)
+            return bodies.Changes.model_validate(sent)
         except ValidationError as error:
             raise Invalid(
                 "; ".join(f"{found['loc'][0]}: {found['msg']}" for found in error.errors())
@@ -94,7 +94,7 @@ def on_runs(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 def rerun(request: HttpRequest, run: int) -> HttpResponse:
-    return HttpResponseRedirect(submit.rerun(run, submit.Rerun(), viewer(request)).get_absolute_url())
+    return HttpResponseRedirect(submit.rerun(run, bodies.Rerun(), viewer(request)).get_absolute_url())
 
 
 @require_POST

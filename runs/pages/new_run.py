@@ -13,7 +13,7 @@ from django.template.loader import render_to_string
 from django.views.decorators.http import require_POST
 from pydantic import ValidationError
 
-from runs import submit
+from runs import bodies, submit
 from runs.core import secret_files, yaml_tree
 from runs.core.problems import Invalid, Problem
 from runs.core.whole_numbers import whole
@@ -66,7 +66,7 @@ def _first_form(run_id: int | None, person: Identity) -> Form:
     form = {"key": secrets.token_hex(16), "source": "none", "file": "workflow.yaml"}
     if run_id is None:
         return form | {"workflow": render_to_string("new/example.yaml")}
-    again = submit.resubmission(run_id, submit.Rerun(), person)
+    again = submit.resubmission(run_id, bodies.Rerun(), person)
     return form | {
         "from": str(run_id),
         "workflow": again.workflow,
@@ -120,14 +120,14 @@ def _source(form: Form) -> dict[str, Any]:
     return {}
 
 
-def _submission(form: Form) -> submit.Submission:
+def _submission(form: Form) -> bodies.Submission:
     given = {
         name: form[name].strip()
         for name in ("file", "group", "project", "priority", "reserve")
         if form.get(name, "").strip()
     }
     try:
-        return submit.Submission(
+        return bodies.Submission(
             workflow=_text(form, "workflow"), params=_overrides(form), **given, **_source(form)
         )
     except ValidationError as error:
@@ -161,7 +161,7 @@ def _checked(form: Form, person: Identity) -> dict[str, Any]:
         ]
     }
     try:
-        planned = submit.plan(_submission(form), person)
+        planned = submit.check(_submission(form), person)
         estimate = checked["estimate"] = forecasts.estimate(planned)
         checked["graph"] = graph.lay_out(
             estimate["tasks"], {task["id"]: task["depends_on"] for task in estimate["tasks"]}

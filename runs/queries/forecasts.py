@@ -13,7 +13,7 @@ from runs.core.states import ACTIVE, SUCCEEDED, WAITING
 from runs.core.wording import listed
 from runs.models import History, Lease, Run, Task
 from runs.scheduling.situation import Situation, for_next_units
-from runs.submit import Plan
+from runs.submit import CheckedSubmission
 
 
 @dataclass
@@ -113,15 +113,15 @@ def run_eta(tasks: Sequence[Task], found: dict[int, Outlook]) -> float | None:
     return max((eta for eta in etas if eta is not None), default=None)
 
 
-def outline(planned: Plan) -> dict[str, Any]:
+def outline(planned: CheckedSubmission) -> dict[str, Any]:
     tasks = [
-        {"id": s.id, "units": planned.totals[s.id], "depends_on": s.depends_on}
+        {"id": s.id, "units": planned.sizes[s.id].units, "depends_on": s.depends_on}
         for s in planned.workflow.tasks
     ]
     return {"name": planned.run.name, "params": planned.run.params, "tasks": tasks}
 
 
-def estimate(planned: Plan) -> dict[str, Any]:
+def estimate(planned: CheckedSubmission) -> dict[str, Any]:
     hosts = Situation(()).hosts
     kinds = {spec.id: estimates.task_kind(planned.workflow.name, spec) for spec in planned.workflow.tasks}
     histories = History.objects.in_bulk(kinds.values())

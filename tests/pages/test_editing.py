@@ -2,7 +2,7 @@
 
 import pytest
 
-from runs.actions import LONGEST_NOTE
+from runs.bodies import LONGEST_NOTE
 from runs.errors import Conflict
 from runs.models import Event, Run
 from runs.transitions.change import Change

@@ -1,0 +1,93 @@
+"""What a request may say about a run, whether it comes through the API or from a page."""
+
+import json
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+LONGEST_NOTE = 20_000
+
+
+def require_storable(text: str) -> str:
+    """PostgreSQL stores no NUL, and UTF-8 can't carry half a surrogate pair."""
+    is_unicode = text.isascii() or text == text.encode(errors="replace").decode()
+    if "\0" in text or not is_unicode:
+        raise ValueError("must be valid Unicode, with no NUL character")
+    return text
+
+
+def _as_written(value: Any) -> Any:
+    """Parameters are text. A JSON number keeps its spelling, which the API's reader leaves in `text`."""
+    if isinstance(value, bool | int | float):
+        return getattr(value, "text", None) or json.dumps(value)
+    return value
+
+
+def _without_credentials(remote: str | None) -> str | None:
+    try:
+        url = urlsplit(remote or "")
+    except ValueError:
+        return None
+    if not url.netloc:
+        return remote
+    # In ssh://git@host the user is part of the address. In https://TOKEN@host it is a secret.
+    if url.scheme != "ssh" or url.password is not None:
+        url = url._replace(netloc=url.netloc.rpartition("@")[2])
+    return url._replace(query="").geturl()
+
+
+Text = Annotated[str, AfterValidator(require_storable)]
+Label = Annotated[str, Field(max_length=200), AfterValidator(require_storable)]
+Params = dict[Text, Annotated[Text, BeforeValidator(_as_written)]]
+Priority = Annotated[int, Field(ge=-1_000_000, le=1_000_000)]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+class LeftOut(Body):
+    path: Any
+    reason: Literal["ignored", "simwebignore", "secret", "special"]
+
+
+class Source(Body):
+    model_config = ConfigDict(extra="ignore")
+
+    name: str = Field(pattern=r"^[A-Za-z_][A-Za-z0-9_-]*$", max_length=100)
+    snapshot: str = Field(pattern=r"^[0-9a-f]{64}$")
+    commit: Label | None = None
+    branch: Text | None = None
+    remote: Annotated[Text | None, AfterValidator(_without_credentials)] = None
+    changed_files: list[Any] | None = None
+    diff_sha256: Label | None = None
+    left_out: list[LeftOut] = []
+
+
+class Rerun(Body):
+    workflow: Text | dict[str, Any] | None = None
+    params: Params | None = None
+    group: Label | None = None
+    project: Label | None = None
+    priority: Priority | None = None
+    cache: bool = True
+
+
+class Submission(Rerun):
+    workflow: Text | dict[str, Any]
+    file: Label = "workflow.yaml"
+    sources: list[Source] | None = Field(None, max_length=50)
+    directory: Text | None = None
+    reserve: Label | None = None
+    dry_run: bool = False
+
+
+class Changes(Body):
+    """An edit of a run. What is left out stays as it is."""
+
+    note: Text = Field("", max_length=LONGEST_NOTE)
+    tags: list[Label] = Field([], max_length=100)
+    starred: bool = False
+    group: Label | None = None
+    priority: Priority | None = None
