@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from workers.clusters.endings import why_stillborn
+from workers.clusters.endings import why_unstarted
 from workers.clusters.jobs.polling import Poller, read_reply
 from workers.clusters.jobs.submitting import Submitter
 from workers.clusters.login_node import Channel, call
@@ -79,4 +79,4 @@ def _why(job: Job) -> str:
         return f'The scheduler refused it: {job.complaint}. Mend "options" (partition, queue, account).'
     if not job.id:
         return f"The scheduler did not take it: {job.complaint}."
-    return why_stillborn(job).replace("Its allocation", "Job").replace("the unit", "simweb's script")
+    return why_unstarted(job).replace("Its allocation", "Job").replace("the unit", "simweb's script")

@@ -59,7 +59,7 @@ def describe(job: Job) -> str:
     return f"{what} {job.id}".strip()
 
 
-def why_stillborn(job: Job) -> str:
+def why_unstarted(job: Job) -> str:
     """For a job that ended before it got as far as any unit."""
     if job.refused:
         return f"The scheduler refused {describe(job).lower()}: {job.complaint}."
@@ -80,7 +80,7 @@ def _never_started(unit: Unit) -> Ending | None:
         return Ending(None)
     if job.refused:
         container_is_gone = job.plan.kind == "inner" and "container" in job.complaint.lower()
-        return Ending(None) if container_is_gone else Ending("failed", why_stillborn(job))
+        return Ending(None) if container_is_gone else Ending("failed", why_unstarted(job))
     if not job.id:
         return Ending(None)
     if job.said is None:
@@ -95,7 +95,7 @@ def _never_started(unit: Unit) -> Ending | None:
         if _was_just_listed(job):
             return Ending("cancelled", f"{describe(job)} was taken out of the queue outside simweb.")
         return Ending("lost", f"{describe(job)} never started, and the scheduler no longer knows it.")
-    return Ending("failed", why_stillborn(job))
+    return Ending("failed", why_unstarted(job))
 
 
 def _own_ending(unit: Unit, exit: Exit) -> Ending | None:

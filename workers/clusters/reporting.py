@@ -2,7 +2,7 @@
 
 import time
 
-from workers.clusters.files.download import Harvest
+from workers.clusters.files.download import Download
 from workers.clusters.state import Job, Unit
 from workers.link.spool import Spool
 from workers.protocol import reports
@@ -39,7 +39,7 @@ class Reports:
         self._spool.add(reports.Reused(lease=unit.lease.id, index=unit.order.index))
 
     def ended(
-        self, unit: Unit, ending: Ending, warnings: list[str], files: Harvest | None, folder: str
+        self, unit: Unit, ending: Ending, warnings: list[str], files: Download | None, folder: str
     ) -> None:
         if ending.outcome is None:
             self._spool.add(reports.Released(lease=unit.lease.id, indexes=[unit.order.index]))

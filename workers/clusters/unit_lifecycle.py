@@ -11,7 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from workers.clusters.endings import Ending, ending_of
-from workers.clusters.files.download import Collector, Harvest
+from workers.clusters.files.download import Collector, Download
 from workers.clusters.files.logs import Streams
 from workers.clusters.files.transfers import Transfers
 from workers.clusters.files.upload import Staged, Stager
@@ -265,22 +265,22 @@ class UnitLifecycle:
     # Collecting
 
     def _start_collecting(self, ended: Sequence[EndedUnit], now: float) -> None:
-        harvests = []
+        downloads = []
         for unit, ending in ended:
             unit.move_to(Phase.COLLECTING)
             unit.collecting_at = unit.collecting_at or now
             last_try = now - unit.collecting_at >= self._cluster.file_delay
-            harvests.append(_harvest_of(unit, ending, last_try))
-        work = partial(self._collector.collect, harvests)
+            downloads.append(_download_of(unit, ending, last_try))
+        work = partial(self._collector.collect, downloads)
         self._downloads.start(work, partial(self._collected, ended), partial(self._collecting_failed, ended))
 
-    def _collected(self, ended: Sequence[EndedUnit], harvests: Sequence[Harvest]) -> None:
+    def _collected(self, ended: Sequence[EndedUnit], downloads: Sequence[Download]) -> None:
         self.wants_poll = True
-        for (unit, ending), harvest in zip(ended, harvests, strict=True):
+        for (unit, ending), download in zip(ended, downloads, strict=True):
             if unit.phase is not Phase.COLLECTING:
                 continue  # the server has disowned it meanwhile
-            if harvest.whole or harvest.last_try:
-                self.end(unit, ending, harvest)
+            if download.whole or download.last_try:
+                self.end(unit, ending, download)
             else:
                 unit.postpone_collecting()
                 unit.retry_at = time.monotonic() + RETRY_SECONDS
@@ -295,7 +295,7 @@ class UnitLifecycle:
 
     # Ending
 
-    def end(self, unit: Unit, ending: Ending, files: Harvest | None = None) -> None:
+    def end(self, unit: Unit, ending: Ending, files: Download | None = None) -> None:
         folder = ""
         if files:
             folder = f"{self._login_node.info.root}/units/{unit.lease.id}"
@@ -350,13 +350,13 @@ def _has_files(unit: Unit, ending: Ending) -> bool:
     return not unit.exit or unit.exit.listed or ending.outcome != "succeeded"
 
 
-def _harvest_of(unit: Unit, ending: Ending, last_try: bool) -> Harvest:
+def _download_of(unit: Unit, ending: Ending, last_try: bool) -> Download:
     # A job lists its unit's files as it ends, but the signal that ended it may have cut that list short.
     doubts_list = last_try and ending.outcome != "succeeded"
     folders = "out checkpoint"
     if unit.exit and unit.exit.listed and not doubts_list:
         folders = ""
-    return Harvest(
+    return Download(
         unit.lease, folders, stays=ending.outcome in FOLDER_STAYS_AFTER, last_try=last_try, saved=unit.saved
     )
 

@@ -19,7 +19,8 @@ from simweb.up.folder import user_folder
 SETTLED_NS = 2_000_000_000
 TRIES = 5
 
-Signature = tuple[int, int, int, int]
+# Plain tuples, since `marshal` stores no named ones.
+Signature = tuple[int, int, int, int]  # its size, its times of modification and of change, and its inode
 Content = tuple[str, int, bool]  # its hash, its size, and whether it is a private key
 
 

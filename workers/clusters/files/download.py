@@ -6,6 +6,7 @@ import posixpath
 import stat
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from workers.clusters.files.archive import files_in
 from workers.clusters.files.listings import Listing, Tree, read_listing
@@ -21,7 +22,7 @@ from workers.units import live_files
 
 
 @dataclass
-class Harvest:
+class Download:
     """One unit's files. Until the `last_try`, any that isn't there yet only makes it not `whole`."""
 
     lease: Lease
@@ -34,35 +35,62 @@ class Harvest:
     whole: bool = True
 
 
+class Wanted(NamedTuple):
+    """One file of a unit."""
+
+    download: Download
+    tree: Tree  # its outputs or its checkpoint
+    entry: Entry
+
+    @property
+    def source(self) -> str:
+        """Its path in the worker's folder on the cluster."""
+        return f"units/{self.download.lease.id}/{self.tree.sources[self.entry['path']]}"
+
+    def mark_missing(self) -> None:
+        self.download.whole = False
+        self.tree.leave_out(self.entry, "the login node doesn't show it as the job wrote it")
+
+
 class Collector:
     """For one thread."""
 
     def __init__(self, channel: Channel, cache: BlobCache) -> None:
-        self._channel, self._cache = channel, cache
+        self._channel = channel
+        self._cache = cache
 
-    def collect(self, harvests: Sequence[Harvest]) -> Sequence[Harvest]:
-        answer = self._channel.ask("\n".join(call("list_files", h.lease.id, h.folders) for h in harvests))
+    def collect(self, downloads: Sequence[Download]) -> Sequence[Download]:
+        answer = self._channel.ask(
+            "\n".join(call("list_files", each.lease.id, each.folders) for each in downloads)
+        )
         listings = {lease: read_listing(base64.b64decode(data)) for _, lease, data in answer}
-        for each in harvests:
-            _sort(each, listings.get(each.lease.id))
-        self._keep([each for each in harvests if each.lease.work.keep == "host"])
-        self._fetch(harvests)
-        for each in harvests:
-            each.stays |= bool(each.outputs.failure) and (each.whole or each.last_try)
-        if failed := [call("mark_failed", each.lease.id) for each in harvests if each.stays]:
+        for each in downloads:
+            _take_listing(each, listings.get(each.lease.id))
+        self._keep([each for each in downloads if each.lease.work.keep == "host"])
+        self._fetch(downloads)
+        for each in downloads:
+            is_final = each.whole or each.last_try
+            if is_final and each.outputs.failure:
+                each.stays = True
+        if failed := [call("mark_failed", each.lease.id) for each in downloads if each.stays]:
             self._channel.ask("\n".join(failed))
-        return harvests
+        return downloads
 
     def save(self, lease: Lease, saved: list[Entry] | None) -> list[Entry] | None:
         """A running unit's checkpoint, if it is new and held still while it was copied."""
         look = call("list_files", lease.id, "checkpoint")
-        before, harvest = self._channel.ask(look), Harvest(lease, "checkpoint", saved=saved)
-        _sort(harvest, read_listing(base64.b64decode(before[0][2])) if before else None)
-        if not harvest.checkpoint.by_path or harvest.checkpoint.entries == saved:
+        before = self._channel.ask(look)
+        if not before:
             return None
-        self._fetch([harvest])
-        steady = harvest.whole and not harvest.checkpoint.failure and self._channel.ask(look) == before
-        return harvest.checkpoint.entries if steady else None
+        _, _, listing = before[0]
+        download = Download(lease, "checkpoint", saved=saved)
+        _take_listing(download, read_listing(base64.b64decode(listing)))
+        if not download.checkpoint.by_path or download.checkpoint.entries == saved:
+            return None
+        self._fetch([download])
+        if not download.whole or download.checkpoint.failure or self._channel.ask(look) != before:
+            return None
+        return download.checkpoint.entries
 
     def peek(self, order: Peek) -> Peeked:
         if refusal := live_files.refusal(order):
@@ -84,62 +112,58 @@ class Collector:
                 files.append(live_files.LiveFile(int(modified_at), path, int(length)))
         return live_files.listing(order, files)
 
-    def _keep(self, harvests: Sequence[Harvest]) -> None:
-        files = [(each, entry) for each in harvests for entry in each.outputs.files()]
-        lines = [
-            call("keep", _source(each, each.outputs, entry), entry["size"], blob_name(entry))
-            for each, entry in files
-        ]
-        kept = {name for _, name in self._channel.ask("\n".join(lines))} if lines else set()
-        for each, entry in files:
-            if blob_name(entry) not in kept:
-                _miss(each, each.outputs, entry)
-
-    def _fetch(self, harvests: Sequence[Harvest]) -> None:
-        wanted = [(each, tree, entry) for each in harvests for tree, entry in _for_server(each)]
-        if not wanted:
+    def _keep(self, downloads: Sequence[Download]) -> None:
+        """Put the outputs of `keep: host` among the cluster's kept files."""
+        files = [Wanted(each, each.outputs, entry) for each in downloads for entry in each.outputs.files()]
+        if not files:
             return
-        sources = {entry["sha256"]: _source(each, tree, entry) for each, tree, entry in wanted}
+        lines = [call("keep", file.source, file.entry["size"], blob_name(file.entry)) for file in files]
+        kept = {name for _, name in self._channel.ask("\n".join(lines))}
+        for file in files:
+            if blob_name(file.entry) not in kept:
+                file.mark_missing()
+
+    def _fetch(self, downloads: Sequence[Download]) -> None:
+        files = [file for each in downloads for file in _for_server(each)]
+        if not files:
+            return
+        sources = {file.entry["sha256"]: file.source for file in files}
         names = as_payload(b"".join(os.fsencode(source) + b"\0" for source in sources.values()))
         # The first lease keeps them all in the cache until each has been given its own.
-        holder, arrived = harvests[0].lease.id, set()
-        for file in files_in(self._channel.stream("send_files || true", names)):
-            arrived.add(self._cache.add(holder, file)[0])
-        for each, tree, entry in wanted:
-            if entry["sha256"] in arrived:
-                self._cache.pin(each.lease.id, [entry["sha256"]])
-            elif entry["path"] in tree.by_path:
-                _miss(each, tree, entry)
+        holder = downloads[0].lease.id
+        arrived = set()
+        for content in files_in(self._channel.stream("send_files || true", names)):
+            arrived.add(self._cache.add(holder, content).sha256)
+        for file in files:
+            if file.entry["sha256"] in arrived:
+                self._cache.pin(file.download.lease.id, [file.entry["sha256"]])
+            elif file.entry["path"] in file.tree.by_path:
+                file.mark_missing()
 
 
-def _sort(harvest: Harvest, listing: Listing | None) -> None:
+def _take_listing(download: Download, listing: Listing | None) -> None:
+    """Divide what was listed into outputs and checkpoint."""
     if listing is None:
-        harvest.whole = False
-        harvest.outputs.failure = harvest.checkpoint.failure = "Its files could not be listed on the cluster."
+        download.whole = False
+        download.outputs.failure = download.checkpoint.failure = (
+            "Its files could not be listed on the cluster."
+        )
         return
-    harvest.outputs.add_all(listing, "out")
-    harvest.outputs.add_all(listing, posixpath.normpath(f"work/{harvest.lease.directory}"))
-    harvest.checkpoint.add_all(listing, "checkpoint")
-    limit = harvest.lease.limits.upload
-    for tree, entry in _for_server(harvest):
+    download.outputs.add_all(listing, "out")
+    download.outputs.add_all(listing, posixpath.normpath(f"work/{download.lease.directory}"))
+    download.checkpoint.add_all(listing, "checkpoint")
+    limit = download.lease.limits.upload
+    for _, tree, entry in _for_server(download):
         if entry["size"] > limit:
             sizes = f"it is {format_size(entry['size'])}, and the server takes {format_size(limit)}"
             tree.leave_out(entry, f"{sizes}; use `keep: host`")
 
 
-def _for_server(harvest: Harvest) -> list[tuple[Tree, Entry]]:
-    outputs, checkpoint = harvest.outputs, harvest.checkpoint
-    on_host = harvest.lease.work.keep == "host"
-    files = [(outputs, entry) for entry in outputs.files() if not on_host or entry["path"] == "summary.json"]
-    if checkpoint.entries != harvest.saved:
-        files += [(checkpoint, entry) for entry in checkpoint.files()]
+def _for_server(download: Download) -> list[Wanted]:
+    outputs = download.outputs.files()
+    if download.lease.work.keep == "host":
+        outputs = [entry for entry in outputs if entry["path"] == "summary.json"]
+    files = [Wanted(download, download.outputs, entry) for entry in outputs]
+    if download.checkpoint.entries != download.saved:
+        files += [Wanted(download, download.checkpoint, entry) for entry in download.checkpoint.files()]
     return files
-
-
-def _source(harvest: Harvest, tree: Tree, entry: Entry) -> str:
-    return f"units/{harvest.lease.id}/{tree.sources[entry['path']]}"
-
-
-def _miss(harvest: Harvest, tree: Tree, entry: Entry) -> None:
-    harvest.whole = False
-    tree.leave_out(entry, "the login node doesn't show it as the job wrote it")

@@ -31,15 +31,18 @@ class Tree:
         del self.by_path[entry["path"]]
 
     def add_all(self, listing: Listing, folder: str) -> None:
-        for source, facts in listing.items():
-            source = source if "unmatched" in facts else posixpath.normpath(source)
-            if "unmatched" in facts and folder.startswith("work"):
-                self._warn(f"No file matches {source!r} in outputs.")
-            elif "unmatched" not in facts and source == folder:
+        for name, facts in listing.items():
+            if "unmatched" in facts:
+                # The name is a pattern of the task's `outputs`, which are looked for in its work folder.
+                if folder.startswith("work"):
+                    self._warn(f"No file matches {name!r} in outputs.")
+                continue
+            source = posixpath.normpath(name)
+            if source == folder:
                 self.failure = (
                     f"The folder {folder!r} was replaced or can't be read, so nothing in it was kept."
                 )
-            elif "unmatched" not in facts and source.startswith(f"{folder}/"):
+            elif source.startswith(f"{folder}/"):
                 self._add(folder, source, facts)
 
     def _add(self, folder: str, source: str, facts: dict[str, str]) -> None:
@@ -71,9 +74,10 @@ class Tree:
             self._folders.update(parents)
 
     def _warn(self, warning: str) -> None:
-        if len(self.warnings) <= MAX_WARNINGS:
-            full = len(self.warnings) == MAX_WARNINGS
-            self.warnings.append("More files were left out than are listed here." if full else warning)
+        if len(self.warnings) < MAX_WARNINGS:
+            self.warnings.append(warning)
+        elif len(self.warnings) == MAX_WARNINGS:
+            self.warnings.append("More files were left out than are listed here.")
 
 
 def read_listing(data: bytes) -> Listing | None:

@@ -9,7 +9,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from workers.clusters.endings import why_stillborn
+from workers.clusters.endings import why_unstarted
 from workers.clusters.login_node import LoginNode, call
 from workers.clusters.schedulers import SCHEDULERS
 from workers.clusters.schedulers.adapter import Request
@@ -144,13 +144,13 @@ class Submitter:
         if job.began or job.cancelled or never_reached_scheduler or ended_by_scheduler:
             return ""
         if job.refused or job.said:
-            return why_stillborn(job)
+            return why_unstarted(job)
         files_may_lag = self.now - (job.over_at or 0) < self.cluster.file_delay
         if job.said is None or files_may_lag:
             return None
         if job.is_gone:
             return ""
-        return why_stillborn(job)
+        return why_unstarted(job)
 
     def _fits_beside(self, running: list[JobPlan], grant: Grant) -> bool:
         if not running:
