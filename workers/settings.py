@@ -43,14 +43,23 @@ class Settings:
     checkpoint_interval: float = 300
 
 
-def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(f'"{text}" is not a number') from None
+
+
+def _whole_number(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise ValueError(f'"{text}" is not a whole number') from None
+
+
+def _positive(parse: Callable[[str], float]) -> Callable[[str], float]:
     def read(text: str) -> float:
-        try:
-            value = kind(text)
-        except ValueError:
-            if kind not in (int, float):
-                raise
-            raise ValueError(f'"{text}" is not a {"whole " * (kind is int)}number') from None
+        value = parse(text)
         if not 0 < value < float("inf"):
             raise ValueError(f'"{text}" must be above zero')
         return value
@@ -81,10 +90,10 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "name": str,
     "data": _path,
     "cluster": _path,
-    "cpus": _positive(float),
+    "cpus": _positive(_number),
     "memory": _positive(parse_size),
     "gpus": _positive(parse_size),
-    "max_units": _positive(int),
+    "max_units": _positive(_whole_number),
     "tags": str,
     "aliases": str,
     "mounts": lambda text: os.path.abspath(os.path.expanduser(text)),
@@ -98,6 +107,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "keep_time": _positive(parse_time),
     "checkpoint_interval": _positive(parse_time),
 }
+# The keys that take a list, and the flag that gives one item of each.
 _LIST_FLAGS = {"gpus": "gpu", "tags": "tag", "aliases": "alias", "mounts": "mount"}
 
 
@@ -125,14 +135,20 @@ def _default_folder(values: Mapping[str, Any], environ: Mapping[str, str]) -> Pa
 
 
 def _read(key: str, value: object, place: str) -> object:
-    items: list[Any] = value if isinstance(value, list) and key in _LIST_FLAGS else [value]
-    if not all(isinstance(item, str) for item in items):
-        raise CannotStart(f"{place}: give {'a list of values' if key in _LIST_FLAGS else 'one value'}")
+    """`place` names where the value was given, for a message."""
+    if key not in _LIST_FLAGS:
+        return _read_item(key, value, place, wanted="one value")
+    items = value if isinstance(value, list) else [value]
+    return tuple(_read_item(key, item, place, wanted="a list of values") for item in items)
+
+
+def _read_item(key: str, item: object, place: str, wanted: str) -> object:
+    if not isinstance(item, str):
+        raise CannotStart(f"{place}: give {wanted}")
     try:
-        read = tuple(_READERS[key](item) for item in items)
+        return _READERS[key](item)
     except ValueError as error:
         raise CannotStart(f"{place}: {error}") from None
-    return read if key in _LIST_FLAGS else read[0]
 
 
 def _read_text(path: str | Path) -> str:

@@ -72,10 +72,7 @@ class LocalLauncher:
             self._slots.tidy(short)
         if not self._runners:
             self._host.commands.tidy(short)
-        # Running units' files aren't taken off, since their leases have booked that space already.
-        with suppress(OSError):
-            free = float(f"{self._scratch.free():.2g}")
-            self._scratch_size = int(max(free, self._scratch_size) if self._runners else free)
+        self._measure_scratch()
         capabilities = self._probe.capabilities(check_paths, self._slots.keepers())
         self._describer.gpus = capabilities.gpus
         capabilities = capabilities.model_copy(update={**self._offers, "scratch": self._scratch_size})
@@ -121,6 +118,15 @@ class LocalLauncher:
             for runner in runners:
                 runner.thread.join(max(deadline - time.monotonic(), 0))
         self._slots.close_idle(clear=False)
+
+    def _measure_scratch(self) -> None:
+        with suppress(OSError):
+            # To two digits, or the host's capabilities would change at every heartbeat.
+            free = int(float(f"{self._scratch.free():.2g}"))
+            if self._runners:
+                # Running units' files aren't taken off, since their leases have booked that space already.
+                free = max(free, self._scratch_size)
+            self._scratch_size = free
 
     def _empty_cache(self) -> None:
         spool = self._services.spool

@@ -71,7 +71,10 @@ class Slots:
         account: Account | None,
         cgroup: Delegated | None,
     ) -> None:
-        self._control, self._folders, self._cache, self._cgroup = control, folders, cache, cgroup
+        self._control = control
+        self._folders = folders
+        self._cache = cache
+        self._cgroup = cgroup
         self._owner = (account.uid, account.gid) if account else None
         control.mkdir(mode=0o700, exist_ok=True)
         self._lock = threading.Lock()
@@ -89,10 +92,13 @@ class Slots:
             return same_task, bool(slot.link), slot.workspace.holds(lease), slot.idle_since
 
         with self._lock:
-            slot = max(self._idle, key=fitness) if self._idle else self._new()
-            with suppress(ValueError):
+            if self._idle:
+                slot = max(self._idle, key=fitness)
                 self._idle.remove(slot)
-        slot.last_task, slot.last_gpus = (lease.run, lease.task), lease.grant.gpus
+            else:
+                slot = self._new()
+        slot.last_task = (lease.run, lease.task)
+        slot.last_gpus = lease.grant.gpus
         if lease.grant.gpus:
             self._vacate(lease.grant.gpus)
         return slot
@@ -123,16 +129,25 @@ class Slots:
                 idle = [self._new()]
                 self._idle += idle
         for slot in idle:
-            spare, age = slot is idle[0], now - slot.idle_since
-            dismiss = bool(slot.link) and age > KEEPER_IDLE_SECONDS and (slot.warm or not spare)
-            clear = (short_of_space or age > FOLDER_IDLE_SECONDS) and os.path.lexists(slot.workspace.root)
-            if (dismiss or clear or (spare and not slot.link)) and self._take_idle(slot):
-                with suppress(OSError):
-                    self._rest(slot, dismiss or (clear and slot.warm), clear)
-                    if spare:
-                        slot.keeper()
-                with self._lock:
-                    self._idle.append(slot)
+            self._tidy_slot(slot, now - slot.idle_since, short_of_space, is_spare=slot is idle[0])
+
+    def _tidy_slot(self, slot: Slot, idle_seconds: float, short_of_space: bool, is_spare: bool) -> None:
+        # Even the spare's keeper goes if it holds a harness, which has all of a task's imports in memory.
+        keeper_is_wanted = is_spare and not slot.warm
+        dismiss = bool(slot.link) and idle_seconds > KEEPER_IDLE_SECONDS and not keeper_is_wanted
+        folder_is_surplus = short_of_space or idle_seconds > FOLDER_IDLE_SECONDS
+        clear = folder_is_surplus and os.path.lexists(slot.workspace.root)
+        if clear and slot.warm:
+            dismiss = True  # the harness has imported from that folder
+        needs_keeper = is_spare and not slot.link
+        if not (dismiss or clear or needs_keeper) or not self._take_idle(slot):
+            return
+        with suppress(OSError):
+            self._rest(slot, dismiss, clear)
+            if is_spare:
+                slot.keeper()
+        with self._lock:
+            self._idle.append(slot)
 
     def close_idle(self, clear: bool) -> None:
         for slot in self._idle[:]:

@@ -77,7 +77,8 @@ def _matches(root: str, folder: str, parts: list[str]) -> Iterator[tuple[str, os
     if not parts or parts == ["**"]:
         yield from walk(root, folder)
         return
-    part, rest = parts[0], parts[1:]
+    part = parts[0]
+    rest = parts[1:]
     if part == "**":
         yield from _matches(root, folder, rest)
     with suppress(OSError):

@@ -63,7 +63,8 @@ def _import_file(path: str) -> Any:
     if not os.path.isfile(path):
         raise BadCall(f"the snapshot has no file {path!r}")
     folder, file = os.path.split(os.path.abspath(path))
-    name, root = file[:-3], folder
+    name = file[:-3]
+    root = folder
     while os.path.exists(root + "/__init__.py") and os.path.basename(root).isidentifier():
         root, package = os.path.split(root)
         name = package + "." + name
@@ -102,7 +103,8 @@ def convert(text: str, kind: Any) -> Any:
         return int(text) if re.match(r"\s*[-+]?\d+\s*\Z", text) else _whole(text)
     if kind is bool:
         return TRUTHS[text.strip().lower()]
-    origin, options = getattr(kind, "__origin__", None), getattr(kind, "__args__", ())
+    origin = getattr(kind, "__origin__", None)
+    options = getattr(kind, "__args__", ())
     if origin is typing.Union or type(kind).__name__ == "UnionType":
         return _convert_to_any(text, options)
     if origin is not None and origin is getattr(typing, "Literal", None):
@@ -160,7 +162,8 @@ class Function:
     """A loaded function, and how to find its arguments."""
 
     def __init__(self, target: str) -> None:
-        self.target, self.function = target, load(target)
+        self.target = target
+        self.function = load(target)
         try:
             self.parameters = list(inspect.signature(self.function, **LENIENT).parameters.values())
         except ValueError:  # a built-in that doesn't tell
@@ -185,7 +188,8 @@ class Function:
             write_summary(result, os.environ["SIMWEB_OUT"])
 
     def _arguments(self, params: Any) -> Any:
-        positional, named = [], {}
+        positional = []
+        named = {}
         for parameter in self.parameters:
             name = parameter.name
             if parameter.kind == parameter.VAR_KEYWORD:
@@ -218,7 +222,8 @@ class Function:
             raise BadCall(f"{self.target} takes {name} as {wanted}, which {text!r} is not") from None
 
     def _built_in(self, parameter: inspect.Parameter) -> Any:
-        name, environ = parameter.name, os.environ
+        name = parameter.name
+        environ = os.environ
         if name in NUMBERED:
             return int(environ["SIMWEB_" + NUMBERED[name]])
         if name in ("inputs", "data", "sources") and parameter.default is parameter.empty:
@@ -252,7 +257,8 @@ def write_summary(result: Any, out: str) -> None:
     text = json.dumps(
         summary if isinstance(summary, dict) and not isinstance(result, complex) else {"result": summary}
     )
-    fd, data = os.open(out + "/summary.json", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666), text.encode()
+    fd = os.open(out + "/summary.json", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+    data = text.encode()
     try:
         while data:
             data = data[os.write(fd, data) :]
@@ -367,7 +373,8 @@ class Randomness:
             self._entropy.add(int.from_bytes(drawn, "big"))
             return drawn
 
-        random.Random.seed, random._urandom = seed, urandom
+        random.Random.seed = seed
+        random._urandom = urandom
         random.seed = random._inst.seed
 
     def _survey(self, random: Any) -> None:
@@ -412,11 +419,13 @@ class Reads:
     """Notes whether the unit's own code reads any of these variables. A library may well copy them all."""
 
     def __init__(self, names: Any) -> None:
-        self._names, self.happened = set(names), False
+        self._names = set(names)
+        self.happened = False
 
     def during(self, action: "Callable[[], Any]") -> Any:
         kind: Any = type(os.environ)
-        original, home = kind.__getitem__, os.path.dirname(os.environ["SIMWEB_OUT"]) + "/"
+        original = kind.__getitem__
+        home = os.path.dirname(os.environ["SIMWEB_OUT"]) + "/"
 
         def read(environ: Any, name: Any) -> Any:
             if name in self._names:
@@ -437,7 +446,8 @@ class _OnImport:
     """Calls back as soon as a module has been imported."""
 
     def __init__(self, name: str, callback: "Callable[[Any], None]") -> None:
-        self._name, self._callback = name, callback
+        self._name = name
+        self._callback = callback
         if name in sys.modules:
             callback(sys.modules[name])
         else:
@@ -470,7 +480,8 @@ class WarmProcess:
         self._channel = os.dup(0)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         self._function: Any = None
-        self._randomness, self._reads = Randomness(), Reads(varying)
+        self._randomness = Randomness()
+        self._reads = Reads(varying)
         self._messages, self._report = os.pipe()
         os.set_blocking(self._messages, False)
         self._variables: Any = {}
@@ -545,7 +556,8 @@ class WarmProcess:
         if not usage:
             children = resource.getrusage(resource.RUSAGE_CHILDREN)
             cpu += children.ru_utime + children.ru_stime
-        spent, self._cpu = cpu - self._cpu, cpu
+        spent = cpu - self._cpu
+        self._cpu = cpu
         if usage:
             spent += usage.ru_utime + usage.ru_stime
         stays = stays and not self._reads.happened

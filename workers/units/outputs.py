@@ -27,7 +27,11 @@ class Collection:
     def __init__(
         self, cache: BlobCache, lease: Lease, *, keep: bool = False, final: bool = False, home: str = ""
     ) -> None:
-        self._cache, self._lease, self._keep, self._final, self._home = cache, lease, keep, final, home
+        self._cache = cache
+        self._lease = lease
+        self._keep = keep
+        self._final = final
+        self._home = home
         self._entries: dict[str, Entry] = {}
         self._folders: set[str] = set()
         self._room = JOURNALED_BYTES
@@ -84,7 +88,8 @@ class Collection:
 
     def _add_link(self, root: str, path: str, whole: bool) -> None:
         """Unless the `whole` folder is kept, a link's target may not be, so its file is kept instead."""
-        target, real = os.readlink(f"{root}/{path}"), os.path.realpath(f"{root}/{path}")
+        target = os.readlink(f"{root}/{path}")
+        real = os.path.realpath(f"{root}/{path}")
         written = posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
         # As written and as resolved, since a chain of harmless-looking links can climb out.
         inner = (written == "." or is_inside(written)) and f"{real}/".startswith(f"{root}/")
@@ -100,11 +105,13 @@ class Collection:
         with open_inside(root, source) as file:
             info = os.fstat(file.fileno())
             if info.st_size > lease.limits.upload and not self._keep:
-                size, limit = format_size(info.st_size), format_size(lease.limits.upload)
+                size = format_size(info.st_size)
+                limit = format_size(lease.limits.upload)
                 raise OSError(0, f"it is {size}, and the server takes {limit}; use `keep: host`")
             if info.st_size <= self._room and not self._keep:
                 content = file.read(info.st_size)
-                sha256, length = hashlib.sha256(content).hexdigest(), len(content)
+                sha256 = hashlib.sha256(content).hexdigest()
+                length = len(content)
                 self.inline[sha256] = content
                 self._cache.remember(sha256, content)
                 self._room -= length

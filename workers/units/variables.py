@@ -63,7 +63,9 @@ class UnitView:
     """One unit's parameters, placeholders and variables."""
 
     def __init__(self, lease: Lease, unit: UnitOrder, layout: Layout) -> None:
-        self.lease, self.unit, self.layout = lease, unit, layout
+        self.lease = lease
+        self.unit = unit
+        self.layout = layout
         self.params = lease.params | unit.point
         self._values: dict[str, str] | None = None
 
@@ -97,7 +99,9 @@ class UnitView:
 
     def variables(self) -> dict[str, str]:
         """The `SIMWEB_*` variables."""
-        lease, unit, layout = self.lease, self.unit, self.layout
+        lease = self.lease
+        unit = self.unit
+        layout = self.layout
         variables = {
             "SIMWEB_RUN": str(lease.run),
             "SIMWEB_TASK": lease.task,
@@ -134,7 +138,8 @@ class UnitView:
         return [self.fill(word) for word in work.run or []]
 
     def _placeholder_values(self) -> dict[str, str]:
-        unit, layout = self.unit, self.layout
+        unit = self.unit
+        layout = self.layout
         values = self.params | {
             "index": str(unit.index),
             "replicate": str(unit.replicate),

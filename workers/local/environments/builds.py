@@ -26,7 +26,8 @@ class BuildFailed(CannotRun):
 
 class Builds:
     def __init__(self, folder: Path, account: Account | None) -> None:
-        self._folder, self._account = folder, account
+        self._folder = folder
+        self._account = account
         self._locks: dict[str, threading.Lock] = {}
         self._failed: dict[tuple[str, int, int], tuple[float, BuildFailed]] = {}
 
@@ -34,8 +35,10 @@ class Builds:
         self, key: str, occasion: tuple[int, int], steps: Steps, build: Callable[[Path], None]
     ) -> Path:
         """The folder that `build` has filled, now or before. `occasion` is the run and the attempt."""
-        folder, ready = self._folder / key, self._folder / f"{key}.ready"
-        steps.wait_for(lock := self._locks.setdefault(key, threading.Lock()))
+        folder = self._folder / key
+        ready = self._folder / f"{key}.ready"
+        lock = self._lock_of(key)
+        steps.wait_for(lock)
         try:
             if not (ready.exists() and folder.exists()):
                 failed_at, failure = self._failed.get((key, *occasion), (0.0, None))
@@ -55,21 +58,33 @@ class Builds:
             key: item for key, item in list(self._failed.items()) if now - item[0] < FAILURE_SECONDS
         }
         with suppress(OSError):
-            for folder in self._folder.iterdir():
-                # One that the last worker was building when it was killed.
-                if not folder.suffix and folder.name not in self._locks:
-                    with self._locks.setdefault(folder.name, threading.Lock()):
-                        if not folder.with_suffix(".ready").exists():
-                            remove(folder)
-            used = sorted(
-                ((path.stat().st_mtime, path) for path in self._folder.glob("*.ready")), reverse=True
-            )
-            for position, (used_at, ready) in enumerate(used):
-                if short_of_space or position >= MAX_BUILDS or now - used_at > UNUSED_SECONDS:
-                    with self._locks.setdefault(ready.stem, threading.Lock()):
-                        if ready.stat().st_mtime == used_at and now - used_at > 5:
-                            ready.unlink()
-                            remove(ready.with_suffix(""))
+            self._remove_unfinished()
+            self._remove_unused(now, short_of_space)
+
+    def _remove_unfinished(self) -> None:
+        """Those that the last worker was building when it was killed."""
+        for folder in self._folder.iterdir():
+            if folder.suffix or folder.name in self._locks:
+                continue
+            with self._lock_of(folder.name):
+                if not folder.with_suffix(".ready").exists():
+                    remove(folder)
+
+    def _remove_unused(self, now: float, short_of_space: bool) -> None:
+        # `provide` touches a build's `.ready` file at each use.
+        marks = [(ready.stat().st_mtime, ready) for ready in self._folder.glob("*.ready")]
+        for position, (used_at, ready) in enumerate(sorted(marks, reverse=True)):
+            is_surplus = short_of_space or position >= MAX_BUILDS or now - used_at > UNUSED_SECONDS
+            if not is_surplus:
+                continue
+            with self._lock_of(ready.stem):
+                just_used = ready.stat().st_mtime != used_at or now - used_at <= 5
+                if not just_used:
+                    ready.unlink()
+                    remove(ready.with_suffix(""))
+
+    def _lock_of(self, key: str) -> threading.Lock:
+        return self._locks.setdefault(key, threading.Lock())
 
     def _build(self, folder: Path, build: Callable[[Path], None], occasion: tuple[str, int, int]) -> None:
         remove(folder)

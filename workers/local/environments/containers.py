@@ -27,36 +27,45 @@ class Container:
         self, command: list[str], view: UnitView, workspace: Workspace, variables: dict[str, str], tools: Path
     ) -> list[str]:
         """The unit's folders appear at the paths that they have outside. Only `variables` go in."""
-        lease, grant = view.lease, view.lease.grant
-        mounts = [f"{path}:{path}" for path in (workspace.root, *lease.work.data.values())] + [
-            f"{tools}:{tools}:ro"
-        ]
-        cwd = workspace.start_folder(lease)
-        if self.runtime not in _DAEMONS:
-            flags = [word for mount in mounts for word in ("--bind", mount)] + ["--nv"] * bool(grant.gpus)
-            return [
-                self.runtime,
-                "exec",
-                "--cleanenv",
-                "--no-eval",
-                "--pwd",
-                cwd,
-                *flags,
-                self.image,
-                *command,
-            ]
-        flags = ["--rm", "--init", "--name", self._name(view), "--workdir", cwd, "--entrypoint", ""]
-        flags += [word for mount in mounts for word in ("--volume", mount)]
-        # By name only: the runtime takes each value from its own environment.
-        flags += [word for name in variables if name != "CUDA_VISIBLE_DEVICES" for word in ("--env", name)]
-        if self.runtime == "docker":
-            flags += ["--user", "{}:{}".format(*self.user)]
-            flags += ["--gpus", f'"device={",".join(grant.gpus)}"'] if grant.gpus else []
+        mounts = [f"{path}:{path}" for path in (workspace.root, *view.lease.work.data.values())]
+        mounts.append(f"{tools}:{tools}:ro")
+        cwd = workspace.start_folder(view.lease)
+        if self.runtime in _DAEMONS:
+            start = self._daemon_run(view, cwd, mounts, variables)
         else:
-            flags += [word for gpu in grant.gpus for word in ("--device", f"nvidia.com/gpu={gpu}")]
+            start = self._apptainer_exec(view, cwd, mounts)
+        return [*start, self.image, *command]
+
+    def _apptainer_exec(self, view: UnitView, cwd: str, mounts: list[str]) -> list[str]:
+        words = [self.runtime, "exec", "--cleanenv", "--no-eval", "--pwd", cwd]
+        for mount in mounts:
+            words += ["--bind", mount]
+        if view.lease.grant.gpus:
+            words.append("--nv")
+        return words
+
+    def _daemon_run(
+        self, view: UnitView, cwd: str, mounts: list[str], variables: dict[str, str]
+    ) -> list[str]:
+        grant = view.lease.grant
+        words = [self.runtime, "run", "--rm", "--init", "--name", self._name(view)]
+        words += ["--workdir", cwd, "--entrypoint", ""]
+        for mount in mounts:
+            words += ["--volume", mount]
+        for name in variables:
+            if name != "CUDA_VISIBLE_DEVICES":  # the container sees only its own GPUs, numbered afresh
+                words += ["--env", name]  # the runtime takes the value from its own environment
+        if self.runtime == "docker":
+            uid, gid = self.user
+            words += ["--user", f"{uid}:{gid}"]
+            if grant.gpus:
+                words += ["--gpus", f'"device={",".join(grant.gpus)}"']
+        else:
+            for gpu in grant.gpus:
+                words += ["--device", f"nvidia.com/gpu={gpu}"]
         if grant.enforce_memory and grant.memory:
-            flags += ["--memory", str(grant.memory)]
-        return [self.runtime, "run", *flags, self.image, *command]
+            words += ["--memory", str(grant.memory)]
+        return words
 
     def passing(self, variables: dict[str, str]) -> dict[str, str]:
         """What the runtime's own environment needs, to hand `variables` on."""

@@ -49,7 +49,8 @@ class PythonEnvironments:
         self, view: UnitView, workspace: Workspace, steps: Steps, env: dict[str, str]
     ) -> tuple[str, dict[str, str]]:
         """The environment's folder, and what must come first in a unit's search paths."""
-        lease, environment = view.lease, view.lease.work.environment
+        lease = view.lease
+        environment = view.lease.work.environment
         if not self.uv:
             raise CannotRun("This host has no uv, so it can't build `environment.python`.")
         cwd = workspace.start_folder(lease)
@@ -61,7 +62,8 @@ class PythonEnvironments:
             environment.setup,
             os.path.realpath(python or "/"),
         ]
-        parts += [lease.sources, lease.directory] if recipe.local else []
+        if recipe.local:
+            parts += [lease.sources, lease.directory]
         key = hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
         def build(folder: Path) -> None:
@@ -98,10 +100,12 @@ class PythonEnvironments:
             flags = ["--locked", "--no-dev", "--no-install-project", "--no-editable", "--compile-bytecode"]
             return [[*uv, "sync", "--project", recipe.path, *flags]]
         if recipe.kind == "project":
-            where, file = ["--directory", recipe.path], "pyproject.toml"
+            where = ["--directory", recipe.path]
+            file = "pyproject.toml"
             create = [*uv, "venv", *where, str(folder)]
         else:
-            where, file = [], recipe.path
+            where = []
+            file = recipe.path
             create = [*uv, "venv", "--no-project", str(folder)]
         flags = ["--python", f"{folder}/bin/python", "--no-editable", "--compile-bytecode"]
         return [create, [*uv, "pip", "install", *where, *flags, "-r", file]]
@@ -129,7 +133,8 @@ def read_recipe(path: str, cwd: str, steps: Steps) -> Recipe:
         raise CannotRun(
             f"`environment.python`: {folder}/pyproject.toml is not valid TOML: {error}."
         ) from None
-    table, settings = project.get("project", {}), project.get("tool", {}).get("uv", {})
+    table = project.get("project", {})
+    settings = project.get("tool", {}).get("uv", {})
     lock = _optional(f"{folder}/uv.lock", steps)
     pins = [table.get("dependencies"), table.get("requires-python"), settings, lock]
     pins.append(_optional(f"{folder}/.python-version", steps))

@@ -14,9 +14,10 @@ MEMBERSHIP = Path("/proc/self/cgroup")
 def cpu_limit(root: Path = ROOT, membership: Path = MEMBERSHIP) -> float | None:
     limits = []
     for folder in _folders("cpu", root, membership):
-        words = _read(folder / "cpu.max") or _read(folder / "cpu.cfs_quota_us") + _read(
-            folder / "cpu.cfs_period_us"
-        )
+        # A quota and its period: in one file in version 2, and in two files in version 1.
+        words = _read(folder / "cpu.max")
+        if not words:
+            words = _read(folder / "cpu.cfs_quota_us") + _read(folder / "cpu.cfs_period_us")
         if len(words) == 2 and words[0].isdigit():
             limits.append(int(words[0]) / int(words[1]))
     return min(limits, default=None)

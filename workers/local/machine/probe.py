@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from workers.local.keeper.processes import number_after, read
 from workers.local.machine import cgroups
@@ -35,12 +36,19 @@ def cpu_share(environ: Mapping[str, str]) -> float:
 
 
 def memory_share(environ: Mapping[str, str]) -> int:
-    per_node, per_cpu = (environ.get(f"SLURM_MEM_PER_{name}", "") for name in ("NODE", "CPU"))
-    megabytes = (
-        int(per_node) if per_node.isdigit() else int(per_cpu) * cpu_share(environ) if per_cpu.isdigit() else 0
-    )
     total = number_after(b"MemTotal:", read("/proc/meminfo")) * 1024
-    return min(share for share in (total, cgroups.memory_limit(), int(megabytes * 1024**2)) if share)
+    return min(share for share in (total, cgroups.memory_limit(), _slurm_memory(environ)) if share)
+
+
+def _slurm_memory(environ: Mapping[str, str]) -> int | None:
+    """What the job was granted, for a worker that runs inside one. Slurm counts in MiB."""
+    per_node = environ.get("SLURM_MEM_PER_NODE", "")
+    if per_node.isdigit():
+        return int(per_node) * 1024**2
+    per_cpu = environ.get("SLURM_MEM_PER_CPU", "")
+    if per_cpu.isdigit():
+        return int(int(per_cpu) * cpu_share(environ) * 1024**2)
+    return None
 
 
 def cpu_model() -> str:
@@ -59,8 +67,10 @@ def os_release() -> str:
 
 def gpu_tags(gpus: list[Gpu]) -> list[str]:
     """`cuda-24gb` means a GPU of at least that size as it is sold, which is a little more than it reports."""
-    largest = max((gpu.vram for gpu in gpus), default=0)
-    return ["cuda", *(f"cuda-{size}gb" for size in VRAM_TAGS if largest >= size * 0.97e9)] if gpus else []
+    if not gpus:
+        return []
+    largest = max(gpu.vram for gpu in gpus)
+    return ["cuda", *(f"cuda-{size}gb" for size in VRAM_TAGS if largest >= size * 0.97e9)]
 
 
 def container_runtime(settings: Settings, environ: Mapping[str, str]) -> str:
@@ -87,11 +97,17 @@ def is_offered(path: str, mounts: Sequence[str]) -> bool:
     return any(real.is_relative_to(os.path.realpath(mount)) for mount in mounts) and os.path.exists(path)
 
 
+class _Ticks(NamedTuple):
+    total: int
+    idle: int
+
+
 class Probe:
     def __init__(self, settings: Settings, environ: Mapping[str, str]) -> None:
-        self._settings, self._environ = settings, environ
+        self._settings = settings
+        self._environ = environ
         self._nvml = load_nvml() if settings.gpus is None else None
-        self._ticks = (0, 0)
+        self._ticks = _Ticks(total=0, idle=0)
         programs = [tag for tag, name in PROGRAM_TAGS.items() if shutil.which(name, path=environ.get("PATH"))]
         self.fixed = Capabilities(
             cpus=settings.cpus or cpu_share(environ),
@@ -122,10 +138,12 @@ class Probe:
     def load(self) -> float | None:
         """How many of the machine's CPUs were busy since the last call."""
         ticks = [int(word) for word in read("/proc/stat").partition(b"\n")[0].split()[1:9]]
-        (total, idle), self._ticks = self._ticks, (sum(ticks), sum(ticks[3:5]))
-        if not total or self._ticks[0] <= total:
+        before = self._ticks
+        now = self._ticks = _Ticks(total=sum(ticks), idle=sum(ticks[3:5]))  # idle, and waiting for a disk
+        if not before.total or now.total <= before.total:
             return None
-        return round((1 - (self._ticks[1] - idle) / (self._ticks[0] - total)) * (os.cpu_count() or 1), 2)
+        idle_share = (now.idle - before.idle) / (now.total - before.total)
+        return round((1 - idle_share) * (os.cpu_count() or 1), 2)
 
     def memory_used(self) -> int:
         text = read("/proc/meminfo")

@@ -10,7 +10,8 @@ from workers.local.keeper.processes import read
 _libc = ctypes.CDLL(None, use_errno=True)
 # Modify, attrib, close after writing (the only sign of a write through mmap), move, create and delete.
 _CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200 | 0x400 | 0x800
-_DONT_FOLLOW, _OVERFLOW = 0x2000000, 0x4000
+_DONT_FOLLOW = 0x2000000
+_OVERFLOW = 0x4000
 _HEADER = struct.Struct("iIII")
 
 
@@ -29,7 +30,8 @@ class _Budget:
             return True
 
 
-_instances, _watches = _Budget("max_user_instances", 0.5), _Budget("max_user_watches", 0.5)
+_instances = _Budget("max_user_instances", 0.5)
+_watches = _Budget("max_user_watches", 0.5)
 
 
 class Watcher:
@@ -53,7 +55,8 @@ class Watcher:
         if watch < 0 or not _watches.take(1):
             self.close()
         else:
-            self._paths[watch], self._watch_of[path] = path, watch
+            self._paths[watch] = path
+            self._watch_of[path] = watch
 
     def unwatch(self, path: str) -> None:
         if (watch := self._watch_of.pop(path, None)) is not None:
@@ -86,4 +89,6 @@ class Watcher:
             threading.Thread(target=os.close, args=(self._fd,), daemon=True).start()
             _instances.take(-1)
             _watches.take(-len(self._watch_of))
-            self._fd, self._paths, self._watch_of = -1, {}, {}
+            self._fd = -1
+            self._paths = {}
+            self._watch_of = {}

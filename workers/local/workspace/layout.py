@@ -23,7 +23,9 @@ _FIXED = {"work", "sources", "inputs", "out", "checkpoint", "progress.jsonl", "p
 
 class Workspace:
     def __init__(self, root: str, cache: BlobCache, owner: Owner) -> None:
-        self.root, self._cache, self._owner = root, cache, owner
+        self.root = root
+        self._cache = cache
+        self._owner = owner
         self._mirrors: dict[str, Mirror] = {}
         self._trees: dict[str, str | list[Entry]] = {}
         self._signatures: dict[str, tuple[int, ...] | None] = {}
@@ -54,17 +56,18 @@ class Workspace:
             sources[next(iter(sources))] = f"{root}/work"
         inputs = {name: f"{root}/inputs/{name}" for name in (*lease.inputs, *unit.inputs)}
         return Layout(
-            f"{root}/out",
-            f"{root}/checkpoint",
-            f"{root}/progress.jsonl",
-            f"{root}/provenance.json",
-            sources,
-            inputs,
+            out=f"{root}/out",
+            checkpoint=f"{root}/checkpoint",
+            progress=f"{root}/progress.jsonl",
+            provenance=f"{root}/provenance.json",
+            sources=sources,
+            inputs=inputs,
         )
 
     def prepare(self, view: UnitView, stop: threading.Event) -> None:
         """Make the folder just as a new one would be for this unit."""
-        lease, unit = view.lease, view.unit
+        lease = view.lease
+        unit = view.unit
 
         def fetch(hashes: list[str]) -> None:
             self._cache.fetch(lease.id, hashes, stop)
@@ -80,9 +83,7 @@ class Workspace:
                 mirror.restore(fetch)
             else:
                 self._trees.pop(name, None)
-                mirror.restore(
-                    fetch, self._cache.tree(lease.id, tree, stop) if isinstance(tree, str) else checked(tree)
-                )
+                mirror.restore(fetch, self._entries_of(tree, lease, stop))
                 self._trees[name] = tree
         if lease.directory:
             self._make_start_folder(lease)
@@ -104,7 +105,7 @@ class Workspace:
         raise CannotRun(f"The snapshot has no file {path!r}.")
 
     def wrote(self, name: str) -> bool:
-        """Whether the unit may have touched `out` or `progress.jsonl`."""
+        """Whether the unit may have touched `out`, `progress.jsonl` or, for "", the root itself."""
         return self._signature(name) != self._signatures.get(name, ())
 
     def forget(self, *names: str) -> None:
@@ -119,6 +120,12 @@ class Workspace:
     def clear(self) -> None:
         self.forget()
         remove(self.root)
+
+    def _entries_of(self, tree: str | list[Entry], lease: Lease, stop: threading.Event) -> list[Entry]:
+        """A tree comes as its id, or as the entries themselves where it is one unit's own."""
+        if isinstance(tree, str):
+            return self._cache.tree(lease.id, tree, stop)
+        return checked(tree)
 
     def _tidy(self, trees: dict[str, str | list[Entry]], lease: Lease) -> None:
         for name in self._mirrors.keys() - trees.keys():
@@ -166,12 +173,14 @@ class Workspace:
 
     def _backdate(self, name: str) -> None:
         # An earlier time, so that even a write within this clock tick changes the signature.
-        os.utime(f"{self.root}/{name}", (earlier := time.time() - 5, earlier))
+        earlier = time.time() - 5
+        os.utime(f"{self.root}/{name}", (earlier, earlier))
         self._signatures[name] = self._signature(name)
 
     def _empty_out(self, name: str) -> bool:
         """Empty a folder, if it is still the one that was made: that costs less than a new one."""
-        before, now = self._signatures.get(name), self._signature(name)
+        before = self._signatures.get(name)
+        now = self._signature(name)
         if not before or not now or before[:2] != now[:2]:
             return False
         for item in os.listdir(f"{self.root}/{name}"):

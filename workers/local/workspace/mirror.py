@@ -21,7 +21,10 @@ class Mirror:
     """Paths are relative to `root`, which is itself "". Nothing is ever written through a link."""
 
     def __init__(self, root: str, cache: BlobCache, owner: Owner = None, watch: bool = True) -> None:
-        self.root, self._cache, self._owner, self._watch = root, cache, owner, watch
+        self.root = root
+        self._cache = cache
+        self._owner = owner
+        self._watch = watch
         self.entries: dict[str, Entry] = {}
         self._folders: set[str] = set()
         self._signatures: dict[str, tuple[int, ...]] = {}  # of all that it has made
@@ -46,10 +49,10 @@ class Mirror:
             self._make(path)
         if entries is not None:
             self._restamp(self.entries.keys() - wanted)
-        for path in wanted if self._watcher else ():
-            self._watcher.watch(self.root, path)  # type: ignore[union-attr]
         if self._watcher:
-            self._watcher.touched()
+            for path in wanted:
+                self._watcher.watch(self.root, path)
+            self._watcher.touched()  # drops the events of its own writes
         self._dirty = set()
 
     def overwrite(self, path: str, content: bytes, executable: bool) -> None:
@@ -81,17 +84,24 @@ class Mirror:
     def _changes(self) -> set[str]:
         if "" in self._dirty:
             return set()
-        touched, complete = self._watcher.touched() if self._watcher else (set(), False)
-        return touched if complete else touched | self._scan()
+        if not self._watcher:
+            return self._scan()
+        touched, complete = self._watcher.touched()
+        if complete:
+            return touched
+        return touched | self._scan()
 
     def _scan(self) -> set[str]:
         if not self._is_intact(""):
             return {""}
-        changed, seen, folders = set(), {""}, [""]
+        changed = set()
+        seen = {""}
+        folders = [""]
         while folders:
             folder = folders.pop()
             for name in os.listdir(f"{self.root}/{folder}"):
-                seen.add(path := f"{folder}/{name}" if folder else name)
+                path = f"{folder}/{name}" if folder else name
+                seen.add(path)
                 if not self._is_intact(path):
                     changed.add(path)
                 elif path in self._folders:
@@ -118,7 +128,8 @@ class Mirror:
         self._dirty |= folders ^ self._folders
         if self._watch and new and not self._watcher:
             self._dirty.add("")
-        self.entries, self._folders = new, folders
+        self.entries = new
+        self._folders = folders
         if self._dirty:
             # Never the same twice, or a compiler's cache could take a changed file for the old one.
             self._stamp = max(self._stamp + 1, int(time.time()) - 3600)
@@ -139,7 +150,8 @@ class Mirror:
 
     def _clear(self, dirty: set[str]) -> None:
         gone = dirty & self._signatures.keys()
-        if any(len(self._signatures[path]) == 2 for path in gone):
+        includes_a_folder = any(stat.S_ISDIR(self._signatures[path][1]) for path in gone)
+        if includes_a_folder:
             gone |= {path for path in self._signatures if _lies_in(path, dirty)}
         for path in gone:
             del self._signatures[path]
@@ -165,9 +177,9 @@ class Mirror:
         self._signatures[path] = self._signature(path)
 
     def _write(self, target: str, source: IO[bytes], executable: bool) -> None:
-        with open(
-            os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if executable else 0o666), "wb"
-        ) as file:
+        mode = 0o777 if executable else 0o666
+        fd = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        with open(fd, "wb") as file:
             # The kernel copies faster, and shares the blocks where the file system can.
             with suppress(OSError):
                 while os.copy_file_range(source.fileno(), file.fileno(), 1 << 30):

@@ -22,12 +22,14 @@ MAX_FAILED_FOLDERS = 200
 
 class Scratch:
     def __init__(self, settings: Settings, instance: str, account: Account | None) -> None:
-        self._settings, self._mode = settings, 0o711 if account else 0o700
-        # Several workers may be given the same scratch folder.
-        self.root = (
-            settings.scratch / f"simweb-{instance[:8]}" if settings.scratch else settings.data / "scratch"
-        )
-        self.slots, self._failed = self.root / "slots", self.root / "failed"
+        self._settings = settings
+        self._mode = 0o711 if account else 0o700
+        self.root = settings.data / "scratch"
+        if settings.scratch:
+            # Several workers may be given the same scratch folder.
+            self.root = settings.scratch / f"simweb-{instance[:8]}"
+        self.slots = self.root / "slots"
+        self._failed = self.root / "failed"
         try:
             self._make_folders()
             if account and not settings.scratch:
@@ -103,8 +105,8 @@ class Scratch:
             folders = sorted((path.lstat().st_mtime, path) for path in self._failed.iterdir())
             for position, (made_at, path) in enumerate(folders):
                 surplus = short_of_space or len(folders) - position > MAX_FAILED_FOLDERS
-                if surplus or time.time() - made_at > self._settings.keep_failed or self.shortage():
-                    with suppress(OSError):
-                        remove(path)
-                else:
-                    break
+                expired = time.time() - made_at > self._settings.keep_failed
+                if not (surplus or expired or self.shortage()):
+                    break  # the rest are newer still
+                with suppress(OSError):
+                    remove(path)
