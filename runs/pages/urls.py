@@ -1,7 +1,7 @@
 """The pages' routes. Link to them by name, with `{% url %}` or `reverse`.
 
-Reversing costs about as much as rendering a few cells. So where a page has hundreds of links, as a sweep's
-grid and a run's timeline do, reverse their common start once and append the rest.
+Reversing is slow enough to show in a long table, so rows use `{% row_url %}`, which remembers. Where a page
+has hundreds of links, as a sweep's grid and a run's timeline do, reverse their common start and add the rest.
 """
 
 from django.urls import URLPattern, path

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
 from django import template
 from django.template import Context
 from django.templatetags.static import static
-from django.urls import reverse
+from django.urls import get_script_prefix, reverse
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
@@ -95,6 +96,17 @@ def pairs(mapping: Mapping[str, Any] | None) -> list[tuple[str, Any]]:
 @register.filter
 def assignments(params: Mapping[str, str]) -> str:
     return ", ".join(f"{name}={text}" for name, text in params.items())
+
+
+@register.simple_tag
+def row_url(route: str, *arguments: int | str) -> str:
+    """`{% url %}` for the rows of a table. Live pages redraw the same rows, so each is reversed once."""
+    return _reversed(get_script_prefix(), route, arguments)
+
+
+@lru_cache(maxsize=4096)
+def _reversed(script_prefix: str, route: str, arguments: tuple[int | str, ...]) -> str:
+    return reverse(route, args=arguments)  # which starts with the script prefix
 
 
 @register.filter

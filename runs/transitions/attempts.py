@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime
 
+from django.db import connection
 from django.db.models import F
 
 from runs.core.states import (
@@ -59,6 +60,8 @@ class Attempts:
         self.task = change.task(lease.task_id)
         self._unit_updates: list[UnitUpdate] = []
         self._attempt_updates: list[AttemptUpdate] = []
+        # As `prepared.timestamp`, but the thread's connection is looked up once, not twice for each unit.
+        self._timestamp = connection.ops.adapt_datetimefield_value
 
     def load_open(self, low: int = 0, high: int = LAST_INDEX) -> dict[int, OpenAttempt]:
         """The attempts with no outcome whose unit's index is from `low` to `high`, by that index."""
@@ -70,7 +73,7 @@ class Attempts:
         if attempt.started_at:  # the report is a repeat
             return
         attempt.started_at = at
-        prepared.update(Attempt, ("started_at",), ("id",), [(prepared.timestamp(at), attempt.id)])
+        prepared.update(Attempt, ("started_at",), ("id",), [(self._timestamp(at), attempt.id)])
         self.lease.running_since = at
         self.lease.checkpointed_at = None
         if self._holds_unit(attempt):
@@ -98,8 +101,8 @@ class Attempts:
                 outcome=result.outcome,
                 message=storable(result.message),
                 exit_code=result.exit_code,
-                started_at=prepared.timestamp(result.started_at or attempt.started_at),
-                ended_at=prepared.timestamp(result.ended_at or self.change.now),
+                started_at=self._timestamp(result.started_at or attempt.started_at),
+                ended_at=self._timestamp(result.ended_at or self.change.now),
                 peak_memory=result.peak_memory,
                 cpu_seconds=result.cpu_seconds,
                 log_size=result.log_size,

@@ -27,7 +27,9 @@ def test_no_template_spells_out_a_path():
 
 def test_every_link_in_a_template_names_a_route_and_gives_its_arguments():
     """Also the links that only a rare state of a page shows."""
-    links = [link for text in TEMPLATES.values() for link in re.findall(r"{% url '(\S+)' (.*?)%}", text)]
+    links = [
+        link for text in TEMPLATES.values() for link in re.findall(r"{% (?:row_)?url '(\S+)' (.*?)%}", text)
+    ]
     assert len(links) > 80
     for name, rest in links:
         arguments = rest.partition("as ")[0].split()
