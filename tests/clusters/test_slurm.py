@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -149,7 +148,9 @@ def test_packed_units_use_few_allocations_and_run_once_each(server, beds, new_cl
 
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
-    if not shutil.which("mpicc"):
+    # Debian's openmpi-bin, which other programs bring along, has mpicc but not the headers.
+    probe = subprocess.run("echo '#include <mpi.h>' | mpicc -E -", shell=True, capture_output=True)
+    if probe.returncode:
         subprocess.run(
             [
                 "apt-get",
