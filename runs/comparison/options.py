@@ -8,7 +8,7 @@ from django.http import QueryDict
 from runs.core.comparison.run_table import Options
 from runs.core.comparison.values import Tolerance
 from runs.core.problems import Invalid
-from runs.core.whole_numbers import whole
+from runs.core.query_numbers import whole
 from runs.core.wording import listed, quoted, suggestion
 from runs.errors import NotFound
 from runs.models import Run

@@ -1,7 +1,7 @@
 """Takes in a host's report: its logs and files first, then its events in one transaction.
 
 Events are applied only once all that they name is stored. Until then the reply says what is lacking, and
-the host sends the events again. A repeated report changes nothing.
+the host sends the events again. A repeated report changes nothing. `lease_events` turns them into results.
 """
 
 from collections import defaultdict

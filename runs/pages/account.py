@@ -17,7 +17,7 @@ from django.views.decorators.debug import sensitive_post_parameters
 
 from runs import accounts
 from runs.core.problems import Invalid
-from runs.core.whole_numbers import whole
+from runs.core.query_numbers import whole
 from runs.errors import Forbidden, NotFound
 from runs.models import Identity, Token
 from runs.models.fields import valid_name

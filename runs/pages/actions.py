@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from runs import actions, bodies, submit
 from runs.core.problems import Invalid
-from runs.core.whole_numbers import whole
+from runs.core.query_numbers import whole
 from runs.core.wording import listed
 from runs.errors import Conflict, Refusal
 from runs.models import Identity

@@ -17,7 +17,7 @@ from runs.hosts import lifecycle
 from runs.models import Event, Host, Run, Task
 from runs.pages.place import server_url
 from runs.pages.responses import back, page, paged, viewer
-from runs.queries import forecasts, objects
+from runs.queries import forecasts, objects, why_waiting
 
 EVENT_KINDS = {
     "": "All",
@@ -113,7 +113,7 @@ def drain(request: HttpRequest, host: int) -> HttpResponse:
 def queue(request: HttpRequest) -> HttpResponse:
     shown = paged(request, forecasts.queue_in_order())
     demands = list(shown)
-    outlooks = forecasts.outlooks(list(Task.objects.filter(id__in=[demand.task for demand in demands])))
+    outlooks = why_waiting.outlooks(list(Task.objects.filter(id__in=[demand.task for demand in demands])))
     rows = [
         described | {"outlook": outlooks.get(demand.task), "resources": demand.resources}
         for demand, described in zip(demands, forecasts.describe_queue(demands), strict=True)

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from runs import bodies, submit
 from runs.core import secret_files, yaml_tree
 from runs.core.problems import Invalid, Problem
-from runs.core.whole_numbers import whole
+from runs.core.query_numbers import whole
 from runs.errors import Refusal
 from runs.models import Identity, Project, Run
 from runs.pages import graph

@@ -6,7 +6,7 @@ from django.conf import settings
 from django.http import HttpRequest
 from django.urls import reverse
 
-from runs.core.whole_numbers import whole
+from runs.core.query_numbers import whole
 from runs.models import Attempt, Run, Task, Unit
 from runs.queries import lookup
 

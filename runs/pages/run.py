@@ -13,7 +13,7 @@ from runs.pages import graph, previews, timeline
 from runs.pages.place import Place
 from runs.pages.responses import page, paged, viewer
 from runs.pages.run_list import unit_counts
-from runs.queries import forecasts, lookup, objects
+from runs.queries import lookup, objects, why_waiting
 from runs.results import failures
 
 SHOWN_FAILURES, SHOWN_REASONS, SHOWN_RESULTS, SHOWN_RANGES, SHOWN_PATHS = 5, 10, 30, 6, 200
@@ -35,7 +35,7 @@ def overview(request: HttpRequest, run: int) -> HttpResponse:
     found = lookup.run(run)
     tasks = objects.tasks_of(found)
     stuck = [task for task in tasks if task.queued and not task.running]
-    outlooks = forecasts.outlooks(tasks, whole_queue=bool(stuck))
+    outlooks = why_waiting.outlooks(tasks, whole_queue=bool(stuck))
     if found.state == QUEUED and not stuck:
         stuck = [task for task in tasks if task.state in (QUEUED, WAITING)][:1]
     leaves = (leaf for task in tasks for leaf in summaries.leaves(task.summary, f"{task.name}."))
@@ -46,7 +46,7 @@ def overview(request: HttpRequest, run: int) -> HttpResponse:
         "overview",
         tasks=[(task, outlooks.get(task.id)) for task in tasks],
         counts=unit_counts(tasks),
-        eta=forecasts.run_eta(tasks, outlooks),
+        eta=why_waiting.run_eta(tasks, outlooks),
         waiting=[(task, outlooks[task.id]) for task in stuck[:SHOWN_REASONS] if task.id in outlooks],
         graph=graph.lay_out(tasks, {task.name: task.depends_on for task in tasks}),
         timeline=timeline.of_run(found),

@@ -14,7 +14,7 @@ from runs.errors import NotFound
 from runs.models import Project, Run, RunValue, Task
 from runs.pages.place import server_url
 from runs.pages.responses import csv_download, page, paged, viewer
-from runs.queries import forecasts, search
+from runs.queries import search, why_waiting
 from runs.results import sort_index
 
 MOST_COLUMNS, OFFERED_COLUMNS, SUGGESTED_COLUMNS = 30, 200, 3
@@ -82,12 +82,12 @@ def _sorted(found: QuerySet[Run], sort: str) -> QuerySet[Run]:
 def _rows(listed: Sequence[Run], columns: Sequence[str]) -> list[RunRow]:
     wanted = Task.objects.filter(run__in=[run.id for run in listed])
     tasks = list(wanted if columns else wanted.defer("summary", "stats"))
-    outlooks = forecasts.outlooks(tasks)
+    outlooks = why_waiting.outlooks(tasks)
     by_run = defaultdict(list)
     for task in tasks:
         by_run[task.run_id].append(task)
     return [
-        RunRow(run, unit_counts(own), forecasts.run_eta(own, outlooks), _values(run, own, columns))
+        RunRow(run, unit_counts(own), why_waiting.run_eta(own, outlooks), _values(run, own, columns))
         for run in listed
         for own in [by_run[run.id]]
     ]

@@ -19,7 +19,7 @@ from runs.models import Task, Unit
 from runs.pages import unit_table
 from runs.pages.place import find_task, task_path
 from runs.pages.responses import csv_download, page, paged
-from runs.queries import forecasts, objects
+from runs.queries import objects, why_waiting
 
 MAP_CELLS = 600
 DEFAULT_RESULTS, MOST_COLUMNS = 8, 40
@@ -43,7 +43,7 @@ def task(request: HttpRequest, **address: Any) -> HttpResponse:
         "run": found.run,
         "task": found,
         "path": task_path(found),
-        "outlook": forecasts.outlooks(objects.tasks_of(found.run)).get(found.id),
+        "outlook": why_waiting.outlooks(objects.tasks_of(found.run)).get(found.id),
         "cell_size": (size := math.ceil((found.total or 1) / MAP_CELLS)),
         "cells": _map(found, size),
         "states": [

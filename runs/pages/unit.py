@@ -11,8 +11,8 @@ from urllib.parse import quote
 from django.http import HttpRequest, HttpResponse, JsonResponse
 
 from runs.core import summaries
+from runs.core.query_numbers import whole
 from runs.core.states import RUNNING, SUCCEEDED
-from runs.core.whole_numbers import whole
 from runs.errors import NotFound, Refusal
 from runs.hosts import live_files
 from runs.models import Attempt

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from runs.models import Attempt, Event, Host, Lease, Run, Task, Unit, prepared
-from runs.queries import forecasts
+from runs.queries import why_waiting
 from runs.results import failures
 
 Object = dict[str, Any]
@@ -19,14 +19,14 @@ def tasks_of(run: Run) -> list[Task]:
 
 def runs(listed: Sequence[Run], base_url: str) -> list[Object]:
     tasks = tasks_of(listed[0]) if len(listed) == 1 else list(Task.objects.filter(run__in=listed))
-    outlooks = forecasts.outlooks(tasks)
+    outlooks = why_waiting.outlooks(tasks)
     by_run = defaultdict(list)
     for task in tasks:
         by_run[task.run_id].append(task)
     return [_run(run, by_run[run.id], outlooks, base_url) for run in listed]
 
 
-def _run(run: Run, tasks: list[Task], outlooks: dict[int, forecasts.Outlook], base_url: str) -> Object:
+def _run(run: Run, tasks: list[Task], outlooks: dict[int, why_waiting.Outlook], base_url: str) -> Object:
     return {
         "id": run.id,
         "url": base_url + run.get_absolute_url(),
@@ -41,7 +41,7 @@ def _run(run: Run, tasks: list[Task], outlooks: dict[int, forecasts.Outlook], ba
         "params": run.params,
         "sources": run.sources,
         "directory": run.directory,
-        "tasks": [_task(task, outlooks.get(task.id) or forecasts.Outlook()) for task in tasks],
+        "tasks": [_task(task, outlooks.get(task.id) or why_waiting.Outlook()) for task in tasks],
         "note": run.note,
         "tags": run.tags,
         "starred": run.starred,
@@ -49,11 +49,11 @@ def _run(run: Run, tasks: list[Task], outlooks: dict[int, forecasts.Outlook], ba
         "submitted_at": run.submitted_at,
         "started_at": run.started_at,
         "ended_at": run.ended_at,
-        "eta_seconds": forecasts.run_eta(tasks, outlooks),
+        "eta_seconds": why_waiting.run_eta(tasks, outlooks),
     }
 
 
-def _task(task: Task, outlook: forecasts.Outlook) -> Object:
+def _task(task: Task, outlook: why_waiting.Outlook) -> Object:
     return {
         "id": task.name,
         "state": task.state,
@@ -74,7 +74,7 @@ def _task(task: Task, outlook: forecasts.Outlook) -> Object:
 
 def why(run: Run) -> Object:
     tasks = tasks_of(run)
-    outlooks = defaultdict(forecasts.Outlook, forecasts.outlooks(tasks, whole_queue=True))
+    outlooks = defaultdict(why_waiting.Outlook, why_waiting.outlooks(tasks, whole_queue=True))
     return {
         "run": run.id,
         "state": run.state,

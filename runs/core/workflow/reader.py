@@ -38,11 +38,14 @@ _OTHER_WORDS = {
 }
 _NO_SPACE = "; put a space after the colon"
 
+_LARGEST_STORED = 2**31 - 1  # in a database's integer column
 
-def whole_number(text: str, least: int = 0, most: int = 2**31 - 1) -> int:
+
+def whole_number(text: str, least: int = 0, most: int = _LARGEST_STORED) -> int:
     number = as_number(text)
     if number is None or number != int(number) or number < least:
-        raise ValueError(f"expected a whole number of at least {least}, not {quoted(text)}")
+        bounds = f"of at least {least}" if most == _LARGEST_STORED else f"from {least} to {most:,}"
+        raise ValueError(f"expected a whole number {bounds}, not {quoted(text)}")
     if number > most:
         raise ValueError(f"{quoted(text)} is over the limit of {most:,}")
     return int(number)

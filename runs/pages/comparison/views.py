@@ -17,9 +17,9 @@ from runs.core.comparison.points import Pair
 from runs.core.comparison.run_table import Options
 from runs.core.comparison.values import AGREEING, MISSING, is_finite
 from runs.core.problems import Invalid
+from runs.core.query_numbers import whole
 from runs.core.summaries import as_float
 from runs.core.sweeps.points import as_number, point_key
-from runs.core.whole_numbers import whole
 from runs.errors import NotFound
 from runs.pages.comparison import cells, diffs, unit_files
 from runs.pages.previews import spelled
