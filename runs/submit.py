@@ -127,6 +127,7 @@ def check(submission: Submission, by: Identity) -> CheckedSubmission:
         text=text,
         overrides=submission.params or {},
         params=parsed.params,
+        tolerances=[rule.model_dump() for rule in parsed.tolerances],
         seed=parsed.seed,
         sources=[_recorded(source) for source in submission.sources or ()],
         directory=context.directory,

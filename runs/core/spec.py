@@ -92,10 +92,18 @@ class TaskSpec(Message):
     cache_files: list[str] | None = None  # globs, from the unit's starting folder; None is every file
 
 
+class ToleranceRule(Message):
+    pattern: str
+    rtol: float = 0
+    atol: float = 0
+    ignore: bool = False
+
+
 class Workflow(Message):
     name: str
     params: dict[str, str] = {}  # the defaults, with the overrides applied
     seed: str = "0"
     reserve: str = ""
     include: list[str] = []
+    tolerances: list[ToleranceRule] = []
     tasks: list[TaskSpec]  # each after those that it depends on, and otherwise in the file's order

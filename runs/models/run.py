@@ -37,6 +37,7 @@ class Run(models.Model):
     overrides = ExactJSON(default=dict)
     params = ExactJSON(default=dict)
     seed = models.TextField(default="0")
+    tolerances = ExactJSON(default=list)  # each a `spec.ToleranceRule`
     # Each has name, snapshot, commit, branch, remote, changed_files, diff_sha256 and left_out.
     sources = ExactJSON(default=list)
     directory = models.TextField(blank=True)
@@ -48,6 +49,7 @@ class Run(models.Model):
     note = models.TextField(blank=True)
     tags = ExactJSON(default=list)
     starred = models.BooleanField(default=False)
+    alias = models.CharField(max_length=100, blank=True, default="")  # @ALIAS stands for its number
 
     submitted_at = models.DateTimeField(default=timezone.now)
     started_at = models.DateTimeField(null=True)
@@ -64,6 +66,7 @@ class Run(models.Model):
             models.UniqueConstraint(
                 fields=["idempotency_key"], condition=Q(idempotency_key__gt=""), name="one_run_a_key"
             ),
+            models.UniqueConstraint(fields=["alias"], condition=Q(alias__gt=""), name="one_run_an_alias"),
             models.CheckConstraint(
                 name="a_run_has_an_end_once_final",
                 condition=Q(state__in=ACTIVE, ended_at=None)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from runs.core.comparison import values
 from runs.core.comparison.run_table import Options
+from runs.core.comparison.tolerances import Tolerances
 from runs.core.comparison.values import ADDED, DIFFERENT, MISSING, REMOVED, STATUSES
 from runs.core.summaries import leaves
 from runs.core.sweeps.points import point_key
@@ -45,6 +46,11 @@ class Pair:
     baseline: Result | None
     other: Result | None
     options: Options
+
+    @property
+    def tolerances(self) -> Tolerances:
+        """Ask these, not `options`: `of_file(task, path)` gives a file's, and its fields'."""
+        return self.options.tolerances
 
     @property
     def sides(self) -> tuple[Result | None, Result | None]:

@@ -1,14 +1,13 @@
 """Runs side by side: which keys there are, which of them differ, and in what order the runs stand."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
 from runs.core.comparison import values
+from runs.core.comparison.tolerances import Rule, Tolerances
 from runs.core.comparison.values import CLOSE, EXACT, IDENTICAL, MISSING, Tolerance
 from runs.core.problems import Invalid
 from runs.core.summaries import is_number
@@ -30,15 +29,17 @@ class Options:
     search: str = ""
     ignore: tuple[str, ...] = ()
     sort: str = ""
+    overridden: bool = False
+    rules: tuple[Rule, ...] = ()
+
+    @cached_property
+    def tolerances(self) -> Tolerances:
+        return Tolerances(
+            self.rules, self.tolerance if self.tolerance or self.overridden else None, self.ignore
+        )
 
     def ignores(self, key: str) -> bool:
-        """A pattern covers all that lies under it, and a swept key's statistics."""
-        return any(
-            fnmatchcase(key, pattern)
-            or re.match(rf"{re.escape(pattern)}([.:/]|\Z)", key)
-            or fnmatchcase(key, f"{pattern}[.:/]*")
-            for pattern in self.ignore
-        )
+        return self.tolerances.ignores(key)
 
 
 @dataclass

@@ -17,6 +17,7 @@ from runs.core.workflow.reader import Reader, one_of, truth, whole_number
 from runs.core.workflow.resources import read_requires, read_resources
 from runs.core.workflow.scope import Scope, Swept
 from runs.core.workflow.sweep import survey
+from runs.core.workflow.tolerances import read_tolerances
 from runs.core.workflow.work import read_environment, read_work
 from runs.core.yaml_tree import Node, compose, dump
 from workers.protocol.orders import Environment
@@ -62,6 +63,7 @@ def _workflow(reader: Reader, root: Node, overrides: Mapping[str, str]) -> Workf
         name=reader.value(keys.get("name"), "name", _name, "") or stem or "workflow",
         params=reader.params,
         include=reader.texts(keys.get("include"), "include"),
+        tolerances=read_tolerances(reader, keys.get("tolerances")),
         tasks=tasks,
         **reader.settings(keys, seed=str, reserve=str),
     )

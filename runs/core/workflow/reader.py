@@ -170,7 +170,7 @@ def _hint(key: str, node: Node, known: Collection[str], inner: dict[str, Any]) -
         return _NO_SPACE
     if key in ("description", "comment", "doc", "notes"):
         return "; write notes as comments, after #"
-    if key in ("params", "seed", "include", "reserve") and "id" in known:
+    if key in ("params", "seed", "include", "reserve", "tolerances") and "id" in known:
         return f'; "{key}" belongs at the top of the workflow'
     if ours in known:
         return f'; did you mean "{ours}"?'

@@ -122,6 +122,10 @@ TASK = {
     "reuse_process": _flag("For call: let units share one process."),
 }
 _TASK = _keys("One step.", TASK, "id") | {"oneOf": [{"required": [key]} for key in COMMANDS]}
+TOLERANCE = {
+    "rtol": _value("A fraction of the baseline's value, such as 1e-6 or 0.1%."),
+    "atol": _value("This much more."),
+}
 WORKFLOW = {
     "name": _value("Default: the file's name."),
     "params": _named("Parameters and their defaults.", _value()),
@@ -130,6 +134,10 @@ WORKFLOW = {
     "split": _SPLIT,
     "reserve": _value("A host that the run has to itself."),
     "environment": _ENVIRONMENT,
+    "tolerances": _named(
+        "How far a result, file or field may move in a comparison. The last match counts.",
+        {"anyOf": [_keys("", TOLERANCE), _one_of("", "ignore")]},
+    ),
     "tasks": {"type": "array", "items": _TASK, "minItems": 1, "description": "The steps."},
 }
 # Top-level keys that simweb ignores: a place for YAML anchors, and an editor's pointer to this schema.
