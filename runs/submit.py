@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from django.conf import settings
 
 from runs.bodies import Rerun, Source, Submission, require_storable
-from runs.core import workflow
+from runs.core import notes, workflow
 from runs.core.placement import estimates, explain, priorities, same_host
 from runs.core.placement.types import Claimant, Demand, HostView
 from runs.core.problems import Invalid, Problem
@@ -134,6 +134,7 @@ def check(submission: Submission, by: Identity) -> CheckedSubmission:
         use_cache=submission.cache,
     )
     sizes = _sizes(parsed, context)
+    run.submission_notes = notes.as_documents(parsed.notes)
     return CheckedSubmission(run, parsed, hosts, sizes, _demands(run, parsed, sizes, by))
 
 

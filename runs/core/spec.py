@@ -6,6 +6,7 @@ Sizes are bytes and times are seconds.
 
 from typing import Literal
 
+from runs.core.notes import Note
 from workers.protocol.message import Message
 from workers.protocol.orders import Work
 
@@ -107,3 +108,4 @@ class Workflow(Message):
     include: list[str] = []
     tolerances: list[ToleranceRule] = []
     tasks: list[TaskSpec]  # each after those that it depends on, and otherwise in the file's order
+    notes: list[Note] = []

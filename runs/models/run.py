@@ -41,6 +41,7 @@ class Run(models.Model):
     # Each has name, snapshot, commit, branch, remote, changed_files, diff_sha256 and left_out.
     sources = ExactJSON(default=list)
     directory = models.TextField(blank=True)
+    submission_notes = ExactJSON(default=list)  # see `runs.core.notes`; `note` is its owner's own text
     use_cache = models.BooleanField(default=True)
     rerun_of = models.BigIntegerField(null=True)  # an id, which outlives that run
     idempotency_key = models.CharField(max_length=64, blank=True)  # a hash of the submitter and their key

@@ -18,7 +18,8 @@ def outline(planned: CheckedSubmission) -> dict[str, Any]:
         {"id": s.id, "units": planned.sizes[s.id].units, "depends_on": s.depends_on}
         for s in planned.workflow.tasks
     ]
-    return {"name": planned.run.name, "params": planned.run.params, "tasks": tasks}
+    run = planned.run
+    return {"name": run.name, "params": run.params, "tasks": tasks, "notes": run.submission_notes}
 
 
 def estimate(planned: CheckedSubmission) -> dict[str, Any]:

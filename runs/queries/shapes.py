@@ -31,6 +31,10 @@ class Problem(Shape):
     line: int | None
 
 
+class Note(Problem):
+    kind: str
+
+
 class Error(Shape):
     detail: str
     errors: list[Problem]
@@ -78,6 +82,7 @@ class Run(Shape):
     params: dict[str, str]
     sources: list[RecordedSource]
     directory: str
+    notes: list[Note]
     tasks: list[Task]
     note: str
     tags: list[str]
@@ -164,6 +169,7 @@ class Validation(Shape):
     name: str
     params: dict[str, str]
     tasks: list[OutlinedTask]
+    notes: list[Note]
 
 
 class EstimatedTask(OutlinedTask):
@@ -180,6 +186,7 @@ class Estimate(Shape):
     priority: int
     seconds: float | None
     tasks: list[EstimatedTask]
+    notes: list[Note]
 
 
 class WaitingTask(Shape):

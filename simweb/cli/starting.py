@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from simweb.cli.connection import seconds
 from simweb.cli.printing import note, print_json
 from simweb.cli.results import follow_run
-from simweb.cli.status import wait_and_show
+from simweb.cli.status import print_notes, wait_and_show
 from simweb.client.api import Client
 from simweb.client.errors import Invalid
 from simweb.client.records import Run
@@ -41,6 +41,7 @@ def check_id(args: argparse.Namespace) -> None:
 
 def after_starting(client: Client, run: Run, args: argparse.Namespace, headline: str) -> int:
     """Report a run that has just been started, and do what the flags of `add_waiting` and `add_id` ask."""
+    print_notes(run)
     if not args.id:
         return _announce_and_wait(client, run, args, headline)
     # The number comes before any waiting, so a script has it even if the run fails or the wait times out.

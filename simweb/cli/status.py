@@ -28,6 +28,7 @@ def run_status(args: argparse.Namespace) -> int:
         print_json(run)
     else:
         print_run(run)
+        print_notes(run)
     return exit_code(run)
 
 
@@ -114,6 +115,14 @@ def _warn(run: Run) -> None:
     for task in run["tasks"]:
         if task["warning"]:
             note(f"Warning from {task['id']}: {cell(task['warning'])}")
+
+
+def print_notes(answer: Mapping[str, Any]) -> None:
+    """Those of a run, a validation or an estimate. An older server gives none."""
+    for given in answer.get("notes", ()):
+        place = ":".join(str(part) for part in (given["file"], given["line"]) if part)
+        parts = ["Note", place, given["message"]]
+        note(cell(": ".join(filter(None, parts))))
 
 
 def print_hosts(hosts: list[Mapping[str, Any]]) -> None:

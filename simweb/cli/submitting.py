@@ -9,7 +9,7 @@ from typing import Any
 from simweb.cli.connection import add_labels, add_params, connect, labels, pairs
 from simweb.cli.printing import assignments, cell, note, print_json, print_table, size, span
 from simweb.cli.starting import add_id, add_waiting, after_starting, check_id
-from simweb.cli.status import print_hosts
+from simweb.cli.status import print_hosts, print_notes
 from simweb.client.errors import Invalid, Unreachable
 from simweb.client.records import Document
 from simweb.client.submission import DEFAULT_SOURCE, Workflow, check_locally, draft
@@ -114,6 +114,7 @@ def run_validate(args: argparse.Namespace) -> int:
         print(f"{args.file} is valid.\n")
         rows = [(task["id"], _units(task), ", ".join(task["depends_on"])) for task in answer["tasks"]]
         print_table(["task", "units", "after"], rows)
+        print_notes(answer)
     return 0
 
 
@@ -159,6 +160,7 @@ def _submit(workflow: Workflow, params: dict[str, str], args: argparse.Namespace
         print_json(estimate)
     else:
         _print_estimate(estimate)
+        print_notes(estimate)
     return 0
 
 

@@ -43,6 +43,7 @@ class Run(TypedDict):
     params: dict[str, str]
     sources: list[Document]
     directory: str
+    notes: list[Document]
     tasks: list[Task]
     note: str
     tags: list[str]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from runs.core import problems, yaml_tree
+from runs.core import notes, problems, yaml_tree
 from simweb.client.errors import Invalid
 from simweb.client.records import Document
 from simweb.client.snapshot import git
@@ -115,7 +115,8 @@ def check_locally(submission: Draft, params: Mapping[str, object] | None) -> Doc
     except problems.Invalid as error:
         raise refusal(error) from None
     tasks = [{"id": task.id, "units": units[task.id], "depends_on": task.depends_on} for task in parsed.tasks]
-    return {"valid": True, "name": parsed.name, "params": parsed.params, "tasks": tasks}
+    outline = {"name": parsed.name, "params": parsed.params, "tasks": tasks}
+    return {"valid": True} | outline | {"notes": notes.as_documents(parsed.notes)}
 
 
 def texts(params: Mapping[str, object] | None) -> dict[str, str]:

@@ -57,6 +57,8 @@ def brief_run(run: Mapping[str, Any]) -> Document:
         brief["tasks"] = [picked(task, *_TASK_KEYS) for task in run["tasks"]]
     if run["sources"]:
         brief["sources"] = [picked(source, *_SOURCE_KEYS) for source in run["sources"]]
+    if run.get("notes"):
+        brief["notes"] = [picked(note, "kind", "message", "file", "line") for note in run["notes"]]
     if advice := _AFTER_A_RUN.get(run["state"]):
         brief["next"] = advice
     return brief

@@ -65,6 +65,7 @@ def _workflow(reader: Reader, root: Node, overrides: Mapping[str, str]) -> Workf
         include=reader.texts(keys.get("include"), "include"),
         tolerances=read_tolerances(reader, keys.get("tolerances")),
         tasks=tasks,
+        notes=reader.notes,
         **reader.settings(keys, seed=str, reserve=str),
     )
 

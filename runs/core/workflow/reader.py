@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from runs.core.names import name_problem
+from runs.core.notes import Note
 from runs.core.problems import Invalid, Problem
 from runs.core.sweeps.points import as_number
 from runs.core.wording import listed, nearest, quoted, suggestion
@@ -72,6 +73,11 @@ class Reader:
         self.context = context
         self.problems = problems
         self.params: dict[str, str] = {}
+        self.notes: list[Note] = []
+
+    def note(self, line: int | None, kind: str, message: str, file: str = "") -> None:
+        """Accept the workflow, and tell its submitter this."""
+        self.notes.append(Note(kind, message, file or self.file, line))
 
     def refuse(self, line: int | None, message: str, file: str = "") -> None:
         self.problems.append(Problem(message, file or self.file, line))
