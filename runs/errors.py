@@ -17,6 +17,16 @@ class Conflict(Refusal):
     status = 409
 
 
+class Damaged(Refusal):
+    """A stored file is not what was stored. The status is below 500, as trying again won't help."""
+
+    status = 410
+
+    def __init__(self, what: str, fault: str = "damaged") -> None:
+        super().__init__(f"The server's copy of {what} is {fault}; see `simweb admin verify`.")
+        self.fault = fault
+
+
 class TooLarge(Refusal):
     status = 413
 

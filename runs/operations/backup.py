@@ -8,6 +8,7 @@ blobs/AB/SHA256      all that the tables refer to
 end.json             a hash of all but the blobs, and the runs that were deleted meanwhile
 """
 
+import fcntl
 import hashlib
 import io
 import json
@@ -27,7 +28,7 @@ from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
 from runs.core.problems import Invalid
-from runs.errors import NotFound
+from runs.errors import Damaged, NotFound
 from runs.models import Run
 from runs.operations import references, table_dump
 from runs.store import blobs, logs
@@ -35,6 +36,7 @@ from runs.store.storage import files_in, sync_folder
 from workers.protocol import RELEASE
 
 FORMAT = 1
+DRAFT = ".simweb-part"
 
 
 class Hashing:
@@ -76,7 +78,9 @@ def write(path: Path) -> tuple[Path, list[str]]:
     migration = _migration()
     if path.exists() and path.stat().st_size and not _is_backup(path):
         raise Invalid(f"{path} exists, and is not a simweb backup. Give another name, or remove it.")
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.") as draft:
+    _clear_abandoned_drafts(path.parent)
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", suffix=DRAFT) as draft:
+        fcntl.flock(draft, fcntl.LOCK_EX)
         mode = "w|gz" if path.suffix in (".gz", ".tgz") else "w|"
         with (
             references.holding_files(),
@@ -91,6 +95,16 @@ def write(path: Path) -> tuple[Path, list[str]]:
         Path(draft.name).touch()  # for its context to remove
     sync_folder(path.parent)
     return path, problems
+
+
+def _clear_abandoned_drafts(folder: Path) -> None:
+    """Those of backups that were killed, under whatever name. One that is being written is locked."""
+    for path in folder.glob(f".*{DRAFT}"):
+        with suppress(OSError), path.open("r+b") as draft:
+            fcntl.flock(draft, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # An empty one may be so new that it isn't locked yet.
+            if path.stat().st_size or path.stat().st_mtime < time.time() - 60:
+                path.unlink()
 
 
 def _is_backup(path: Path) -> bool:
@@ -143,10 +157,14 @@ def _open_if_there(path: str) -> IO[bytes] | None:
 
 
 def _add_blob(writer: _Writer, sha256: str, required: bool) -> str:
+    """What is wrong with it, if anything. A file that is known to be damaged stays out of the backup."""
+    name = f"blobs/{blobs.name_of(sha256)}"
     digest = hashlib.sha256()
     try:
         with blobs.open_blob(sha256) as file:
-            writer.add(f"blobs/{blobs.name_of(sha256)}", file, digest)
+            writer.add(name, file, digest)
     except NotFound:
-        return f"blobs/{blobs.name_of(sha256)} is missing" if required else ""
-    return "" if digest.hexdigest() == sha256 else f"blobs/{blobs.name_of(sha256)} is damaged"
+        return f"{name} is missing" if required else ""
+    except Damaged as error:
+        return f"{name} is {error.fault}"
+    return "" if digest.hexdigest() == sha256 else f"{name} is damaged"

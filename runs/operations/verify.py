@@ -1,6 +1,5 @@
 """Checks that the database and the files agree. It changes nothing, and the server may be running."""
 
-import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -8,7 +7,6 @@ from django.db import connection
 from django.db.models import Count
 
 from runs.core.states import STATES
-from runs.errors import NotFound
 from runs.models import Attempt, Run, Task, Unit
 from runs.operations import references
 from runs.store import blobs
@@ -35,14 +33,9 @@ def problems(*, quick: bool = False) -> Iterator[str]:
 
 
 def _fault(found: references.Reference, quick: bool) -> str:
-    try:
-        with blobs.open_blob(found.sha256) as file:
-            whole = quick or hashlib.file_digest(file, "sha256").hexdigest() == found.sha256  # type: ignore[call-overload, arg-type, unused-ignore]
-    except NotFound:
+    if not blobs.is_stored(found.sha256):
         return "missing" if found.required else ""
-    except OSError as error:
-        return f"unreadable ({error.strerror})"
-    return "" if whole else "damaged"
+    return "" if quick else blobs.fault(found.sha256, afresh=True)
 
 
 def _database() -> Iterator[str]:

@@ -1,9 +1,17 @@
-"""Content, stored once under its SHA-256."""
+"""Content, stored once under its SHA-256, and checked against it whenever it is read.
+
+Readers raise `NotFound` for content that is absent, and `Damaged` for content that is wrong. To those who
+bring content, both count as missing, so the next good copy mends the store.
+"""
 
 import hashlib
+import logging
+import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
 from typing import IO, cast
 
 from django.conf import settings
@@ -11,10 +19,12 @@ from django.core.files import File
 from django.core.files.storage import storages
 
 from runs.core.problems import Invalid
-from runs.errors import DiskFull, NotFound, TooLarge
+from runs.errors import Damaged, DiskFull, NotFound, TooLarge
 from runs.store.storage import DurableStorage
-from workers.protocol.files import SHA256
+from workers.protocol.files import SHA256, Entry
 from workers.protocol.quantities import format_size
+
+log = logging.getLogger(__name__)
 
 CHUNK = 1 << 20
 
@@ -30,7 +40,7 @@ def name_of(sha256: str) -> str:
 
 
 def claim(sha256: str) -> int | None:
-    """Its size, or None if the server lacks it. Call this before recording a reference to a blob."""
+    """Its size, or None if the server lacks a sound copy. Call this before recording a reference to it."""
     return storage().claim(name_of(sha256))
 
 
@@ -38,16 +48,87 @@ def missing(hashes: Iterable[str]) -> list[str]:
     return [sha256 for sha256 in dict.fromkeys(hashes) if claim(sha256) is None]
 
 
-def open_blob(sha256: str) -> IO[bytes]:
+def open_blob(sha256: str, *, afresh: bool = False) -> IO[bytes]:
+    """`afresh` hashes it even if it is untouched since it was last found sound."""
+    with ExitStack() as on_failure:
+        try:
+            file = on_failure.enter_context(open(_path(sha256), "rb"))
+            is_sound = storage().verifier.is_sound(file.fileno(), sha256, afresh=afresh)
+        except FileNotFoundError:
+            raise NotFound(f"The server has no file with the hash {sha256}.") from None
+        except OSError as error:
+            raise Damaged(f"the file {sha256}", f"unreadable ({error.strerror})") from None
+        if not is_sound:
+            raise _damaged(file, sha256)
+        on_failure.pop_all()
+    return file
+
+
+def verified_path(sha256: str) -> Path:
+    """For a reader that needs a path, such as another process. It must not write there."""
+    open_blob(sha256).close()
+    return Path(_path(sha256))
+
+
+def fault(sha256: str, *, afresh: bool = False) -> str:
+    """What is wrong with it, such as "missing" or "damaged". Empty if it is sound."""
     try:
-        return cast(IO[bytes], storage().open(name_of(sha256)).file)
-    except FileNotFoundError:
-        raise NotFound(f"The server has no file with the hash {sha256}.") from None
+        open_blob(sha256, afresh=afresh).close()
+    except NotFound:
+        return "missing"
+    except Damaged as error:
+        return error.fault
+    return ""
+
+
+def faults(entries: Iterable[Entry]) -> Iterator[Damaged]:
+    """One for each of these files that can't be had, which names it by its path."""
+    for entry in entries:
+        if "sha256" in entry and (found := fault(entry["sha256"])):
+            yield Damaged(repr(entry["path"]), found)
+
+
+def require_sound(entries: Iterable[Entry]) -> None:
+    for error in faults(entries):
+        raise error
+
+
+def is_stored(sha256: str) -> bool:
+    """Whether the server has a file of that name, sound or not."""
+    return os.path.exists(_path(sha256))
 
 
 def read(sha256: str, limit: int = -1) -> bytes:
     with open_blob(sha256) as file:
-        return file.read(limit)
+        content = file.read(limit)
+        is_whole = limit < 0 or len(content) < limit
+        if is_whole and hashlib.sha256(content).hexdigest() != sha256:
+            raise _damaged(file, sha256)
+    return content
+
+
+def checked_chunks(file: IO[bytes], sha256: str) -> Iterator[bytes]:
+    """The last chunk is held back until all has proved right, so wrong content never arrives whole."""
+    digest = hashlib.sha256()
+    held = b""
+    for chunk in chunks_of(file):
+        if held:
+            yield held
+        digest.update(chunk)
+        held = chunk
+    if digest.hexdigest() != sha256:
+        raise _damaged(file, sha256)
+    yield held
+
+
+def _path(sha256: str) -> str:
+    return f"{storage().location}/{name_of(sha256)}"
+
+
+def _damaged(file: IO[bytes], sha256: str) -> Damaged:
+    log.error("The stored file blobs/%s is damaged.", name_of(sha256))
+    storage().verifier.forget(file.fileno(), sha256)
+    return Damaged(f"the file {sha256}")
 
 
 def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
@@ -79,19 +160,18 @@ def put(chunks: Iterable[bytes], expected: str | None = None) -> tuple[str, int]
         sha256 = digest.hexdigest()
         if expected is not None and sha256 != expected:
             raise Invalid(f"the content's SHA-256 is {sha256}, not {expected[:80]}; nothing was stored")
-        if claim(sha256) is None:
+        if storage().claim(name_of(sha256), afresh=True) is None:
             require_room(size)
             storage().save(name_of(sha256), File(draft))
     return sha256, size
 
 
 def stream(sha256: str) -> Iterator[bytes]:
-    """A blob that is absent raises now, and not when the first chunk is wanted."""
-    if claim(sha256) is None:
-        open_blob(sha256).close()
+    """A blob that is absent or damaged raises now, and not when the first chunk is wanted."""
+    open_blob(sha256).close()
 
     def chunks() -> Iterator[bytes]:
         with open_blob(sha256) as file:
-            yield from chunks_of(file)
+            yield from checked_chunks(file, sha256)
 
     return chunks()

@@ -1,12 +1,16 @@
+import errno
 import fcntl
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from django.core.files import File
 from django.core.files.storage import FileSystemStorage
+
+from workers.protocol.verification import LARGE, Verifier
 
 DRAFT = ".part-"
 
@@ -42,20 +46,31 @@ class DurableStorage(FileSystemStorage):
                 os.unlink(draft)
             raise
         sync_folder(path.parent)
+        if path.stat().st_size >= LARGE:
+            self.verifier.vouch(str(path), path.name)
         return name
 
-    def claim(self, name: str) -> int | None:
-        """The file's size, or None if it is absent. Its time is renewed, so that cleanup spares it."""
+    @cached_property
+    def verifier(self) -> Verifier:
+        return Verifier(os.path.join(self.location, "checked"))
+
+    def claim(self, name: str, *, afresh: bool = False) -> int | None:
+        """The file's size, or None if it is absent or damaged. Its time is renewed, so cleanup spares it."""
         try:
             descriptor = os.open(os.path.join(self.location, name), os.O_RDONLY)
-        except FileNotFoundError:
+        except (FileNotFoundError, PermissionError):
             return None
         try:
             # Against `remove_if_older`, which would otherwise delete a file just after it was claimed.
             fcntl.flock(descriptor, fcntl.LOCK_SH)
-            os.utime(descriptor)
+            if not self.verifier.is_sound(descriptor, os.path.basename(name), renew=True, afresh=afresh):
+                return None
             status = os.fstat(descriptor)
             return status.st_size if status.st_nlink else None
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+            return None
         finally:
             os.close(descriptor)
 
@@ -64,6 +79,7 @@ class DurableStorage(FileSystemStorage):
             fcntl.flock(file, fcntl.LOCK_EX)
             if os.fstat(file.fileno()).st_mtime < moment:
                 os.unlink(path)
+                self.verifier.remove_stamp(os.path.basename(path))
                 return True
         return False
 
