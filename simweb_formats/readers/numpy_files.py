@@ -1,4 +1,4 @@
-"""NumPy's .npy, whose one array is named `array`, and .npz. Arrays of objects are pickles, and are refused."""
+"""NumPy's .npy, whose one array is named `array`, and .npz. Arrays of objects are pickles, and refused."""
 
 import io
 import math
