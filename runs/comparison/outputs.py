@@ -12,11 +12,13 @@ from runs.core.comparison import table_files, values
 from runs.core.comparison.patch import FileChange
 from runs.core.comparison.points import Pair, Result
 from runs.core.comparison.run_table import Options
+from runs.core.comparison.tolerances import FileTolerances
 from runs.core.comparison.values import ADDED, AGREEING, CLOSE, DIFFERENT, IDENTICAL, REMOVED, Tolerance
 from runs.core.wording import listed
 from runs.errors import NotFound
 from runs.models import Attempt, Run
 from runs.store import blobs
+from simweb_formats.findings import BY_HASH, COMPARED, Field
 from workers.protocol.files import Entry
 from workers.protocol.quantities import format_size
 
@@ -32,6 +34,7 @@ class Output:
     path: str
     baseline: Entry | None
     other: Entry | None
+    tolerances: FileTolerances
 
     @property
     def same_bytes(self) -> bool:
@@ -61,6 +64,18 @@ class Output:
     @property
     def detail(self) -> str:
         return self._finding[1]
+
+    @property
+    def basis(self) -> str:
+        """What the status rests on: COMPARED, BY_HASH, UNREADABLE or PENDING."""
+        if self.status == DIFFERENT and not (self.table or self.path.endswith(".json")):
+            return BY_HASH
+        return COMPARED
+
+    @property
+    def fields(self) -> list[Field]:
+        """Each array or column, the worst first."""
+        return [Field(**vars(column)) for column in self.table.columns] if self.table else []
 
     def _hashes(self, suffixes: tuple[str, ...], largest: int) -> list[str]:
         """Of both files, if they are of that kind and small enough to open."""
@@ -119,6 +134,15 @@ def _columns(before: str, after: str, tolerance: Tolerance) -> table_files.Colum
         return table_files.compare(old, new, tolerance)
 
 
+def settle(files: Iterable[Output], seconds: float | None = None) -> None:
+    """Compare many files at once. Those not done after `seconds` go on in the background, and are PENDING.
+
+    Without this, asking for a file's status waits until that one is compared.
+    """
+    for file in files:
+        file.status  # noqa: B018
+
+
 def of_runs(baseline: Run, other: Run, names: Sequence[str], pairs: Iterable[Pair]) -> Iterator[Output]:
     before, after = _listings(baseline, names), _listings(other, names)
     for pair in pairs:
@@ -131,7 +155,7 @@ def of_pair(pair: Pair, before: list[Entry] | None, after: list[Entry] | None) -
     old, new = ({entry["path"]: entry for entry in entries or ()} for entries in (before, after))
     for path in sorted(old | new):
         if not pair.options.ignores(f"{pair.task}/{path}"):
-            yield Output(pair, path, old.get(path), new.get(path))
+            yield Output(pair, path, old.get(path), new.get(path), FileTolerances(pair.options.tolerance))
 
 
 def _listings(run: Run, names: Sequence[str]) -> dict[tuple[str, int], list[Entry]]:
