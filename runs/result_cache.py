@@ -20,6 +20,7 @@ from pathspec import GitIgnoreSpec
 
 from runs.core.spec import TaskSpec
 from runs.core.states import SUCCEEDED
+from runs.errors import Damaged
 from runs.models import Attempt, Run, Task
 from runs.models.task import read_spec
 from runs.store import blobs, trees
@@ -195,6 +196,20 @@ def offers(task: Task, host_id: int, wanted: list[str]) -> Mapping[str, list[str
     return found
 
 
+def _fault(result: Attempt, task: Task) -> Damaged | None:
+    """What is wrong with the server's files of a result."""
+    outputs = result.outputs or []
+    if task.spec.work.keep == "host":
+        outputs = [entry for entry in outputs if entry["path"] == "summary.json"]
+    try:
+        blobs.require_sound(outputs)
+        for stream in ("log", "progress"):
+            Log.of(result, result.lease.run_id, stream).checked()
+    except Damaged as error:
+        return error
+    return None
+
+
 def reuse(attempts: Attempts, attempt: OpenAttempt) -> None:
     """End the attempt with the cached result that its host has accepted."""
     lease = attempts.lease
@@ -204,6 +219,14 @@ def reuse(attempts: Attempts, attempt: OpenAttempt) -> None:
     original = results.filter(cache_key=attempt.cache_key, lease__fingerprint=lease.fingerprint).first()
     if not original:  # its run was deleted meanwhile
         attempts.release([attempt])
+        return
+    if fault := _fault(original, attempts.task):
+        # It is never offered again. The unit runs instead, and any output that comes out the same is mended.
+        Attempt.objects.filter(id=original.id).update(cache_key="")
+        message = f"Unit {attempt.index} can't reuse its result of run {original.lease.run_id}. {fault}"
+        attempts.change.note("cache.damaged", message, run=lease.run_id, task=attempts.task.name)
+        attempts.release([attempt])
+        attempts.change.wake = True
         return
     for stream in ("log", "progress"):
         copy = Log(lease.run_id, lease.id, attempt.index, stream)

@@ -274,6 +274,7 @@ def _context(submission: Submission, project: Project | None, hosts: list[HostVi
     def read(path: str) -> bytes:
         if not files.get(path):
             raise Invalid(f"{path} is a link, or is missing; name the file itself")
+        blobs.require_sound([{"path": path, "sha256": files[path]}])
         return blobs.read(files[path])
 
     return workflow.Context(

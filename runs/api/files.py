@@ -16,6 +16,7 @@ from workers.protocol.files import Entry
 
 TAR = "application/x-tar"
 RAW = "application/octet-stream"
+ANNOTATED: dict[str, Any] = {"annotated": bool}
 
 
 class Hashes(Body):
@@ -46,6 +47,10 @@ def _find(snapshot: str) -> Snapshot:
     return found
 
 
+def is_annotated(request: Request) -> bool:
+    return request.query_params.get("annotated", "").lower() in ("1", "true")
+
+
 class MissingBlobs(View):
     only_reads = True
 
@@ -67,7 +72,8 @@ class BlobUpload(View):
 class Blob(BlobUpload):
     @route("get_blob", "Content, by its hash", {(200, RAW): BYTES})
     def get(self, request: Request, sha256: str) -> HttpResponseBase:
-        return user_content(blobs.stream(sha256), RAW, size=blobs.claim(sha256))
+        size = blobs.verified_path(sha256).stat().st_size
+        return user_content(blobs.stream(sha256), RAW, size=size)
 
 
 class Blobs(View):
@@ -79,9 +85,17 @@ class Blobs(View):
 class BlobArchive(View):
     only_reads = True
 
-    @route("get_blobs", "A tar of content, named by hash", {(200, TAR): BYTES}, Hashes)
+    @route("get_blobs", "A tar of content, named by hash", {(200, TAR): BYTES}, Hashes, query=ANNOTATED)
     def post(self, request: Request) -> HttpResponseBase:
-        return user_content(archives.stream_tar(archives.by_hash(self.body(Hashes).sha256)), TAR)
+        entries = archives.by_hash(self.body(Hashes).sha256)
+        annotated = is_annotated(request)
+        for entry in entries:
+            is_stored = blobs.is_stored(entry["sha256"])  # which also refuses what is no hash
+            if not is_stored and not annotated:
+                raise Invalid(f"the server has no file with the hash {entry['sha256']}")
+        if not annotated:
+            blobs.require_sound(entries)
+        return user_content(archives.stream_tar(entries, annotated=annotated), TAR)
 
 
 class Snapshots(View):
@@ -103,7 +117,11 @@ class Snapshots(View):
 class OneSnapshot(View):
     @route("get_snapshot", "A snapshot's size", {200: shapes.Snapshot})
     def get(self, request: Request, snapshot: str) -> HttpResponseBase:
-        return _snapshot(_find(snapshot))
+        found = _find(snapshot)
+        # A client asks this before it uploads. Told that the snapshot is absent, it sends what is lacking.
+        if fault := trees.first_fault(found.id):
+            raise NotFound(f"{fault} Uploading the snapshot again mends it.")
+        return _snapshot(found)
 
 
 class SnapshotFiles(View):

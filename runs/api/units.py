@@ -7,6 +7,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from runs.api.base import BYTES, PAGING, View, route, user_content
+from runs.api.files import ANNOTATED, is_annotated
 from runs.core.problems import Invalid
 from runs.core.states import STATES
 from runs.core.wording import suggestion
@@ -40,9 +41,7 @@ class UnitView(View):
         return self.request.query_params.get("download", "").lower() in ("1", "true")
 
     def on_server(self, entry: Entry) -> bool:
-        return (
-            self.task.spec.work.keep != "host" or "link" in entry or blobs.claim(entry["sha256"]) is not None
-        )
+        return self.task.spec.work.keep != "host" or "link" in entry or blobs.is_stored(entry["sha256"])
 
 
 class Units(UnitView):
@@ -75,7 +74,7 @@ class UnitLog(UnitView):
 
     def serve(self, stream: str, unit: Unit, attempt: Attempt | None) -> HttpResponseBase:
         # The attempt was read first: if it had ended by then, the size that follows is final.
-        log = Log.of(attempt, self.run.id, stream) if attempt else None
+        log = Log.of(attempt, self.run.id, stream).checked() if attempt else None
         size, offset, limit = (
             log.size if log else 0,
             self.number("offset", low=-(2**62)) or 0,
@@ -141,6 +140,7 @@ class Output(UnitView):
         kind, encoding = mimetypes.guess_type(path)
         kind = "application/octet-stream" if encoding or not kind or "script" in kind else kind
         kind += "; charset=utf-8" if kind.startswith("text/") else ""
+        blobs.require_sound([entry])
         chunks = blobs.stream(entry["sha256"])
         response = user_content(
             chunks, kind, path.rpartition("/")[2], size=entry["size"], download=self.wants_download
@@ -158,17 +158,21 @@ class OutputArchive(UnitView):
         "download_outputs",
         "A tar of a task's outputs, or one unit's",
         {(200, "application/x-tar"): BYTES},
-        query={"unit": int, "attempt": int},
+        query={"unit": int, "attempt": int} | ANNOTATED,
     )
     def get(self, request: Request, run: int, task: str) -> HttpResponseBase:
         index = self.number("unit") if self.find_task(run, task).swept else self.number("unit") or 0
-        entries: Iterator[Entry]
-        if index is None:
-            entries = inputs.outputs_of(self.run, self.task)
-        else:
-            _, attempt = self.find(run, task, index)
-            entries = iter((attempt and attempt.outputs) or ())
+        annotated = is_annotated(request)
+        entries = self._entries(index)
+        if not annotated:  # a plain tar can't say that a file is lost, so that is found out first
+            blobs.require_sound(entries)
+            entries = self._entries(index)
         name = f"run-{run}-{task}{'' if index is None else f'-{index}'}.tar"
-        return user_content(
-            archives.stream_tar(filter(self.on_server, entries)), "application/x-tar", name, download=True
-        )
+        chunks = archives.stream_tar(entries, annotated=annotated)
+        return user_content(chunks, "application/x-tar", name, download=True)
+
+    def _entries(self, index: int | None) -> Iterator[Entry]:
+        if index is None:
+            return filter(self.on_server, inputs.outputs_of(self.run, self.task))
+        _, attempt = self.find(self.run.id, self.task.name, index)
+        return filter(self.on_server, (attempt and attempt.outputs) or ())

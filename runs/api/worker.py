@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import cast
 
 from django.conf import settings
@@ -16,7 +17,8 @@ from runs.api.base import View, user_content
 from runs.errors import Forbidden, NotFound
 from runs.hosts import lifecycle, reports
 from runs.models import Host, Lease, Token
-from runs.store import archives, trees
+from runs.store import archives, blobs, trees
+from workers.protocol.files import Entry
 from workers.protocol.reports import REPORT_BYTES, Hello, Report
 
 
@@ -59,10 +61,18 @@ def _hashes_in(tree: str) -> frozenset[str]:
     return frozenset(entry["sha256"] for entry in trees.entries(tree) if "sha256" in entry)
 
 
-def _own_files(order: dict) -> Iterator[str]:
+def _own_files(order: dict) -> Iterator[Entry]:
     for unit in order["units"]:
         for entries in (unit.get("checkpoint", ()), *unit.get("inputs", {}).values()):
-            yield from (entry["sha256"] for entry in entries if "sha256" in entry)
+            yield from (entry for entry in entries if "sha256" in entry)
+
+
+def _require_sound(wanted: list[str], order: dict, named_trees: list[str]) -> None:
+    """The refusal becomes the unit's message, so it names the file as its user knows it."""
+    for sha256 in wanted:
+        if blobs.fault(sha256):
+            known = chain(_own_files(order), *map(trees.entries, named_trees))
+            blobs.require_sound(entry for entry in known if entry.get("sha256") == sha256)
 
 
 class LeaseBlobs(HostView):
@@ -72,9 +82,10 @@ class LeaseBlobs(HostView):
             raise NotFound("This host has no such lease.")
         order, wanted = json.loads(text), self.body(files.Hashes).sha256
         named = [*order.get("sources", {}).values(), *order.get("inputs", {}).values()]
-        foreign = set(wanted).difference(named, _own_files(order))
+        foreign = set(wanted).difference(named, (entry["sha256"] for entry in _own_files(order)))
         for tree in named:
             foreign -= _hashes_in(tree) if foreign else set()
         if foreign:
             raise Forbidden(f"The file {min(foreign)[:64]} is not part of this lease.")
+        _require_sound(wanted, order, named)
         return user_content(archives.stream_tar(archives.by_hash(wanted)), files.TAR)

@@ -91,6 +91,8 @@ def receive(host: Host, report: protocol.Report) -> protocol.Reply:
 def _write_streams(report: protocol.Report, known: KnownLeases) -> list[protocol.Position]:
     """Returns, for each stream of which the server lacks a part, where the host must go back to."""
     behind = _write_chunks(report.chunks, known) | _sync_finished_logs(report.events, known)
+    if not behind:
+        _seal_finished_streams(report.events, known)
     return [
         protocol.Position(lease=stream.lease, index=stream.index, stream=stream.stream, offset=size)
         for stream, size in behind.items()
@@ -131,6 +133,15 @@ def _sync_finished_logs(events: list[protocol.Event], known: KnownLeases) -> dic
         elif log.size:
             log.sync()
     return behind
+
+
+def _seal_finished_streams(events: list[protocol.Event], known: KnownLeases) -> None:
+    for event in events:
+        if isinstance(event, protocol.Finished) and event.lease in known:
+            run_id = known[event.lease].run_id
+            if event.log_size:
+                Log(run_id, event.lease, event.index).seal()
+            Log(run_id, event.lease, event.index, "progress").seal()
 
 
 def _named_blobs(events: EventsByLease, known: KnownLeases) -> Iterator[str]:

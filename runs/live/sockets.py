@@ -126,7 +126,7 @@ class LogConsumer(Watcher):
         if not (attempt := lookup.attempt(unit, self.number)):
             return None, not unit.is_active
         self.number = attempt.number
-        return Log.of(attempt, self.task.run_id), bool(attempt.outcome)
+        return Log.of(attempt, self.task.run_id).checked(), bool(attempt.outcome)
 
     async def stream(self) -> None:
         loop = asyncio.get_running_loop()

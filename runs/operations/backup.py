@@ -139,15 +139,23 @@ def _fill(writer: _Writer, migration: str) -> list[str]:
         runs = set(Run.objects.values_list("id", flat=True))
         for found in references.all_references():
             needed[found.sha256] = found.required or needed.get(found.sha256, False)
-    for run in sorted(runs):
-        for entry, _ in files_in(logs.run_folder(run)):
-            if file := _open_if_there(entry.path):
-                with file:
-                    writer.add(f"logs/{run}/{entry.name}", file)
+    faults = {run: _add_logs(writer, run) for run in sorted(runs)}
     deleted = runs.difference(Run.objects.values_list("id", flat=True))  # and their logs with them
-    problems = [p for sha256, required in needed.items() if (p := _add_blob(writer, sha256, required))]
+    problems = [problem for run in sorted(runs - deleted) for problem in faults[run]]
+    problems += [p for sha256, required in needed.items() if (p := _add_blob(writer, sha256, required))]
     writer.add_json("end.json", {"sha256": writer.digest.hexdigest(), "deleted_runs": sorted(deleted)})
     return problems
+
+
+def _add_logs(writer: _Writer, run: int) -> list[str]:
+    """What is wrong with them. A damaged log goes in with its seal, which goes on saying so."""
+    entries = [entry for entry, _ in files_in(logs.run_folder(run))]
+    # Seals go first, or one could describe a log that was still growing when it was copied.
+    for entry in sorted(entries, key=lambda entry: not entry.name.endswith(logs.SEALS)):
+        if file := _open_if_there(entry.path):
+            with file:
+                writer.add(f"logs/{run}/{entry.name}", file)
+    return [f"{log.name} is {fault}" for log in logs.sealed(run) if (fault := log.fault())]
 
 
 def _open_if_there(path: str) -> IO[bytes] | None:

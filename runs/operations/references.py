@@ -9,7 +9,7 @@ from typing import NamedTuple
 from django.conf import settings
 from django.db import connection, transaction
 
-from runs.errors import Conflict, Damaged, NotFound
+from runs.errors import Conflict, Damaged
 from runs.models import Attempt, Lease, Run, Snapshot, Task, Unit
 from runs.models.task import read_spec
 from runs.store import trees
@@ -111,7 +111,7 @@ def _tree(tree: str, run: int | None, kind: str, *, required: bool) -> Iterator[
     unreadable = False
     try:
         yield from _files(trees.entries(tree), run, f"{kind} file", required=required)
-    except (NotFound, Damaged):
+    except Damaged:
         unreadable = True
     yield Reference(tree, run, f"the {kind}'s list of files", unreadable=unreadable)
 

@@ -9,7 +9,7 @@ from django.db.models import Count
 from runs.core.states import STATES
 from runs.models import Attempt, Run, Task, Unit
 from runs.operations import references
-from runs.store import blobs
+from runs.store import blobs, logs
 from runs.store.logs import Log
 
 
@@ -20,12 +20,12 @@ def problems(*, quick: bool = False) -> Iterator[str]:
         with references.one_moment():
             yield from _database()
             yield from _counts()
-            short = list(_short_logs())
+            faulty_logs = list(_faulty_logs(quick))
             for found in references.all_references():
                 if found.sha256 not in needed or found.required > needed[found.sha256].required:
                     needed[found.sha256] = found
         # A run that was deleted meanwhile took its logs along.
-        yield from (problem for run, problem in short if Run.objects.filter(id=run).exists())
+        yield from (problem for run, problem in faulty_logs if Run.objects.filter(id=run).exists())
         for found in needed.values():
             if fault := _fault(found, quick):
                 whose = f"run {found.run}" if found.run else "an upload"
@@ -56,13 +56,20 @@ def _counts() -> Iterator[str]:
             yield f"task {name} of run {run} has other units than it counts"
 
 
-def _short_logs() -> Iterator[tuple[int, str]]:
+def _faulty_logs(quick: bool) -> Iterator[tuple[int, str]]:
+    told = set()
     attempts = Attempt.objects.filter(log_size__gt=0).order_by()
     for run, task, lease, index, size in attempts.values_list(
         "lease__run", "lease__task__name", "lease", "index", "log_size"
     ).iterator():
-        if (found := Log(run, lease, index).size) < size:
-            yield (
-                run,
-                f"a log of unit {index} of task {task} of run {run} has {found:,} of its {size:,} bytes",
-            )
+        log = Log(run, lease, index)
+        if log.size < size:
+            told.add(log.name)
+            whose = f"unit {index} of task {task} of run {run}"
+            yield run, f"a log of {whose} has {log.size:,} of its {size:,} bytes"
+    if quick:
+        return
+    for run in logs.folders():
+        for log in logs.sealed(run):
+            if log.name not in told and (fault := log.fault()):
+                yield run, f"{log.name} is {fault}: the {log.stream} of a unit {log.index} of run {run}"

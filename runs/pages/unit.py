@@ -13,7 +13,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from runs.core import summaries
 from runs.core.query_numbers import whole
 from runs.core.states import RUNNING, SUCCEEDED
-from runs.errors import NotFound, Refusal
+from runs.errors import Damaged, NotFound, Refusal
 from runs.hosts import live_files
 from runs.models import Attempt
 from runs.pages import log_search, previews
@@ -48,14 +48,16 @@ def _render(request: HttpRequest, place: Place, tab: str, **extra: Any) -> HttpR
 
 
 def log(request: HttpRequest, **address: Any) -> HttpResponse:
-    return _render(request, find_unit(request, **address), "log")
+    place = find_unit(request, **address)
+    fault = place.attempt and Log.of(place.attempt, place.run.id).fault()
+    return _render(request, place, "log", fault=fault and Damaged("this log", fault))
 
 
 def _stream(request: HttpRequest, address: dict[str, Any], stream: str = "log") -> Log:
     place = find_unit(request, **address)
     if not place.attempt:
         raise NotFound("This unit hasn't started.")
-    return Log.of(place.attempt, place.run.id, stream)
+    return Log.of(place.attempt, place.run.id, stream).checked()
 
 
 def search_log(request: HttpRequest, **address: Any) -> HttpResponse:
@@ -131,8 +133,12 @@ def _stored_preview(place: Place, number: int, entry: Any) -> dict[str, Any]:
     source = f"/api/v1{place.path}outputs/{quote(path, errors='surrogateescape')}?attempt={number}"
     try:
         start = blobs.read(entry["sha256"], 0 if previews.is_image(path) else previews.READ_BYTES)
+    except Damaged as error:
+        return {"fault": Damaged(repr(path), error.fault)}
     except NotFound:
-        return {"absent": True}
+        if place.task.spec.work.keep == "host":
+            return {"absent": True}
+        return {"fault": Damaged(repr(path), "missing")}
     shown = (
         previews.Preview("image") if previews.is_image(path) else previews.preview(path, start, entry["size"])
     )

@@ -11,7 +11,7 @@ from runs.core.placement.types import Decisions, Demand, Place, Reserve
 from runs.core.problems import Invalid
 from runs.core.spec import TaskSpec
 from runs.core.states import ACTIVE, WAITING
-from runs.errors import NotFound
+from runs.errors import Damaged, NotFound
 from runs.messaging import notices
 from runs.models import Fleet, Host, Task, prepared
 from runs.scheduling import leasing
@@ -85,7 +85,7 @@ class Dispatcher:
         """A task that raises is put off, so that it can't stall the others."""
         try:
             self._lease(demand, places)
-        except Invalid as error:
+        except (Invalid, Damaged, NotFound) as error:
             with changing() as change:
                 task = change.task(demand.task)
                 if task.state in ACTIVE:

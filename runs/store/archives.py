@@ -130,17 +130,18 @@ class _Collector:
 
 def by_hash(hashes: Iterable[str]) -> list[Entry]:
     """Entries for a tar whose members are named by hash."""
-    sizes = {sha256: blobs.claim(sha256) for sha256 in hashes}
-    if absent := [sha256 for sha256, size in sizes.items() if size is None]:
-        raise Invalid(f"the server has no file with the hash {absent[0]}")
-    return [{"path": sha256, "sha256": sha256, "size": size or 0} for sha256, size in sizes.items()]
+    return [{"path": sha256, "sha256": sha256} for sha256 in dict.fromkeys(hashes)]
 
 
-def stream_tar(entries: Iterable[Entry]) -> Iterator[bytes]:
-    """In pieces of bounded size. `tarfile` itself can only push a whole member at a time."""
+def stream_tar(entries: Iterable[Entry], *, annotated: bool = False) -> Iterator[bytes]:
+    """In pieces of bounded size. `tarfile` itself can only push a whole member at a time.
+
+    A file that is missing or damaged breaks the stream off, unless it is `annotated`. Then each file has a
+    pax comment: `sha256 HASH`, or `lost MESSAGE` on an empty member `PATH.lost` that stands in for it.
+    """
     pending = bytearray()
     for entry in entries:
-        for piece in _member(entry):
+        for piece in _member(entry, annotated):
             pending += piece
             if len(pending) >= blobs.CHUNK // 4:
                 yield bytes(pending)
@@ -148,15 +149,22 @@ def stream_tar(entries: Iterable[Entry]) -> Iterator[bytes]:
     yield bytes(pending) + bytes(2 * tarfile.BLOCKSIZE)
 
 
-def _member(entry: Entry) -> Iterator[bytes]:
+def _member(entry: Entry, annotated: bool) -> Iterator[bytes]:
     header = tarfile.TarInfo(entry["path"])
     header.mode = 0o755 if entry.get("executable") else 0o644
     if "link" in entry:
         header.type, header.linkname = tarfile.SYMTYPE, entry["link"]
         yield header.tobuf()
         return
+    if annotated and (error := next(blobs.faults([entry]), None)):
+        header.name += ".lost"
+        header.pax_headers = {"comment": f"lost {error}"}
+        yield header.tobuf()
+        return
+    if annotated:
+        header.pax_headers = {"comment": f"sha256 {entry['sha256']}"}
     with blobs.open_blob(entry["sha256"]) as content:
         header.size = os.fstat(content.fileno()).st_size
         yield header.tobuf()
-        yield from blobs.chunks_of(content)
+        yield from blobs.checked_chunks(content, entry["sha256"])
     yield bytes(-header.size % tarfile.BLOCKSIZE)

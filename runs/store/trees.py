@@ -6,7 +6,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from runs.core.problems import Invalid, Problem
-from runs.errors import TooLarge
+from runs.errors import Damaged, NotFound, TooLarge
 from runs.models import Snapshot
 from runs.store import blobs
 from workers.protocol.files import Entry, manifest_lines, read_manifest, tree_problems
@@ -20,8 +20,25 @@ def put(entries: Iterable[Entry]) -> str:
 
 
 def entries(tree: str) -> Iterator[Entry]:
-    with blobs.open_blob(tree) as manifest:
+    """Whatever names a tree has stored its manifest, so one that is absent raises `Damaged` too."""
+    what = f"the list of files {tree}"
+    try:
+        manifest = blobs.open_blob(tree)
+    except NotFound:
+        raise Damaged(what, "missing") from None
+    except Damaged as error:
+        raise Damaged(what, error.fault) from None
+    with manifest:
         yield from read_manifest(manifest)
+
+
+def first_fault(tree: str) -> Damaged | None:
+    """Of its manifest, or of one of its files."""
+    try:
+        blobs.require_sound(entries(tree))
+    except Damaged as error:
+        return error
+    return None
 
 
 def check_snapshot_size(count: int, size: int) -> None:

@@ -24,6 +24,7 @@ from runs.core.states import (
     task_state,
     tolerated,
 )
+from runs.errors import Damaged
 from runs.messaging import notices
 from runs.models import Delivery, Host, Identity, Lease, Run, Task, Unit, prepared
 from runs.results import sort_index
@@ -134,7 +135,7 @@ def _prepare(change: Change, glance: Task | Glance, earlier: dict[str, Task | Gl
         task = change.task(glance.id)
         try:
             _write_units(change, task, earlier)
-        except Invalid as error:
+        except (Invalid, Damaged) as error:
             fail_unstarted(change, task, str(error))
             return
         if not _has_all_units(task):

@@ -11,7 +11,6 @@ from runs.core.problems import Invalid
 from runs.core.spec import Table, TaskSpec
 from runs.core.sweeps.points import Points, points_of
 from runs.core.wording import suggestion
-from runs.errors import NotFound
 from runs.models import Run, Task, Unit
 from runs.models.task import read_spec
 from runs.results import inputs
@@ -80,12 +79,14 @@ def _points(spec_json: str, tables: tuple[TableFile, ...]) -> Points:
     hashes = {(table.task, table.path): table.sha256 for table in tables}
 
     def read(table: Table) -> bytes:
-        try:
-            return blobs.read(hashes[table.task, table.path])
-        except NotFound:
+        sha256 = hashes[table.task, table.path]
+        if table.task and not blobs.is_stored(sha256):
             raise Invalid(
-                f"{table.path} was kept on its host, but a sweep's table must reach the server"
-            ) from None
+                f"{table.path} was kept on its host, or the server has lost it; "
+                "a sweep's table must be on the server"
+            )
+        blobs.require_sound([{"path": table.path, "sha256": sha256}])
+        return blobs.read(sha256)
 
     return points_of(read_spec(spec_json).sweep, read, max_units=settings.MAX_UNITS)
 

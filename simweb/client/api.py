@@ -176,19 +176,23 @@ class Client:
         return list(self.transport.pages(f"{task_path(run, task)}units/{unit}/outputs/"))
 
     def read_output(self, run: RunOrId, task: str, path: str, unit: int = 0) -> bytes:
+        from simweb.client.downloads import read_file
+
         name = quote(os.fsencode(path))
-        return self.transport.request("GET", f"{task_path(run, task)}units/{unit}/outputs/{name}", whole)
+        return self.transport.request("GET", f"{task_path(run, task)}units/{unit}/outputs/{name}", read_file)
 
     def download(
         self, run: RunOrId, task: str, to: str | os.PathLike[str], unit: int | None = None
     ) -> list[Path]:
-        """Write one unit's outputs, or the whole task's, into a folder. Gives the files written."""
-        from simweb.client.downloads import fetch_archive, unpack
+        """Write one unit's outputs, or the whole task's, into a folder. Gives the files written.
+
+        If any is missing or damaged, the others are written, and then `Damaged` names it.
+        """
+        from simweb.client.downloads import save_outputs
 
         folder = Path(to).expanduser()
         folder.mkdir(parents=True, exist_ok=True)
-        with fetch_archive(self.transport, f"{task_path(run, task)}outputs/", folder, unit=unit) as archive:
-            return unpack(archive, folder)
+        return save_outputs(self.transport, f"{task_path(run, task)}outputs/", folder, unit)
 
     def compare(self, runs: Iterable[RunOrId] = (), **options: object) -> Document:
         """`columns`, and `rows` with a record for each run. Options are those of `GET compare/`."""

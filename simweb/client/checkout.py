@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from simweb.client.downloads import fetch_archive
-from simweb.client.errors import Invalid, Refused
+from simweb.client.errors import Damaged, Invalid, Refused
 from simweb.client.records import Run
 from simweb.client.transport import Transport
 from workers.protocol.files import Entry, tree_problems
@@ -42,13 +42,15 @@ def contents(server: Transport, entries: Sequence[Entry], near: Path) -> Iterato
     hashes = list(sharing)
     for start in range(0, len(hashes), HASHES_A_REQUEST):
         wanted = hashes[start : start + HASHES_A_REQUEST]
-        with fetch_archive(server, "blobs/archive/", near, {"sha256": wanted}) as archive:
+        with fetch_archive(server, "blobs/archive/", near, {"sha256": wanted}, annotated=True) as archive:
             members = {member.name: member for member in archive}
             for sha256 in wanted:
                 content = archive.extractfile(members[sha256]) if sha256 in members else None
                 if not content or hashlib.file_digest(content, "sha256").hexdigest() != sha256:  # type: ignore[call-overload]
                     path = sharing[sha256][0]["path"]
-                    raise Refused(f"The server's copy of {path!r} is damaged; see `simweb admin verify`.")
+                    raise Damaged(
+                        f"The server's copy of {path!r} is missing or damaged; see `simweb admin verify`."
+                    )
                 for entry in sharing[sha256]:
                     content.seek(0)
                     yield entry, content

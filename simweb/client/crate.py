@@ -18,7 +18,7 @@ from urllib.parse import quote
 
 from runs.core.summaries import leaves
 from simweb.client import checkout
-from simweb.client.downloads import download, fetch_archive
+from simweb.client.downloads import download, fetch_outputs
 from simweb.client.errors import Refused
 from simweb.client.interface import RunClient
 from simweb.client.records import FINAL, Document, Run, Task, Unit, task_path
@@ -176,7 +176,7 @@ class _Crate:
         name = task["id"]
         for key, value in leaves(task["summary"], f"{name}."):
             yield self._value(key, value, workflow, "output")
-        with fetch_archive(
+        with fetch_outputs(
             self.client.transport, f"{task_path(self.run, name)}outputs/", self.near
         ) as outputs:
             for member in (member for member in outputs if is_inside(member.name)):

@@ -1,17 +1,21 @@
-"""Archives from the server, unpacked so that no name or link in them leads out of the folder."""
+"""Archives from the server, checked, and unpacked so that no name or link in them leads out of the folder."""
 
+import hashlib
 import json
+import re
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from simweb.client.errors import Refused
-from simweb.client.transport import Response, Transport, blocks
+from simweb.client.errors import Damaged, Refused
+from simweb.client.transport import Response, Transport, blocks, whole
 from workers.protocol.files import is_inside
+
+LISTED_FAULTS = 20
 
 
 @contextmanager
@@ -40,12 +44,63 @@ def fetch_archive(
         yield archive
 
 
-def unpack(archive: tarfile.TarFile, folder: Path) -> list[Path]:
+def read_file(response: Response) -> bytes:
+    """A stored file, whose ETag is its hash."""
+    content = whole(response)
+    tagged = re.search(r"[0-9a-f]{64}", response.getheader("ETag", ""))
+    if tagged and hashlib.sha256(content).hexdigest() != tagged[0]:
+        raise Damaged("The file was damaged on its way from the server. Try again.")
+    return content
+
+
+@contextmanager
+def fetch_outputs(
+    server: Transport, path: str, near: Path | None = None, unit: int | None = None
+) -> Iterator[tarfile.TarFile]:
+    """All of a task's outputs, or an error."""
+    with fetch_archive(server, path, near, unit=unit, annotated=True) as archive:
+        if faults := _faults(archive):
+            raise _damaged(faults, "")
+        yield archive
+
+
+def save_outputs(server: Transport, path: str, folder: Path, unit: int | None) -> list[Path]:
+    """Every sound file is written before any other is complained of."""
+    with fetch_archive(server, path, folder, unit=unit, annotated=True) as archive:
+        faults = _faults(archive)
+        written = unpack(archive, folder, leave_out=faults)
+    if faults:
+        error = _damaged(faults, f" The other {len(written):,} are in {folder}.")
+        error.written = written
+        raise error
+    return written
+
+
+def _faults(archive: tarfile.TarFile) -> dict[tarfile.TarInfo, str]:
+    """By each member's annotation. A server of release 0.1.0 makes none."""
+    faults = {}
+    for member in archive:
+        kind, _, value = member.pax_headers.get("comment", "").partition(" ")
+        if kind == "lost":
+            faults[member] = value
+        elif kind == "sha256" and (content := archive.extractfile(member)):
+            sha256 = hashlib.file_digest(content, "sha256").hexdigest()  # type: ignore[call-overload]
+            if sha256 != value:
+                faults[member] = f"{member.name!r} was damaged on its way from the server. Try again."
+    return faults
+
+
+def _damaged(faults: dict[tarfile.TarInfo, str], remark: str) -> Damaged:
+    listed = [{"message": message} for message in list(faults.values())[:LISTED_FAULTS]]
+    return Damaged(f"{len(faults):,} of the outputs can't be delivered.{remark}", listed, 410)
+
+
+def unpack(archive: tarfile.TarFile, folder: Path, leave_out: Container[tarfile.TarInfo] = ()) -> list[Path]:
     """Write its files and links into the folder, replacing any of the same name."""
     written = []
     # Links go last, so that no file is written through one.
     for member in sorted(archive, key=lambda member: member.issym()):
-        if not (member.isfile() or member.issym()):
+        if member in leave_out or not (member.isfile() or member.issym()):
             continue
         target = folder / member.name
         if not is_inside(member.name) or not target.parent.resolve().is_relative_to(folder.resolve()):

@@ -1,7 +1,10 @@
 """What can go wrong for a client. Each kind carries the command line's exit code."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 class SimwebError(Exception):
@@ -32,6 +35,12 @@ class Refused(SimwebError):
 
 class NotFound(Refused):
     """No such run, task, unit or file."""
+
+
+class Damaged(Refused):
+    """Stored content is missing, or is not what was stored. `written` has the files that were delivered."""
+
+    written: "Sequence[Path]" = ()
 
 
 class Unreachable(SimwebError):

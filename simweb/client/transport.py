@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 from urllib.parse import urlencode, urlsplit
 
-from simweb.client.errors import Invalid, NotFound, Refused, SimwebError, Unreachable
+from simweb.client.errors import Damaged, Invalid, NotFound, Refused, SimwebError, Unreachable
 from workers.protocol import RELEASE
 from workers.protocol.backoff import Backoff
 
@@ -200,7 +200,7 @@ class Transport:
             errors = []
         if status == 401:
             detail += f" Set SIMWEB_TOKEN, or run: simweb login {self.url}"
-        kind = {400: Invalid, 404: NotFound, 500: Unreachable}.get(status, Refused)
+        kind = {400: Invalid, 404: NotFound, 410: Damaged, 500: Unreachable}.get(status, Refused)
         return kind(detail, errors, status)
 
     def _given_up(self, trouble: _Interrupted, unsafe: bool) -> SimwebError:

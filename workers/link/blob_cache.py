@@ -1,7 +1,9 @@
 """Files by their SHA-256: a bounded cache of the server's, and the store of outputs kept on the host."""
 
+import errno
 import hashlib
 import io
+import logging
 import os
 import shutil
 import threading
@@ -10,12 +12,16 @@ import uuid
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from workers.link.http import Refused, ServerApi, Unreachable
 from workers.protocol.backoff import Backoff
 from workers.protocol.files import EMPTY_TREE, Entry, read_manifest, tree_problems
+from workers.protocol.verification import LARGE, Verifier
+
+log = logging.getLogger(__name__)
 
 FETCH_BATCH = 1000
 # The latest small outputs stay in memory, so that the next task of a chain needn't ask for them.
@@ -38,7 +44,10 @@ class Blob(NamedTuple):
 
 
 class BlobCache:
-    """Whatever is fetched or added for a lease is safe from eviction until that lease is released."""
+    """Whatever is fetched or added for a lease is safe from eviction until that lease is released.
+
+    Whoever lays files out calls `fetch` first, which checks each and replaces any that is damaged.
+    """
 
     def __init__(self, folder: Path, server: ServerApi) -> None:
         self._server = server
@@ -48,6 +57,8 @@ class BlobCache:
         shutil.rmtree(self._partial, ignore_errors=True)
         for path in (self._cache, self._kept, self._partial):
             os.makedirs(path, mode=0o700, exist_ok=True)
+        # Its stamps don't outlast a start, as a power cut can leave a cached file's content unwritten.
+        self._verifier = Verifier(f"{self._partial}/checked")
         self._lock = threading.Condition()
         self._trimming = threading.Lock()
         self._pins: defaultdict[str, set[str]] = defaultdict(set)
@@ -67,7 +78,10 @@ class BlobCache:
 
     def read(self, sha256: str) -> bytes:
         with self.open(sha256) as file:
-            return file.read()
+            content = file.read()
+        if hashlib.sha256(content).hexdigest() != sha256:
+            raise OSError(errno.EIO, "it is damaged")
+        return content
 
     def tree(self, lease: str, tree: str, stop: threading.Event | None = None) -> list[Entry]:
         """A tree's entries, checked to stay inside their folder. Its files are not fetched."""
@@ -90,6 +104,10 @@ class BlobCache:
             except Unreachable:
                 stop.wait(backoff.next_pause())
             except Refused as error:
+                if error.status == HTTPStatus.GONE:
+                    raise Unavailable(
+                        f"this host has no sound copy of a file that it needs. {error}"
+                    ) from None
                 raise Unavailable(f"the server refused its files: {error}") from None
             if stop.is_set():
                 raise Interrupted
@@ -166,7 +184,7 @@ class BlobCache:
         for item in old:
             with self._lock:
                 if not self._is_pinned(item.name) and os.stat(item).st_mtime < now - seconds:
-                    os.unlink(item)
+                    self._remove(item.path)
 
     def _evict(self, limit: int) -> None:
         self._size = 0
@@ -180,7 +198,7 @@ class BlobCache:
                 break
             with self._lock:
                 if not self._is_pinned(sha256):
-                    os.unlink(f"{self._cache}/{sha256}")
+                    self._remove(f"{self._cache}/{sha256}")
                     total -= size
         with self._lock:
             self._size += total
@@ -189,15 +207,30 @@ class BlobCache:
         return any(sha256 in pins for pins in self._pins.values())
 
     def _touch(self, sha256: str) -> bool:
-        """Whether it is here. If so, it now counts as just used."""
+        """Whether a sound copy is here. If so, it now counts as just used."""
         if sha256 in self._remembered:
             return True
-        found = False
-        for folder in (self._cache, self._kept):
-            with suppress(FileNotFoundError):
-                os.utime(f"{folder}/{sha256}")
-                found = True
-        return found
+        found = [self._check(f"{folder}/{sha256}", sha256) for folder in (self._cache, self._kept)]
+        return any(found)
+
+    def _check(self, path: str, sha256: str) -> bool:
+        """A damaged copy is removed, so that nothing opens it."""
+        try:
+            with open(path, "rb", buffering=0) as file:
+                if self._verifier.is_sound(file.fileno(), sha256, renew=True):
+                    return True
+        except FileNotFoundError:
+            return False
+        except OSError as error:
+            if error.errno not in (errno.EIO, errno.EACCES):
+                raise
+        log.warning("%s is damaged, and is removed.", path)
+        self._remove(path)
+        return False
+
+    def _remove(self, path: str) -> None:
+        Path(path).unlink(missing_ok=True)
+        self._verifier.remove_stamp(os.path.basename(path))
 
     @contextmanager
     def _claim(self, hashes: list[str]) -> Iterator[list[str]]:
@@ -224,6 +257,8 @@ class BlobCache:
                 if sha256 != name:
                     raise Unavailable(f"the server's file {name} is damaged; run `simweb admin verify` there")
                 self._enter(lease, path, sha256, size, keep=False)
+            if size >= LARGE:
+                self._verifier.vouch(f"{self._cache}/{sha256}", sha256)
             absent.discard(name)
         # An archive that was cut between two members looks whole, so only an empty answer is final.
         if len(absent) == len(hashes):

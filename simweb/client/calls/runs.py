@@ -12,7 +12,7 @@ from typing import Any
 
 from runs.core.yaml_tree import dump
 from simweb.client.calls import packing
-from simweb.client.downloads import fetch_archive
+from simweb.client.downloads import fetch_outputs
 from simweb.client.errors import Invalid, NotFound, Refused, RunFailed, SimwebError, TimedOut
 from simweb.client.interface import RunClient
 from simweb.client.records import Document, Run, task_path
@@ -86,7 +86,7 @@ class Caller:
             raise self._failure(run)
         if not run["tasks"][0]["swept"]:
             return pickle.loads(self.client.read_output(run, TASK, "results.pickle"))
-        with fetch_archive(self.client.transport, f"{task_path(run, TASK)}outputs/") as archive:
+        with fetch_outputs(self.client.transport, f"{task_path(run, TASK)}outputs/") as archive:
             members = {member.name: member for member in archive}
             files = (
                 archive.extractfile(members[f"{i}/results.pickle"])
