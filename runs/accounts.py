@@ -6,8 +6,11 @@ import secrets
 from datetime import datetime, timedelta
 from typing import Any
 
+from django.contrib.auth import SESSION_KEY
 from django.contrib.auth.backends import BaseBackend
+from django.contrib.sessions.models import Session
 from django.core.exceptions import ValidationError
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
 
@@ -141,20 +144,55 @@ def authenticate_token(secret: str) -> Token | None:
 def make_sign_in_link(
     person: Identity, *, lasts: timedelta = timedelta(days=7), by: Identity | None = None
 ) -> str:
-    """The path of a link that signs the person in once."""
+    """The path of a link that signs the person in once. It replaces any earlier one."""
     if person.is_agent:
         raise Invalid(f"{person} is an agent, and agents use tokens")
     secret = secrets.token_urlsafe(32)
     with changing(by) as change:
-        SignInLink.objects.filter(expires_at__lt=change.now).delete()
+        if not Identity.objects.filter(id=person.id, is_active=True).exists():
+            raise Invalid(f"{person} is disabled. Make them active first, in the admin panel.")
+        SignInLink.objects.filter(Q(expires_at__lt=change.now) | Q(identity=person)).delete()
         SignInLink.objects.create(identity=person, digest=_digest(secret), expires_at=change.now + lasts)
         change.note("identity.invited", f"A sign-in link was made for {person}")
     return f"/sign-in/{secret}/"
 
 
-def find_sign_in_link(secret: str) -> SignInLink | None:
+def invite(name: str, *, by: Identity) -> tuple[Identity, str]:
+    """A new person, and their link. A link for a known name would hand over that person's account."""
+    with changing(by):
+        if known := Identity.objects.filter(name__iexact=name).first():
+            raise Invalid(
+                f'"{known}" exists already. Give a new person another name. '
+                f"If this is {known}, and they can't sign in, reset their sign-in."
+            )
+        person = ensure_identity(name, by=by)
+        return person, make_sign_in_link(person, by=by)
+
+
+def unused_sign_in_links() -> QuerySet[SignInLink]:
     usable = SignInLink.objects.filter(expires_at__gt=timezone.now(), identity__is_active=True)
-    return usable.select_related("identity").filter(digest=_digest(secret)).first()
+    return usable.select_related("identity").order_by("identity__name")
+
+
+def revoke_sign_in_link(person: Identity, *, by: Identity | None = None) -> bool:
+    """Whether they had one."""
+    with changing(by) as change:
+        count, _ = SignInLink.objects.filter(identity=person).delete()
+        if count:
+            change.note("identity.link_revoked", f"The sign-in link of {person} was revoked")
+    return bool(count)
+
+
+def end_sign_ins(person: Identity) -> None:
+    """Their sessions and link end for good, so that enabling them again brings none back."""
+    SignInLink.objects.filter(identity=person).delete()
+    live = Session.objects.filter(expire_date__gt=timezone.now())
+    own = [session.pk for session in live if session.get_decoded().get(SESSION_KEY) == str(person.id)]
+    Session.objects.filter(pk__in=own).delete()
+
+
+def find_sign_in_link(secret: str) -> SignInLink | None:
+    return unused_sign_in_links().filter(digest=_digest(secret)).first()
 
 
 def use_sign_in_link(secret: str) -> Identity | None:

@@ -1,12 +1,15 @@
+import hashlib
 from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 from django.contrib import admin, messages
+from django.contrib.admin.utils import flatten_fieldsets, unquote
 from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import PermissionDenied
+from django.db import transaction
 from django.db.models import Model, Q, QuerySet
-from django.forms import Form
+from django.forms import Form, model_to_dict
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
@@ -90,10 +93,36 @@ def filter_by(title: str, **choices: Q) -> type[admin.SimpleListFilter]:
 class Editable(Panel):
     """Its changes are recorded, and take effect on the queue at once."""
 
-    def save_form(self, request: HttpRequest, form: Any, change: bool) -> Any:
-        # Takes its turn before it locks any row, as all other writers do. It keeps it until the commit.
-        with changing():
-            return super().save_form(request, form, change)
+    def changeform_view(
+        self,
+        request: HttpRequest,
+        object_id: str | None = None,
+        form_url: str = "",
+        extra_context: Any = None,
+    ) -> HttpResponse:
+        """A form's address says what it showed, so that saving it can't undo a change made since."""
+        if request.method != "POST":
+            form_url = f"?shown={self._state(request, object_id)}"
+            return super().changeform_view(request, object_id, form_url, extra_context)
+        with transaction.atomic():
+            # Takes its turn before it reads or locks any row, and keeps it until the commit.
+            with changing():
+                state = self._state(request, object_id)
+            if request.GET.get("shown", state) != state:
+                text = "Nothing was saved: this was changed after you opened it. Here it is as it is now."
+                self.message_user(request, text, messages.ERROR)
+                return redirect(request.path)
+            return super().changeform_view(request, object_id, f"?shown={state}", extra_context)
+
+    def _state(self, request: HttpRequest, object_id: str | None) -> str:
+        """A hash of all that the form can change."""
+        row = self.get_object(request, unquote(object_id)) if object_id else None
+        if not row:
+            return ""
+        values = model_to_dict(row, flatten_fieldsets(self.get_fieldsets(request, row)))
+        for name in self.get_readonly_fields(request, row):
+            values.pop(name, None)
+        return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
 
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         super().save_related(request, form, formsets, change)

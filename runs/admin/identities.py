@@ -1,16 +1,16 @@
 from typing import Any
 
 from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
 from runs import accounts
-from runs.admin.base import Editable, Panel, actor, filter_by
+from runs.admin.base import Editable, Panel, ReadOnly, actor, filter_by
 from runs.core.placement import priorities
-from runs.models import Host, Identity, Token
+from runs.models import Host, Identity, SignInLink, Token
 from runs.pages.place import server_url
 from runs.scheduling import run_priority
 
@@ -56,12 +56,22 @@ class IdentityAdmin(Editable):
         if not change:
             obj.set_unusable_password()
         super().save_model(request, obj, form, change)
+        if change and "is_active" in form.changed_data:
+            accounts.end_sign_ins(obj)
+            if obj.is_active:
+                self._tell_of_tokens(request, obj)
         transaction.on_commit(lambda: accounts.recheck_sockets(obj))
+
+    def _tell_of_tokens(self, request: HttpRequest, identity: Identity) -> None:
+        tokens = Token.objects.filter(Q(identity=identity) | Q(identity__person=identity))
+        if prefixes := [token.prefix for token in tokens if token.status == "active"]:
+            text = f"These tokens work again, unless you revoke them: {', '.join(prefixes)}."
+            self.message_user(request, text, messages.WARNING)
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False  # runs name it; turning off "active" shuts it out
 
-    @admin.action(description="Make a one-time sign-in link")
+    @admin.action(description="Reset sign-in: make a one-time link")
     def invite(self, request: HttpRequest, chosen: QuerySet[Identity]) -> HttpResponse | None:
         links = []
 
@@ -72,9 +82,28 @@ class IdentityAdmin(Editable):
 
         self.apply(request, chosen, make, "Links made")
         hint = (
-            "Each link signs its person in once, within 7 days. They then choose a password under My account."
+            "Each link signs its person in once, within 7 days, and replaces any earlier one. "
+            "Whoever uses it can choose their password under My account."
         )
         return self.show_once(request, "Sign-in links", links, hint) if links else None
+
+
+@admin.register(SignInLink)
+class SignInLinkAdmin(ReadOnly):
+    list_display = ["identity", "expires_at"]
+    list_display_links = None
+    fields = ["identity", "expires_at"]
+    actions = ["revoke"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[SignInLink]:
+        return accounts.unused_sign_in_links()
+
+    @admin.action(description="Revoke")
+    def revoke(self, request: HttpRequest, chosen: QuerySet[SignInLink]) -> None:
+        def revoke_one(link: SignInLink) -> None:
+            accounts.revoke_sign_in_link(link.identity, by=actor(request))
+
+        self.apply(request, chosen, revoke_one, "Revoked")
 
 
 class TokenForm(forms.ModelForm):

@@ -1,6 +1,7 @@
 from typing import Any
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
+from django.core.exceptions import ValidationError
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
@@ -47,6 +48,23 @@ class Identity(AbstractBaseUser):
                 violation_error_message="An agent can't be an admin.",
             )
         ]
+
+    def save(self, *args: Any, **options: Any) -> None:
+        has_new_password = self._password is not None  # type: ignore[attr-defined]
+        super().save(*args, **options)
+        if has_new_password:  # whoever holds an unused link could otherwise replace it
+            SignInLink.objects.filter(identity=self).delete()
+
+    def clean(self) -> None:
+        super().clean()
+        names = dict(Identity.objects.values_list("id", "name"))
+        if names.get(self.id) == self.name:  # twins from before this rule can still be edited
+            return
+        for key, name in names.items():
+            if key != self.id and name != self.name and name.casefold() == self.name.casefold():
+                raise ValidationError(
+                    {"name": f'"{name}" exists already, and names must differ in more than case.'}
+                )
 
     @property
     def is_agent(self) -> bool:
@@ -112,3 +130,6 @@ class SignInLink(models.Model):
     identity = models.ForeignKey(Identity, models.CASCADE, related_name="+")
     digest = models.CharField(max_length=64, unique=True)
     expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"The sign-in link of {self.identity}"

@@ -84,7 +84,7 @@ def account(request: HttpRequest) -> HttpResponse:
         return HttpResponseRedirect(reverse("account"))
     person = Identity.objects.get(id=viewer(request).id)
     tokens = Token.objects.filter(Q(identity=person) | Q(identity__person=person), revoked_at=None)
-    context = {
+    context: Shown = {
         "page": paged(request, tokens.select_related("identity"), 20),
         "token_form": TokenForm(),
         "password_form": _password_form(request, person),
@@ -93,6 +93,9 @@ def account(request: HttpRequest) -> HttpResponse:
         "webhook_secret": person.webhook_url and webhooks.secret_of(person),
         "server": server_url(request),
     }
+    if person.is_admin:
+        context["people"] = Identity.objects.filter(person=None, is_active=True)
+        context["unused_links"] = accounts.unused_sign_in_links()
     return page(request, "account/account.html", context | shown)
 
 
@@ -110,7 +113,7 @@ def _password_form(request: HttpRequest, person: Identity, data: Any = None) -> 
 def _set_password(request: HttpRequest, person: Identity) -> Shown | None:
     if not (form := _password_form(request, person, request.POST)).is_valid():
         return {"password_form": form}
-    form.save()
+    form.save(commit=False).save(update_fields=["password"])
     request.session.pop(RESET_UNTIL, None)
     update_session_auth_hash(request, person)
     accounts.recheck_sockets(person)
@@ -153,9 +156,29 @@ def _set_notifications(request: HttpRequest, person: Identity) -> Shown | None:
 def _invite(request: HttpRequest, person: Identity) -> Shown | None:
     if not person.is_admin:
         raise Forbidden("Only an admin can invite a person.")
-    guest = accounts.ensure_identity(request.POST.get("name", "").strip(), by=person)
-    link = server_url(request) + accounts.make_sign_in_link(guest, by=person)
-    return {"guest": guest, "link": link + "?next=/account/"}
+    guest, path = accounts.invite(request.POST.get("name", "").strip(), by=person)
+    return {"guest": guest, "link": f"{server_url(request)}{path}?next=/account/"}
+
+
+def _reset_sign_in(request: HttpRequest, person: Identity) -> Shown | None:
+    guest = _chosen_person(request, person)
+    path = accounts.make_sign_in_link(guest, by=person)
+    return {"guest": guest, "link": f"{server_url(request)}{path}?next=/account/", "is_reset": True}
+
+
+def _revoke_link(request: HttpRequest, person: Identity) -> Shown | None:
+    holder = _chosen_person(request, person)
+    accounts.revoke_sign_in_link(holder, by=person)
+    messages.success(request, f"The link of {holder} no longer works.")
+    return None
+
+
+def _chosen_person(request: HttpRequest, by: Identity) -> Identity:
+    if not by.is_admin:
+        raise Forbidden("Only an admin can make or revoke a sign-in link.")
+    if not (chosen := Identity.objects.filter(id=whole(request.POST.get("person")) or 0).first()):
+        raise NotFound("There is no such person.")
+    return chosen
 
 
 _ACTIONS = {
@@ -164,4 +187,6 @@ _ACTIONS = {
     "revoke": _revoke_token,
     "notifications": _set_notifications,
     "invite": _invite,
+    "reset": _reset_sign_in,
+    "revoke_link": _revoke_link,
 }

@@ -13,7 +13,7 @@ from workers.protocol.quantities import parse_time
 
 
 class Command(BaseCommand):
-    help = "Create, list and revoke tokens, and make sign-in links."
+    help = "Create, list and revoke tokens and sign-in links."
     requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -36,6 +36,8 @@ class Command(BaseCommand):
         create.add_argument("--label", default="", help="what it is for")
         verbs.add_parser("list", help="show each token's prefix, holder, state and last use")
         verbs.add_parser("revoke").add_argument("prefix", metavar="PREFIX", help="as `token list` shows it")
+        verbs.add_parser("links", help="show whose sign-in links are still unused")
+        verbs.add_parser("unlink", help="revoke a person's sign-in link").add_argument("name", metavar="NAME")
 
     def handle(self, *args: Any, **options: Any) -> None:
         try:
@@ -61,8 +63,21 @@ class Command(BaseCommand):
         self.stdout.write(secret)
 
     def _link(self, options: dict[str, Any]) -> None:
-        path = accounts.make_sign_in_link(accounts.ensure_identity(options["name"], admin=options["admin"]))
+        name = options["name"]
+        is_known = Identity.objects.filter(name=name).exists()
+        path = accounts.make_sign_in_link(accounts.ensure_identity(name, admin=options["admin"]))
+        if is_known:
+            self.stderr.write(f"Note: {name} exists already. Whoever uses this link gets that account.")
         self.stdout.write(settings.OWN_URL + path)
+
+    def _links(self, options: dict[str, Any]) -> None:
+        for link in accounts.unused_sign_in_links():
+            self.stdout.write(f"{link.identity.name:24}  expires {link.expires_at:%Y-%m-%d %H:%M}")
+
+    def _unlink(self, options: dict[str, Any]) -> None:
+        person = Identity.objects.filter(name=options["name"]).first()
+        if not person or not accounts.revoke_sign_in_link(person):
+            raise Invalid(f"{options['name']} has no unused link; see `simweb admin token links`")
 
     def _list(self, options: dict[str, Any]) -> None:
         for token in Token.objects.select_related("identity", "host").order_by("id"):
