@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from simweb.client.errors import (
+    Damaged,
     Invalid,
     NotFound,
     Refused,
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Client",
+    "Damaged",
     "Invalid",
     "NotFound",
     "Refused",

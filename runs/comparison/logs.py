@@ -20,6 +20,14 @@ class LogDiff:
     logs: Sequence[Log | None]
 
     @cached_property
+    def fault(self) -> str:
+        """Why they can't be compared, if a log is damaged or missing."""
+        for log in filter(None, self.logs):
+            if fault := log.fault():
+                return f"The server's copy of {log.name} is {fault}."
+        return ""
+
+    @cached_property
     def sizes(self) -> list[int]:
         return [log.size if log else 0 for log in self.logs]
 
@@ -30,6 +38,8 @@ class LogDiff:
     def _parting(self) -> tuple[int, int] | None:
         """The offset and number of a line shortly before the first difference. None if there is none."""
         earlier = here = (0, 0)
+        if self.fault:
+            return here
         while True:
             old, new = self._read(here[0], STEP)
             if old != new:
@@ -53,6 +63,8 @@ class LogDiff:
 
     @cached_property
     def hunks(self) -> list[Hunk]:
+        if self.fault:
+            return line_diff.hunks(b"", f"[simweb] {self.fault}\n".encode(), 0)
         if not self._parting:
             return []
         offset, skipped = self._parting

@@ -11,7 +11,7 @@ from channels.generic.websocket import AsyncJsonWebsocketConsumer
 from django.db import InterfaceError, OperationalError
 from django.urls import path
 
-from runs.errors import NotFound
+from runs.errors import Damaged, NotFound
 from runs.live.subscriptions import Notices, identify, in_thread, listening
 from runs.messaging import notices
 from runs.models import Task
@@ -68,7 +68,7 @@ class Watcher(AsyncJsonWebsocketConsumer):
             code = COMPLETE
         except Closing as closing:
             code = closing.code
-        except NotFound:
+        except (NotFound, Damaged):
             code = UNKNOWN
         except (OperationalError, InterfaceError, OSError):
             code = TRY_AGAIN

@@ -105,9 +105,7 @@ class BlobCache:
                 stop.wait(backoff.next_pause())
             except Refused as error:
                 if error.status == HTTPStatus.GONE:
-                    raise Unavailable(
-                        f"this host has no sound copy of a file that it needs. {error}"
-                    ) from None
+                    raise Unavailable(f"this host lacks a file that it needs. {error}") from None
                 raise Unavailable(f"the server refused its files: {error}") from None
             if stop.is_set():
                 raise Interrupted

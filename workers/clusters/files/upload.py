@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -140,6 +141,8 @@ class Stager:
             blobs.append(f"../kept/{name}" if places[name] == "kept" else f"blobs/{name}")
             archive.add_link(f"trees/{tree}/files/{entry['path']}", posixpath.normpath(f"{root}/{blobs[-1]}"))
         archive.add_file(f"trees/{tree}/blobs", "".join(f"{blob}\n" for blob in blobs).encode())
+        names = (f"{'links' if 'link' in entry else 'files'}/{entry['path']}\0" for entry in entries)
+        archive.add_file(f"trees/{tree}/names", os.fsencode("".join(names)))
         archive.add_file(f"trees/{tree}/used")
 
     def _pack_unit(self, unit: Staged, archive: Archive) -> None:

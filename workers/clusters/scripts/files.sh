@@ -2,6 +2,9 @@
 # only bash 4.2, coreutils and tar, and avoids starting processes, which is most of a short unit's cost.
 # shellcheck shell=bash
 
+# shellcheck source=verify.sh
+. "${BASH_SOURCE[0]%/*}/verify.sh"
+
 # in_batches COMMAND... ::: ITEM...: stays below the limit on a command's length.
 in_batches() {
     local command=() status=0
@@ -41,6 +44,7 @@ return_tickets() {
 
 # copy_tree TREE FOLDER. A tree is links to blobs under files/, and its own links under links/.
 copy_tree() {
+    require_whole "$1" || return
     cp -RLT --reflink=auto -- "$1/files" "$2" && { [[ ! -d $1/links ]] || cp -RPT -- "$1/links" "$2"; }
 }
 

@@ -157,25 +157,28 @@ discard_jobs() {
     throw_away "${@/#/jobs/}"
 }
 
-# is_whole TREE: a site's purge, or someone making room in kept/, may have taken some of its files.
-is_whole() {
-    local blob
-    while read -r blob; do [[ -e $blob ]] || return; done 2>/dev/null <"$1/blobs"
-}
-
-# Reads the names of trees and blobs, and tells which are here.
+# Reads the names of trees and blobs, and tells which are here and not damaged.
 find_present() {
-    local kind name
+    # The worker gives up on a login node that stays silent for much longer.
+    local kind name blobs=() paths=() hash_until=$((SECONDS + 200))
     while read -r kind name; do
         if [[ $kind == tree ]]; then
             is_whole "trees/$name" || throw_away "trees/$name"
             [[ ! -d trees/$name ]] || { : >"trees/$name/used" && echo "tree $name"; }
-        elif [[ -e ../kept/$name ]]; then
+        else
+            blobs+=("$name")
+            [[ ! -e ../kept/$name ]] || paths+=("../kept/$name")
+            [[ ! -e blobs/$name ]] || paths+=("blobs/$name")
+        fi
+    done < <(cat)
+    check_blobs "${paths[@]}"
+    for name in "${blobs[@]}"; do
+        if [[ -e ../kept/$name ]]; then
             echo "kept $name"
         elif [[ -e blobs/$name ]]; then
             echo "blob $name"
         fi
-    done < <(cat)
+    done
 }
 
 # Unpacks an upload aside and then moves it in, so that nothing is ever seen half written.
@@ -219,15 +222,17 @@ list_files() (
 # A failed unit's folder stays, and its `stop` file ends whatever may still run there.
 mark_failed() { [[ ! -d units/$1 ]] || : >"units/$1/failed" 2>"units/$1/stop"; }
 
-# keep PATH SIZE NAME
+# keep PATH SIZE NAME: replaces any earlier file of that name, which may have been damaged since.
 keep() {
-    if [[ ! -e ../kept/$3 ]]; then
+    local draft=../kept/$3.$$
+    if [[ ! $1 -ef ../kept/$3 ]]; then
         [[ $(stat -L -c %s -- "$1" 2>/dev/null) == "$2" ]] && mkdir -p -m 700 ../kept || return 0
         # A file with other names could be changed through them.
-        { [[ ! -L $1 && $(stat -c %h -- "$1") == 1 ]] && ln -- "$1" "../kept/$3" 2>/dev/null; } ||
-            { cp -L -- "$1" "../kept/$3.$$" && mv -f -- "../kept/$3.$$" "../kept/$3"; } || return 0
+        { [[ ! -L $1 && $(stat -c %h -- "$1") == 1 ]] && ln -f -- "$1" "$draft" 2>/dev/null; } ||
+            cp -L --remove-destination -- "$1" "$draft" || return 0
+        touch -c "$draft" && mv -f -- "$draft" "../kept/$3" || return 0
+        vouch "../kept/$3" "$2"
     fi
-    touch -c "../kept/$3"
     echo "kept $3"
 }
 
@@ -249,7 +254,7 @@ peek_at() {
 
 # prune FAILED_SECONDS CACHE_SECONDS KEPT_SECONDS, the last 0 for ever. Never at the same time as an upload.
 prune() {
-    local path tree old=() links
+    local path tree old=() links renew=172800
     # A site's purge must not take these for abandoned.
     touch -c -- blobs trees queue units jobs "${BASH_SOURCE[0]%/*}"/*
     touch -d "$1 seconds ago" cutoff
@@ -260,9 +265,14 @@ prune() {
     done 2>/dev/null
     for tree in trees/*; do [[ $tree/used -nt cutoff ]] || old+=("$tree"); done
     throw_away "${old[@]}" incoming/*
+    # A file whose time changes is hashed again, so those in use are renewed only as often as they must be.
+    ((renew = $2 < renew ? $2 : renew, renew = $3 && $3 < renew ? $3 : renew))
+    touch -d "$((renew / 2)) seconds ago" renewed
     for tree in trees/*; do
         mapfile -t links <"$tree/blobs"
-        in_batches touch -c -- ::: "${links[@]}"
+        old=()
+        for path in "${links[@]}"; do [[ $path -nt renewed ]] || old+=("$path"); done
+        in_batches touch -c -- ::: "${old[@]}"
     done
     old=()
     for path in blobs/*; do [[ $path -nt cutoff ]] || old+=("$path"); done
@@ -273,5 +283,6 @@ prune() {
     in_batches rm -rf -- ::: "${old[@]}" 2>/dev/null
     old=()
     for path in queue/*/*; do [[ -d units/${path##*.} ]] || old+=("$path"); done
+    for path in checked/*; do [[ -e blobs/${path##*/} || -e ../kept/${path##*/} ]] || old+=("$path"); done
     in_batches rm -f -- ::: "${old[@]}"
 }
