@@ -18,9 +18,10 @@ def main() -> None:
     from runs import accounts
     from runs.core.problems import Invalid
     from runs.models import Identity
-    from runs.operations import migrate
+    from runs.operations import migrate, services
 
     try:
+        services.require_usable()
         migrate.prepare()
     except Invalid as error:
         sys.exit(str(error))
@@ -42,7 +43,7 @@ def _unused(name: str) -> str:
     """Somebody who was given this name as an ordinary person must not become an admin by it."""
     from runs.models import Identity
 
-    return _unused(f"{name}_") if Identity.objects.filter(name=name).exists() else name
+    return _unused(f"{name}_") if Identity.objects.filter(name__iexact=name).exists() else name
 
 
 if __name__ == "__main__":

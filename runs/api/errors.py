@@ -1,6 +1,7 @@
 """Every refusal as `{"detail": ..., "errors": [...]}`."""
 
 import errno
+import logging
 from dataclasses import asdict
 from typing import Any
 
@@ -14,6 +15,8 @@ from runs.core.problems import Invalid
 from runs.core.strict_json import strict_json
 from runs.errors import DiskFull, Refusal, TooLarge, Unavailable
 
+logger = logging.getLogger(__name__)
+
 
 def _as_refusal(error: Exception) -> Exception:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -23,10 +26,11 @@ def _as_refusal(error: Exception) -> Exception:
     if isinstance(error, RequestDataTooBig):
         return TooLarge("The request is too large (SIMWEB_MAX_REQUEST).")
     if isinstance(error, OperationalError | InterfaceError):
+        logger.error("The database failed a request: %s", error, exc_info=error)
         if "disk is full" in str(error) or "No space left" in str(error):
             return DiskFull()
         connection.close_if_unusable_or_obsolete()
-        return Unavailable("The database is not answering. Try again.")
+        return Unavailable("The database is not answering. Try again; the server's log has the cause.")
     return error
 
 

@@ -33,7 +33,8 @@ async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
     def call() -> T:
         try:
             return function(*arguments)
-        except (OperationalError, InterfaceError):
+        except (OperationalError, InterfaceError) as error:
+            logger.error("The database failed a viewer that was waiting for news: %s", error)
             connection.close()
             raise
 

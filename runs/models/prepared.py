@@ -191,8 +191,14 @@ def create(row: M) -> M:
     fields = [f for f in row._meta.concrete_fields if not (f.primary_key and row.pk is None)]
     sql, _ = _insert(type(row), tuple(field.name for field in fields))
     with connection.cursor() as cursor:
-        cursor.execute(f"{sql} RETURNING {row._meta.pk.column}", values_of(row, fields))
-        row.pk = cursor.fetchall()[0][0]
+        if row.pk is not None:
+            cursor.execute(sql, values_of(row, fields))
+        elif connection.vendor == "sqlite":  # which has RETURNING only from 3.35 on
+            cursor.execute(sql, values_of(row, fields))
+            row.pk = cursor.lastrowid
+        else:
+            cursor.execute(f"{sql} RETURNING {row._meta.pk.column}", values_of(row, fields))
+            row.pk = cursor.fetchall()[0][0]
     row._state.adding = False
     row._state.db = "default"
     return row

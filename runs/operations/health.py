@@ -1,5 +1,6 @@
 """`/healthz`: whether the parts that runs depend on answer. It needs no sign-in, and tells nothing else."""
 
+import logging
 from contextlib import suppress
 
 import redis
@@ -14,12 +15,16 @@ from runs.models import Fleet
 from runs.scheduling.loop import TERM
 from runs.store import blobs
 
+logger = logging.getLogger(__name__)
+
 
 def parts() -> dict[str, bool]:
     well = dict.fromkeys(("database", "scheduler", "redis", "disk"), False)
-    with suppress(Error):
+    try:
         seen = Fleet.objects.exclude(scheduler="").values_list("scheduler_seen_at", flat=True).first()
         well |= {"database": True, "scheduler": bool(seen and timezone.now() - seen < TERM)}
+    except Error as error:
+        logger.error("The database failed the health check: %s", error)
     with suppress(redis.RedisError):
         well["redis"] = bool(notices.client().ping())
     with suppress(DiskFull):

@@ -133,7 +133,7 @@ class Supervisor:
             start_new_session=True,  # Ctrl-C waits for a migration to finish
         )
         if done.returncode:
-            raise Refused("The database could not be prepared; the reason is above.")
+            raise Refused("The database or Redis could not be prepared; the reason is above.")
         return json.loads(done.stdout.splitlines()[-1])
 
     def _start_parts(self, account: dict[str, str]) -> None:

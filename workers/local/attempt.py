@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from workers.link.blob_cache import Interrupted, Unavailable
 from workers.local.attempt_reports import AttemptReports
 from workers.local.environments.commands import Invocation
-from workers.local.keeper.link import KeeperGone, KeeperLink, last_error
+from workers.local.keeper.link import KeeperGone, KeeperLink, last_error, traceback_of
 from workers.local.keeper.messages import Busy, Job, KeeperState, Result, StopJob
 from workers.local.keeper_jobs import step_job, step_token, unit_job, unit_token
 from workers.local.resources import HostResources
@@ -238,11 +238,12 @@ class Attempt:
         self._busy_keeper = None
         self.slot.dismiss_keeper()
         self.slot.kill_orphans()
-        message = "The process that watched over it on the host was killed."
         if error := last_error(self.slot.control):
-            log.error("The keeper of slot %s failed: %s", self.slot.name, error)
-            message = f"The process that watched over it on the host failed: {error}."
-        self._end(Ending("lost", message))
+            # A lost unit is queued again without limit, and this fault would meet it every time.
+            log.error("The keeper of slot %s failed:\n%s", self.slot.name, traceback_of(self.slot.control))
+            self._end(Ending("failed", f"The process that watched over it on the host failed: {error}."))
+        else:
+            self._end(Ending("lost", "The process that watched over it on the host was killed."))
 
     def _fail_to_prepare(self, error: Exception) -> bool:
         """A host with a full disk gives its work back. Any other fault would recur, so the unit fails."""

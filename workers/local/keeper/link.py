@@ -132,13 +132,16 @@ class KeeperLink:
         return _as_state(messages.take_message(self._buffer))
 
 
-def last_error(folder: Path) -> str:
-    """The last line of the traceback of a keeper that crashed, or couldn't start."""
+def traceback_of(folder: Path) -> str:
+    """Of a keeper that crashed, or couldn't start."""
     try:
-        text = (folder / "errors").read_text(errors="replace")
+        return (folder / "errors").read_text(errors="replace").strip()
     except OSError:
         return ""
-    return text.strip().rpartition("\n")[2]
+
+
+def last_error(folder: Path) -> str:
+    return traceback_of(folder).rpartition("\n")[2]
 
 
 def _read_exit_file(folder: Path) -> KeeperState | None:

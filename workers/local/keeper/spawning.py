@@ -20,7 +20,10 @@ def spawn(job: Job, argv: list[str], output: int, cgroup: str, channel: int | No
     actions = [(os.POSIX_SPAWN_DUP2, output, 1), (os.POSIX_SPAWN_DUP2, output, 2)]
     if channel is not None:
         actions.append((os.POSIX_SPAWN_DUP2, channel, 0))
-    return os.posix_spawnp(argv[0], argv, job.env, file_actions=actions, setsid=True, setsigdef=_RESET)
+    try:
+        return os.posix_spawnp(argv[0], argv, job.env, file_actions=actions, setsid=True, setsigdef=_RESET)
+    except NotImplementedError:  # `setsid`, in a Python built for an old C library, as conda-forge's is
+        return _fork(job, argv, output, cgroup, channel)
 
 
 def _fork(job: Job, argv: list[str], output: int, cgroup: str, channel: int | None) -> int:

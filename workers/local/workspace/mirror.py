@@ -181,7 +181,8 @@ class Mirror:
         fd = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         with open(fd, "wb") as file:
             # The kernel copies faster, and shares the blocks where the file system can.
-            with suppress(OSError):
+            # Pythons that are built for an old C library, such as conda-forge's, lack the function.
+            with suppress(OSError, AttributeError):
                 while os.copy_file_range(source.fileno(), file.fileno(), 1 << 30):
                     pass
             shutil.copyfileobj(source, file)
