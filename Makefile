@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/pytest -n 3 --dist loadfile
 BIOME := @biomejs/biome@2.6.11
 
-.PHONY: demo test test-postgres test-all test-clusters chaos bench lint lint-scripts requirements
+.PHONY: demo test test-postgres test-installs test-all test-clusters chaos bench lint lint-scripts requirements
 
 demo: $(VENV)/.runtime  ## Start simweb, run the example twice, and print a link to the comparison
 	@scripts/need redis-server
@@ -21,9 +21,15 @@ test-postgres: $(VENV)/.dev  ## The server's tests again, on a throw-away Postgr
 	@scripts/need redis-server postgresql
 	$(BIN)/python -m tests.postgres $(PYTEST) $(or $(ARGS),tests/server tests/pages tests/comparison tests/operations tests/e2e/test_sockets.py tests/e2e/test_restarts.py)
 
-test-all: $(VENV)/.dev  ## With the long runs too
-	$(MAKE) test ARGS="-m 'not clusters' --timeout 1800"
+test-installs: $(VENV)/.dev  ## The demo on conda-forge's Python, and at the lowest allowed versions
+	@scripts/need redis-server conda
+	$(BIN)/pytest -n 2 tests/installations $(or $(ARGS),-m 'installs and not slow')
+
+test-all: $(VENV)/.dev  ## With the long runs too, and every Python, an old SQLite and Redis, and PgBouncer
+	$(MAKE) test ARGS="-m 'not clusters and not installs' --timeout 1800"
 	$(MAKE) test-postgres ARGS=tests
+	@scripts/need pgbouncer
+	$(MAKE) test-installs ARGS="-m installs"
 
 test-clusters: $(VENV)/.dev  ## Real Slurm, OAR and OpenSSH; needs root on Debian
 	@scripts/need redis-server

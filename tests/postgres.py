@@ -3,12 +3,14 @@
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from simweb.up.addresses import free_port
+from tests.stack import until
 
 
 def program(name):
@@ -45,6 +47,37 @@ class Postgres:
         subprocess.run(
             [program(name), *args], cwd=self.folder, user=self.user, check=True, stdout=subprocess.DEVNULL
         )
+
+
+class PgBouncer:
+    """In transaction mode. It wipes each session after every transaction, so nothing can rely on one."""
+
+    def __init__(self, database):
+        self.database = database
+        self.port = free_port()
+        self.url = database.url.replace(f":{database.port}/", f":{self.port}/")
+
+    def __enter__(self):
+        folder = self.database.folder
+        (folder / "users").write_text(f'"simweb" "{(folder / "password").read_text()}"\n')
+        (folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.database.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\n"
+            "server_reset_query_always = 1\n"
+        )
+        binary = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
+        self.process = subprocess.Popen([binary, "-q", "pgbouncer.ini"], cwd=folder, user=self.database.user)
+        until(self._listens, what="PgBouncer")
+        return self
+
+    def _listens(self):
+        with socket.socket() as line:
+            return line.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
 
 
 if __name__ == "__main__":

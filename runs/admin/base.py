@@ -114,6 +114,13 @@ class Editable(Panel):
                 return redirect(request.path)
             return super().changeform_view(request, object_id, f"?shown={state}", extra_context)
 
+    def get_changelist_formset(self, request: HttpRequest, **options: Any) -> Any:
+        """An editable list saves only the cells that were edited, and so undoes no change made since."""
+        formset = super().get_changelist_formset(request, **options)
+        for field in formset.form.base_fields.values():
+            field.show_hidden_initial = True
+        return formset
+
     def _state(self, request: HttpRequest, object_id: str | None) -> str:
         """A hash of all that the form can change."""
         row = self.get_object(request, unquote(object_id)) if object_id else None

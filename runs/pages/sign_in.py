@@ -48,9 +48,7 @@ def by_link(request: HttpRequest, secret: str) -> HttpResponse:
         return page(request, "account/link.html", {"person": link.identity, "switches": switches})
     if request.user.is_authenticated:
         return _onwards(request)
-    problem = (
-        "This link has been used or has expired, or was withdrawn. Use your password, or get a new link."
-    )
+    problem = "This link has been used or has expired, or was revoked. Use your password, or get a new link."
     return page(request, "account/sign_in.html", {"problem": problem}, 410)
 
 

@@ -9,7 +9,7 @@ from django.core.management import CommandError, call_command
 from django.test import Client
 
 from runs import accounts
-from runs.models import Fleet, Identity, SignInLink
+from runs.models import Fleet, Identity, Project, SignInLink
 
 PASSWORD = {"action": "password", "new_password1": "first of many", "new_password2": "first of many"}
 
@@ -105,6 +105,19 @@ def test_a_form_is_stale_only_when_something_that_it_shows_has_changed(web, admi
     web.post(address, form)
     web.post(address, form | {"person_priority": 600})
     assert Fleet.get().person_priority == 700
+
+
+def test_a_stale_list_of_projects_saves_only_what_was_edited(web):
+    projects = [Project.objects.create(name=name, priority=1) for name in ("first", "second")]
+    assert 'name="initial-form-0-priority"' in web.get("/admin/runs/project/").text
+    Project.objects.filter(name="first").update(priority=2)
+    form = {"form-TOTAL_FORMS": 2, "form-INITIAL_FORMS": 2, "_save": "Save"}
+    for row, typed in enumerate([1, 3]):
+        form[f"form-{row}-id"] = projects[row].id
+        form[f"form-{row}-priority"] = typed
+        form[f"initial-form-{row}-priority"] = 1
+    web.post("/admin/runs/project/", form)
+    assert dict(Project.objects.values_list("name", "priority")) == {"first": 2, "second": 3}
 
 
 @pytest.mark.parametrize("name", ["ada", "Ada"])

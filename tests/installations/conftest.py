@@ -1,0 +1,1 @@
+from tests.stack import new_stack  # noqa: F401
