@@ -5,7 +5,7 @@ import runs.models.fields
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("runs", "0001_initial"),
+        ("runs", "0002_tolerances_and_aliases"),
     ]
 
     operations = [
