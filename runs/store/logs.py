@@ -33,7 +33,8 @@ def folders() -> dict[int, Path]:
 
 
 def folder_size(run_id: int) -> int:
-    return sum(status.st_size for _, status in files_in(run_folder(run_id)))
+    files = files_in(run_folder(run_id))
+    return sum(status.st_size for entry, status in files if not entry.name.endswith(SEALS))
 
 
 def sealed(run_id: int) -> Iterator["Log"]:

@@ -28,7 +28,7 @@ tasks:
       echo "{\\"n\\": $SIMWEB_PARAM_n}" > "$SIMWEB_OUT/summary.json"
   - id: merge
     inputs: {parts: part}
-    environment: {python: {requirements: requirements.txt}}
+    environment: {python: requirements.txt}
     run: [python, merge.py]
 """
 FILES = {
@@ -55,7 +55,7 @@ def require_working(stack):
     run = stack.wait(stack.submit(STUDY, FILES), 240)
     assert run["state"] == "succeeded", stack.cli("status", run["id"]).stdout
     assert stack.unit_log(run, "merge").endswith(b"the code\n")
-    stack.cli("export", run["id"], "--to", "run.zip", check=True)
+    stack.cli("export", run["id"], "run.zip", check=True)
     stack.admin("backup", stack.folder / "backup.tar")
     stack.admin("verify")
     assert "Traceback" not in stack.log()
