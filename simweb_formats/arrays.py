@@ -46,6 +46,8 @@ class Array:
     fills: tuple[Any, ...] = ()  # values that stand for "no value"
     locate: Callable[[Index], str] | None = None  # says where a value is, better than its index does
     is_attribute: bool = False
+    is_exact: bool = False  # it counts or numbers things, so no tolerance applies
+    along: str = ""  # "points" or "cells", if its first axis runs over those of an unstructured mesh
     elsewhere: bool = False  # it only names data in another file, which is never opened
 
     @classmethod
@@ -67,6 +69,13 @@ class Array:
         if self.dtype.kind in "SUO":
             return "text"
         return self.dtype.name
+
+    @property
+    def shape_text(self) -> str:
+        return " × ".join(map(str, self.shape)) or "scalar"
+
+    def whole(self) -> np.ndarray:
+        return self.read(tuple(slice(0, length) for length in self.shape))
 
     def regions(self) -> Iterator[Region]:
         """Blocks that cover it and fit in memory. None divides a chunk, which would be unpacked twice."""

@@ -1,5 +1,10 @@
 """Why a file gave no answer."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+BASELINE, OTHER = "the baseline's file", "the other run's file"
+
 
 class Unreadable(Exception):
     """The file is cut, damaged, or beyond a limit. The message is for the user, and doesn't name the file."""
@@ -21,3 +26,14 @@ def reason(error: BaseException) -> str:
         return "reading it takes more memory than is allowed"
     said = " ".join(str(getattr(error, "strerror", None) or error).split())[:200]
     return f"it is cut or damaged ({said or type(error).__name__})"
+
+
+@contextmanager
+def blaming(which: str) -> Iterator[None]:
+    """Makes a failure say which of two files it is about."""
+    try:
+        yield
+    except Unsupported:
+        raise
+    except Exception as error:
+        raise Unreadable(f"{which} can't be read: {reason(error)}") from error

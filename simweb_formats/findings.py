@@ -30,6 +30,7 @@ class Field:
     l2: float = 0  # the norm of the difference over the baseline's norm
     place: str = ""  # of the largest difference that is beyond the tolerance, or else of the largest
     values: list[str] = field(default_factory=list)  # the baseline's and the other's, at that place
+    at_place: float = 0  # how far apart those are
     relative_place: str = ""  # of the largest relative difference
     change: str = ""  # of shape or type, or why it couldn't be compared
     checked: bool = True  # not so if it couldn't be read, or lies in another file
@@ -61,8 +62,9 @@ class Tally:
     ignored: list[str] = field(default_factory=list)
     differences: list[str] = field(default_factory=list)  # in words, those that belong to no field
     notes: list[str] = field(default_factory=list)  # what is no difference, but worth knowing
+    format: str = ""
 
-    def finding(self, format: str) -> Finding:
+    def finding(self) -> Finding:
         fields = sorted(self.fields, key=_rank)
         differs = bool(self.differences) or any(one.checked and one.status not in AGREEING for one in fields)
         unchecked = [one for one in fields if not one.checked]
@@ -81,7 +83,7 @@ class Tally:
             DIFFERENT if differs or unchecked else CLOSE,
             "; ".join(parts + self.notes),
             basis,
-            format,
+            self.format,
             fields[:MOST_FIELDS],
             len(fields),
             self.ignored[:MOST_FIELDS],
@@ -115,8 +117,8 @@ def _moved(fields: list[Field]) -> str:
     text = f"{_listed(one.name for one in fields)} moved,"
     if len(fields) > 1:
         text = f"{text[:-1]}: {worst.name}"
-    if 0 < worst.absolute < math.inf:
-        text += f" by up to {worst.absolute:.3g}"
+    if 0 < worst.at_place < math.inf:
+        text += f" by up to {worst.at_place:.3g}"
     else:
         text += " from {} to {}".format(*worst.values)
     return f"{text} at {worst.place}" if worst.place else text

@@ -16,7 +16,8 @@ _SIGNATURES = {
     "tar": rb".{257}ustar[\0 ]",
     "openfoam": rb"(?:/\*.*?\*/|//[^\n]*|\s)*+FoamFile\s*\{",
 }
-# What a name promises. A file that breaks the promise is damaged, if it isn't text.
+OF_ARRAYS = {"hdf5", "netcdf", "npy", "npz", "vtk", "image", "openfoam"}
+# What a name promises. A file that breaks the promise is damaged.
 PROMISED = {
     ".h5": "HDF5",
     ".hdf5": "HDF5",
@@ -41,7 +42,7 @@ def kind_of(head: bytes, name: str) -> str:
     for kind, signature in _SIGNATURES.items():
         if re.match(signature, head, re.DOTALL):
             return "npz" if kind == "zip" and name.endswith(".npz") else kind
-    if b"\0" in head and not head.startswith(_WIDE_TEXT):
+    if b"\0" in head and not head.startswith(_WIDE_TEXT) and not name.endswith((".csv", ".tsv")):
         return "binary"
     return "json" if name.endswith(".json") else "text"
 

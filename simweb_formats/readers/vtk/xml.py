@@ -1,0 +1,112 @@
+"""VTK's XML files. meshio decodes their arrays; its own reader takes only unstructured grids."""
+
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+import numpy as np
+from meshio.vtu import _vtu
+
+from simweb_formats.errors import Unreadable, Unsupported
+from simweb_formats.readers.vtk.piece import POLY_TYPES, Named, Piece
+
+_GRIDS = ("UnstructuredGrid", "PolyData", "ImageData", "RectilinearGrid", "StructuredGrid")
+_COMPRESSORS = (None, "vtkZLibDataCompressor", "vtkLZMADataCompressor")
+_IMAGE_DEFAULTS = {"Origin": "0 0 0", "Spacing": "1 1 1", "Direction": "1 0 0 0 1 0 0 0 1"}
+
+
+def read(path: str) -> list[Piece]:
+    root = _root(path)
+    if root.get("type") not in _GRIDS:
+        raise Unsupported("it only lists other files, which are never opened")
+    if root.get("compressor") not in _COMPRESSORS:
+        raise Unsupported(f"its compression, {root.get('compressor')}, can't be read")
+    decoder = _Decoder(root)
+    grid = root.findall(root.attrib["type"])[0]
+    pieces = [_piece(element, grid, decoder) for element in grid.findall("Piece")]
+    if not pieces:
+        raise Unreadable("it is damaged: it has no piece")
+    pieces[0].field_data += decoder.named(grid, "FieldData")
+    return pieces
+
+
+def _root(path: str) -> Element:
+    try:
+        return ElementTree.parse(path).getroot()
+    except ElementTree.ParseError as error:
+        try:
+            return _vtu._parse_raw_binary(path)  # with raw data appended, it is not XML
+        except KeyError as compressor:
+            raise Unsupported(f"its compression, {compressor}, can't be read") from None
+        except Exception:
+            raise Unreadable(f"it is cut or damaged ({error})") from None
+
+
+class _Decoder(_vtu.VtuReader):
+    def __init__(self, root: Element) -> None:
+        self.compression = root.get("compressor")
+        self.header_type = root.get("header_type", "UInt32")
+        self.byte_order = root.get("byte_order")
+        self.appended = (root.findtext("AppendedData") or "").strip().removeprefix("_")
+        starts = sorted({int(one.attrib["offset"]) for one in root.iterfind(".//*[@format='appended']")})
+        self.ends = dict(zip(starts, [*starts[1:], None], strict=False))
+
+    def named(self, parent: Element, section: str) -> Named:
+        return [(one.get("Name", section), self._values(one)) for one in parent.iterfind(f"{section}/*")]
+
+    def flat(self, parent: Element, section: str) -> dict[str, np.ndarray]:
+        return {name: values.ravel() for name, values in self.named(parent, section)}
+
+    def _values(self, element: Element) -> np.ndarray:
+        plain = Element("DataArray", type=element.attrib["type"], format=element.get("format", "ascii"))
+        plain.text = element.text or ""
+        if plain.get("type") == "String":
+            plain.set("type", "UInt8")
+        if plain.get("type") not in _vtu.vtu_to_numpy_type:
+            raise Unsupported(f"it has an array of the type {plain.get('type')}")
+        if plain.get("format") == "appended":
+            start = int(element.attrib["offset"])
+            plain.text = self.appended[start : self.ends[start]]
+            plain.set("format", "binary")
+        if self._is_empty(plain):
+            values = np.empty(0, _vtu.vtu_to_numpy_type[plain.attrib["type"]])
+        else:
+            values = self.read_data(plain)
+        if element.get("type") == "String":
+            return np.array([[values.tobytes()]])
+        return values.reshape(-1, int(element.get("NumberOfComponents") or 1))
+
+    def _is_empty(self, element: Element) -> bool:
+        """meshio fails on a compressed array of no blocks, whose header begins with a zero."""
+        is_compressed = bool(self.compression) and element.get("format") == "binary"
+        return (
+            is_compressed
+            and (element.text or "").strip().startswith("AAAAAAAA")
+            and len(element.text or "") < 80
+        )
+
+
+def _piece(element: Element, grid: Element, decoder: _Decoder) -> Piece:
+    piece = Piece(
+        point_data=decoder.named(element, "PointData"),
+        cell_data=decoder.named(element, "CellData"),
+        field_data=decoder.named(element, "FieldData"),
+        cells=decoder.flat(element, "Cells"),
+    )
+    for _, points in decoder.named(element, "Points"):
+        piece.points = points
+    if grid.tag == "PolyData":
+        sections = {name: decoder.flat(element, name.capitalize()) for name in POLY_TYPES}
+        piece.set_polygons(
+            {name: (one["connectivity"], one["offsets"]) for name, one in sections.items() if one}
+        )
+    if "Extent" in element.attrib:
+        extent = np.array(element.attrib["Extent"].split(), int)
+        piece.dimensions = tuple((extent[1::2] - extent[::2] + 1).tolist())
+        if extent[::2].any():
+            piece.geometry["extent"] = extent
+    if grid.tag == "ImageData":
+        for key, default in _IMAGE_DEFAULTS.items():
+            piece.geometry[key.lower()] = np.array(grid.get(key, default).split(), float)
+    for axis, (_, values) in zip("xyz", decoder.named(element, "Coordinates"), strict=False):
+        piece.geometry[f"{axis} coordinates"] = values.ravel()
+    return piece
