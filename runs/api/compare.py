@@ -1,6 +1,6 @@
 """`compare/`, `compare/units/` and `diff/`."""
 
-from django.http import HttpResponseBase
+from django.http import HttpResponseBase, QueryDict
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -8,7 +8,7 @@ from runs.api.base import BYTES, View, route, user_content
 from runs.comparison import options, shapes, units
 from runs.comparison.code import CodeDiff
 from runs.comparison.overview import Study
-from runs.core.comparison import display, environments
+from runs.core.comparison import display, environments, unit_lines
 from runs.core.comparison.run_table import Options
 from runs.core.comparison.values import MISSING
 from runs.core.problems import Invalid
@@ -16,55 +16,85 @@ from runs.core.wording import quoted, suggestion
 from runs.pages.responses import csv_download
 
 FORMATS = ("json", "csv", "markdown")
-_SHARED: dict[str, type] = {"runs": str, "differences": bool, "rtol": str, "atol": float, "ignore": str}
+_SHARED: dict[str, type] = {
+    "runs": str,
+    "differences": bool,
+    "rtol": str,
+    "atol": float,
+    "ignore": str,
+    "search": str,
+    "outputs": bool,
+    "format": str,
+}
+_EXPORTS: dict[object, object] = {(200, "text/csv"): BYTES, (200, "text/markdown"): BYTES}
+
+
+def _format(query: QueryDict) -> str:
+    form = query.get("format") or "json"
+    if form not in FORMATS:
+        raise Invalid(f"{quoted(form)} is not a format{suggestion(form, FORMATS)}")
+    return form
+
+
+def _markdown(text: str) -> HttpResponseBase:
+    body = text.encode()
+    return user_content(iter([body]), "text/markdown; charset=utf-8", size=len(body))
 
 
 class Compare(View):
     @route(
         "compare_runs",
         "Runs side by side, with a verdict",
-        {200: shapes.Comparison, (200, "text/csv"): BYTES, (200, "text/markdown"): BYTES},
-        query=_SHARED
-        | {"group": str, "baseline": int, "search": str, "sort": str, "check": bool, "format": str},
+        {200: shapes.Comparison} | _EXPORTS,
+        query=_SHARED | {"group": str, "baseline": str, "sort": str, "check": bool},
     )
     def get(self, request: Request) -> HttpResponseBase:
         asked = request.query_params
-        if (form := asked.get("format") or "json") not in FORMATS:
-            raise Invalid(f"{quoted(form)} is not a format{suggestion(form, FORMATS)}")
+        form = _format(asked)
+        checked = options.flag(asked, "check")
         study = Study(
-            options.chosen_runs(asked), options.options(asked), thorough=options.flag(asked, "check")
+            options.compared_runs(asked),
+            options.options(asked),
+            thorough=checked,
+            with_outputs=options.flag(asked, "outputs"),
         )
         if form == "csv":
             rows = (study.table.row(record).values() for record in study.table.records)
             cells = ([None if value is MISSING else value for value in row] for row in rows)
             return csv_download("comparison.csv", [study.table.columns, *cells])
+        document = study.document(checked=checked)
         if form == "markdown":
-            text = display.markdown(study.document()).encode()
-            return user_content(iter([text]), "text/markdown; charset=utf-8", size=len(text))
-        return Response(study.document())
+            return _markdown(display.markdown(document))
+        return Response(document)
 
 
 class CompareUnits(View):
     @route(
         "compare_units",
         "Two runs' units, paired by point, with each summary value and output",
-        {200: shapes.UnitComparison},
-        query=_SHARED | {"task": str, "unit": int, "outputs": bool, "patches": str},
+        {200: shapes.UnitComparison} | _EXPORTS,
+        query=_SHARED | {"task": str, "unit": int, "values": bool, "patches": str},
     )
     def get(self, request: Request) -> HttpResponseBase:
         asked = request.query_params
+        form = _format(asked)
         runs = options.two_runs(asked)
         study = Study(runs, options.options(asked))
-        other = runs[1] if study.baseline.id == runs[0].id else runs[0]
         comparison = units.UnitComparison(
             study,
-            other,
+            study.runs[study.others[0].id],
             task=asked.get("task", ""),
             unit=self.number("unit"),
             with_outputs=options.flag(asked, "outputs", True),
+            with_values=options.flag(asked, "values", True),
             patches=options.choices(asked, "patches", units.PATCHES),
         )
-        return Response(comparison.document())
+        document = comparison.document()
+        if form == "csv":
+            return csv_download("comparison-by-point.csv", unit_lines.records(document))
+        if form == "markdown":
+            return _markdown(unit_lines.markdown(document))
+        return Response(document)
 
 
 class Diff(View):
@@ -78,7 +108,9 @@ class Diff(View):
         asked = request.query_params
         runs = options.two_runs(asked)
         code = CodeDiff(*runs, asked.get("source", "")).document(options.flag(asked, "binary", True))
-        before, after = Study(runs, Options()).table.records
+        study = Study(runs, Options())
+        before = study.table.baseline
+        after = study.others[0]
         facts = [
             {"key": change.key, "values": [change.baseline, change.other], "tasks": change.tasks}
             for change in environments.changes(before.facts, after.facts)

@@ -58,7 +58,7 @@ urlpatterns = [
     path("queue/", fleet.Queue.as_view()),
     path("events/", fleet.Events.as_view()),
     path("compare/", compare.Compare.as_view(), name="api-compare"),
-    path("compare/units/", compare.CompareUnits.as_view()),
+    path("compare/units/", compare.CompareUnits.as_view(), name="api-compare-units"),
     path("diff/", compare.Diff.as_view()),
     path("usage/", operations.UsageView.as_view()),
     path("cleanup/", operations.CleanupView.as_view()),

@@ -1,14 +1,14 @@
 """How two runs' sources and workflows differ."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from runs.core.comparison import line_diff, patch
 from runs.core.comparison.patch import FileChange
-from runs.core.comparison.verdict import Code
+from runs.core.comparison.evidence import Code
 from runs.core.wording import quoted, suggestion
 from runs.errors import NotFound
 from runs.models import Run
@@ -18,6 +18,9 @@ from workers.protocol.files import Entry
 # The bytes that are read for one reply. Files beyond that are named, but not opened.
 PATCH_BUDGET = 128 * 1024**2
 PAGE_BUDGET = 4 * 1024**2
+# Beyond these, listing each version's files would take longer than the comparison.
+MOST_VERSIONS = 12
+MOST_COUNTED_FILES = 500
 
 
 @dataclass
@@ -30,9 +33,8 @@ class CodeDiff:
 
     @cached_property
     def files(self) -> list[FileChange]:
-        before, after = (
-            {s["name"]: s["snapshot"] for s in run.sources} for run in (self.baseline, self.other)
-        )
+        before = {source["name"]: source["snapshot"] for source in self.baseline.sources}
+        after = {source["name"]: source["snapshot"] for source in self.other.sources}
         if self.source:
             if self.source not in before | after:
                 hint = suggestion(self.source, before | after)
@@ -40,14 +42,18 @@ class CodeDiff:
             return _changes(before.get(self.source), after.get(self.source))
         if len(before) < 2 and len(after) < 2:
             return _changes(next(iter(before.values()), None), next(iter(after.values()), None))
-        return [c for name in before | after for c in _changes(before.get(name), after.get(name), f"{name}/")]
+        changes = []
+        for name in before | after:
+            changes += _changes(before.get(name), after.get(name), f"{name}/")
+        return changes
 
     def within(self, budget: int, files: list[FileChange] | None = None) -> Iterator[tuple[FileChange, bool]]:
         """Each file, and whether it may be read. Small ones come first in the budget."""
         files = self.files if files is None else files
         readable = set()
         for change in sorted(files, key=lambda change: change.size):
-            if (budget := budget - change.size) >= 0:
+            budget -= change.size
+            if budget >= 0:
                 readable.add(change.path)
         return ((change, change.path in readable) for change in files)
 
@@ -63,7 +69,7 @@ class CodeDiff:
 
     def brief(self) -> Code:
         counted = None
-        if len(self.files) <= 500 and sum(change.size for change in self.files) <= PAGE_BUDGET:
+        if len(self.files) <= MOST_COUNTED_FILES and sum(change.size for change in self.files) <= PAGE_BUDGET:
             counted = line_diff.counts([hunk for change in self.files for hunk in change.hunks])
         elsewhere = self.baseline.directory != self.other.directory
         return Code([change.path for change in self.files], counted, bool(self.workflow) or elsewhere)
@@ -80,6 +86,15 @@ class CodeDiff:
             "complete": all(readable and (binary or not change.is_binary) for change, readable in files),
             "workflow": patch.as_text(self.workflow),
         }
+
+
+def varying_files(runs: Sequence[Run]) -> list[str]:
+    """The files in which the runs' code differs. Empty too where there are many versions of it."""
+    versions = {tuple(source["snapshot"] for source in run.sources): run for run in runs}
+    if len(versions) > MOST_VERSIONS:
+        return []
+    first, *others = versions.values()
+    return sorted({change.path for other in others for change in CodeDiff(first, other).files})
 
 
 def _changes(before: str | None, after: str | None, prefix: str = "") -> list[FileChange]:

@@ -11,7 +11,7 @@ from runs.core import summaries
 from runs.core.comparison import table_files, values
 from runs.core.comparison.patch import FileChange
 from runs.core.comparison.points import Pair, Result
-from runs.core.comparison.run_table import Options
+from runs.core.comparison.tolerances import Tolerances
 from runs.core.comparison.tolerances import FileTolerances
 from runs.core.comparison.values import ADDED, AGREEING, CLOSE, DIFFERENT, IDENTICAL, REMOVED, Tolerance
 from runs.core.wording import listed
@@ -88,7 +88,9 @@ class Output:
     def table(self) -> table_files.Columns | None:
         if hashes := self._hashes(table_files.SUFFIXES, LARGEST_TABLE):
             with suppress(NotFound, UnicodeError, csv.Error):
-                return _columns(*hashes, self.pair.options.tolerance)
+                return _columns(
+                    *hashes, self.pair.tolerances.of_file(self.pair.task, self.path).default or Tolerance()
+                )
         return None
 
     @cached_property
@@ -113,12 +115,12 @@ class Output:
             return None
         # Ignored keys are those of summaries.
         options = (
-            self.pair.options
+            self.pair.tolerances
             if self.path == "summary.json"
-            else Options(tolerance=self.pair.options.tolerance)
+            else Tolerances(override=self.pair.tolerances.of_file(self.pair.task, self.path).default)
         )
-        old, new = (Result(0, 0, {}, "", document) for document in documents)
-        found = replace(self.pair, baseline=old, other=new, options=options).values
+        old, new = (Result(0, 0, {}, "succeeded", document) for document in documents)
+        found = replace(self.pair, baseline=old, other=new, tolerances=options).values
         if moved := [value.key.partition(".")[2] for value in found if value.status not in AGREEING]:
             return DIFFERENT, f"{listed(moved, most=4)} moved"
         close = values.worst({value.status for value in found}) == CLOSE
@@ -154,7 +156,7 @@ def of_runs(baseline: Run, other: Run, names: Sequence[str], pairs: Iterable[Pai
 def of_pair(pair: Pair, before: list[Entry] | None, after: list[Entry] | None) -> Iterator[Output]:
     old, new = ({entry["path"]: entry for entry in entries or ()} for entries in (before, after))
     for path in sorted(old | new):
-        if not pair.options.ignores(f"{pair.task}/{path}"):
+        if not pair.tolerances.of_file(pair.task, path).ignored:
             yield Output(pair, path, old.get(path), new.get(path), FileTolerances(pair.options.tolerance))
 
 

@@ -1,123 +1,174 @@
-"""One comparison of several runs: its table, its sweeps and its verdict."""
+"""One comparison of several runs: its table, and the evidence for its verdict and its check."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from functools import cached_property
-from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
-from django.db.models import Q
-
-from runs.comparison import outputs, records
+from runs.comparison import code, output_tally, records, results
 from runs.comparison.code import CodeDiff
-from runs.core.comparison import points
-from runs.core.comparison.points import Pair, Result, Sweep
+from runs.core.comparison import check, labels, points
+from runs.core.comparison.evidence import Evidence
+from runs.core.comparison.points import Pair, TaskResults, Value
 from runs.core.comparison.run_table import Options, Record, Table
-from runs.core.comparison.verdict import Outputs, Verdict
-from runs.core.states import SUCCEEDED
+from runs.core.comparison.tallies import OutputTally, TaskTally
+from runs.core.comparison.values import MISSING
+from runs.core.comparison.verdict.whole import verdict_of
 from runs.core.wording import quoted, suggestion
 from runs.errors import NotFound
-from runs.models import Run, Unit
+from runs.models import Run
 
 # Beyond this many swept units in all, points are aligned only on request.
 ALIGNED_UNITS = 50_000
 
 
 class Study:
-    def __init__(self, runs: Sequence[Run], options: Options, *, thorough: bool = False) -> None:
-        self.runs, self.options, self.thorough = {run.id: run for run in runs}, options, thorough
+    """`thorough` aligns sweeps however large they are. `with_outputs` looks at every run's outputs."""
+
+    def __init__(
+        self, runs: Sequence[Run], options: Options, *, thorough: bool = False, with_outputs: bool = False
+    ) -> None:
+        self.runs = {run.id: run for run in runs}
+        self.options = options
+        self.thorough = thorough or with_outputs
+        self.with_outputs = with_outputs
         self.tasks = records.tasks_of(runs)
-        self.table = Table(records.load(runs, self.tasks), options)
+        self.table = Table(
+            records.load(list(self.runs.values()), self.tasks), options, code.varying_files(runs)
+        )
         self.baseline = self.runs[self.table.baseline.id]
+        # A run that is given twice, and alone, is held against itself.
+        self.others = self.table.others or [self.table.baseline] * (len(runs) - 1)
         self._code: dict[int, CodeDiff] = {}
+        self._outputs: dict[int, OutputTally] = {}
+
+    def _all_task_names(self, other: int) -> list[str]:
+        tasks = self.tasks[self.baseline.id] + self.tasks[other]
+        return list(dict.fromkeys(task.name for task in tasks))
 
     def task_names(self, other: Run, wanted: str = "") -> list[str]:
-        names = dict.fromkeys(task.name for run in (self.baseline, other) for task in self.tasks[run.id])
-        if wanted and wanted not in names:
+        """The one that is wanted, or else those that aren't ignored."""
+        names = self._all_task_names(other.id)
+        if not wanted:
+            return [name for name in names if not self.table.tolerances[other.id].ignores_task(name)]
+        if wanted not in names:
             raise NotFound(f"Neither run has the task {quoted(wanted)}{suggestion(wanted, names)}")
-        return [wanted] if wanted else [name for name in names if not self.options.ignores(name)]
-
-    def pairs(self, other: Run, names: Sequence[str]) -> Iterator[Pair]:
-        before, after = (dict(_results(Q(task__run=run.id), names)) for run in (self.baseline, other))
-        for name in names:
-            old, new = before.get((self.baseline.id, name), []), after.get((other.id, name), [])
-            yield from points.align(name, old, new, self.options)
+        return [wanted]
 
     @cached_property
     def swept(self) -> list[str]:
         found = (task.name for tasks in self.tasks.values() for task in tasks if task.swept)
-        return [name for name in dict.fromkeys(found) if not self.options.ignores(name)]
-
-    @property
-    def _is_large(self) -> bool:
-        tasks = (task for own in self.tasks.values() for task in own if task.swept)
-        return sum(task.total or 0 for task in tasks) > ALIGNED_UNITS
+        return [name for name in dict.fromkeys(found) if not self.options.tolerances.ignores_task(name)]
 
     @cached_property
-    def sweeps(self) -> list[Sweep] | None:
-        """Only the baseline's units, and one other task's, are in memory at a time."""
-        if self._is_large and not self.thorough:
-            return None
-        before = {name: found for (_, name), found in _results(Q(task__run=self.baseline.id), self.swept)}
-        others = [record.id for record in self.table.others]
+    def by_point(self) -> bool:
+        tasks = (task for own in self.tasks.values() for task in own if task.swept)
+        return self.thorough or sum(task.total or 0 for task in tasks) <= ALIGNED_UNITS
 
-        def sweep(run: int, name: str, after: list[Result]) -> Sweep:
-            return Sweep.of(run, name, list(points.align(name, before.get(name, []), after, self.options)))
+    def _results(self, run: int, names: Sequence[str]) -> dict[str, TaskResults]:
+        tasks = [task for task in self.tasks[run] if task.name in names]
+        return {task.name: found for task, found in results.of_tasks(tasks)}
 
-        found = {at: sweep(*at, after) for at, after in _results(Q(task__run__in=others), self.swept)}
-        return [
-            found.get((run, name)) or sweep(run, name, [])
-            for run in others
-            for name in self.swept
-            if (run, name) in found or name in before
-        ]
+    def pairs(self, other: Run, names: Sequence[str]) -> Iterator[Pair]:
+        before = self._results(self.baseline.id, names)
+        after = self._results(other.id, names)
+        tolerances = self.table.tolerances[other.id]
+        for name in names:
+            old = before.get(name, TaskResults())
+            new = after.get(name, TaskResults())
+            yield from points.align(name, old, new, tolerances)
 
-    @property
-    def agree(self) -> bool | None:
-        """Whether every summary agrees with the baseline's. Sweeps count by points, not by statistics."""
-        keys = (key for _, key, _ in self.table.changes("summaries", self.table.others))
-        if any(key.partition(".")[0] not in self.swept for key in keys):
-            return False
-        return None if self.sweeps is None else all(sweep.agrees for sweep in self.sweeps)
+    @cached_property
+    def tallies(self) -> list[TaskTally]:
+        """Of each task of each other run. Only the baseline's units, and one other task's, are in memory."""
+        tallies = {
+            (record.id, name): TaskTally(self.baseline.id, record.id, name, swept=name in self.swept)
+            for record in self.others
+            for name in self.task_names(self.runs[record.id])
+        }
+        unaligned = {at: tally for at, tally in tallies.items() if self.by_point or not tally.swept}
+        for at, tally in tallies.items():
+            if at not in unaligned:
+                tally.add_values(self._statistics(tally), None)
+        before = self._results(self.baseline.id, list({name for _, name in unaligned}))
+
+        def align(tally: TaskTally, after: TaskResults) -> None:
+            old = before.get(tally.task, TaskResults())
+            tally.add_pairs(list(points.align(tally.task, old, after, self.table.tolerances[tally.run])))
+
+        tasks = [task for own in self.tasks.values() for task in own if (task.run_id, task.name) in unaligned]
+        for task, after in results.of_tasks(tasks):
+            align(unaligned.pop((task.run_id, task.name)), after)
+        for tally in unaligned.values():  # only the baseline has these tasks
+            align(tally, TaskResults())
+        return list(tallies.values())
+
+    def _statistics(self, tally: TaskTally) -> Iterator[Value]:
+        """Of a sweep that is too large to align. Over unequal numbers of points, they would tell nothing."""
+        baseline = self.table.baseline
+        record = next(record for record in self.others if record.id == tally.run)
+        for key in self.table.keys("summaries"):
+            count = f"{key.rpartition(':')[0]}:count"
+            if not key.startswith(f"{tally.task}.") or key == count:
+                continue
+            points_before = baseline.value("summaries", count)
+            if points_before is not MISSING and points_before == record.value("summaries", count):
+                both = baseline.value("summaries", key), record.value("summaries", key)
+                yield Value(key, *both, self.table.status(record, key))
 
     def code(self, other: Run) -> CodeDiff:
         return self._code.setdefault(other.id, CodeDiff(self.baseline, other))
 
-    def verdict(self, others: Sequence[Record] | None = None) -> Verdict:
-        others = self.table.others if others is None else others
-        ids = {record.id for record in others}
-        sweeps = None if self.sweeps is None else [sweep for sweep in self.sweeps if sweep.run in ids]
-        if len(others) != 1:
-            return Verdict(self.table, others, sweeps)
-        other = self.runs[others[0].id]
-        unmoved = all(sweep.agrees for sweep in sweeps or ()) and not any(
-            self.table.changes("summaries", others)
-        )
-        files = self._outputs(other) if unmoved else None
-        return Verdict(self.table, others, sweeps, self.code(other).brief(), files)
+    def outputs(self, other: Run) -> OutputTally:
+        if other.id not in self._outputs:
+            pairs = self.pairs(other, self.task_names(other))
+            self._outputs[other.id] = output_tally.of_runs(self.baseline, other, pairs, self.swept)
+        return self._outputs[other.id]
 
-    def _outputs(self, other: Run) -> Outputs | None:
-        """Equal summaries must not pass for equal runs. A hash can't tell what a tolerance allows."""
-        if self.options.tolerance or self._is_large or {self.baseline.state, other.state} != {SUCCEEDED}:
-            return None
-        names = self.task_names(other)
-        files = outputs.of_runs(self.baseline, other, names, self.pairs(other, names))
-        found = [(f"{f.pair.task}/{f.path}", f.same_bytes) for f in files if f.path != "summary.json"]
-        return Outputs([name for name, same in found if not same], len(found))
+    def evidence(self, others: Sequence[Record] | None = None) -> Evidence:
+        """Of those runs, or of all, against the baseline."""
+        if others is None:
+            others = self.others
+        runs = [self.runs[record.id] for record in others]
+        ids = {run.id for run in runs}
+        tasks = [tally for tally in self.tallies if tally.run in ids]
+        evidence = Evidence(self.table, others, tasks, self.by_point)
+        names = dict.fromkeys(name for run in runs for name in self._all_task_names(run.id))
+        compared = {tally.task for tally in tasks}
+        evidence.ignored_tasks = [name for name in names if name not in compared]
+        if evidence.is_single:
+            evidence.code = self.code(runs[0]).brief()
+        if self.with_outputs or (evidence.is_single and self.by_point):
+            evidence.outputs = {run.id: self.outputs(run) for run in runs}
+        return evidence
 
-    def document(self) -> dict[str, Any]:
-        sweeps = [{"run": s.run, "task": s.task, "counts": s.counts} for s in self.sweeps or ()]
-        return self.table.document() | {
-            "verdict": " ".join(self.verdict().sentences()),
-            "agree": self.agree,
-            "sweeps": None if self.sweeps is None else sweeps,
+    @cached_property
+    def labels(self) -> dict[int, str]:
+        return labels.labels(self.table)
+
+    def document(self, *, checked: bool = False) -> dict[str, Any]:
+        evidence = self.evidence()
+        verdict = verdict_of(evidence)
+        document = self.table.document() | {
+            "labels": [self.labels[record.id] for record in self.table.records],
+            "aliases": [record.alias or None for record in self.table.records],
             "states": [record.state for record in self.table.records],
+            "verdict": verdict.text,
+            "left_out": verdict.left_out,
+            "agree": check.agreement(evidence),
+            "sweeps": self._sweep_counts(),
+            "check": None,
         }
+        if checked:
+            outcome = check.check(evidence, outputs=self.with_outputs)
+            document["check"] = asdict(outcome)
+            # An older client's check reads only this field, and must not pass either.
+            if outcome.result == check.CANNOT_TELL:
+                document["agree"] = None
+        return document
 
-
-def _results(runs: Q, names: Sequence[str]) -> Iterator[tuple[tuple[int, str], list[Result]]]:
-    """The units of these tasks, under their run and task."""
-    units = Unit.objects.filter(runs, task__name__in=names).order_by("task_id", "index")
-    rows = units.values_list("task__run", "task__name", "index", "replicate", "point", "state", "summary")
-    for place, found in groupby(rows.iterator(), itemgetter(0, 1)):
-        yield place, [Result(*row[2:]) for row in found]
+    def _sweep_counts(self) -> list[dict[str, Any]] | None:
+        if not self.by_point:
+            return None
+        sweeps = [tally for tally in self.tallies if tally.swept]
+        return [{"run": tally.run, "task": tally.task, "counts": tally.counts} for tally in sweeps]

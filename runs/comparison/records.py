@@ -10,6 +10,7 @@ from django.db.models import Count, F, Max, Q, Sum
 from runs.core.comparison import environments
 from runs.core.comparison.environments import Facts
 from runs.core.comparison.run_table import Record
+from runs.core.comparison.tolerances import read_rules
 from runs.models import Attempt, Platform, Run, Task
 from runs.results.sort_index import results_of
 
@@ -64,7 +65,19 @@ def _record(run: Run, tasks: list[Task], usage: list[Usage], platforms: dict[str
     }
     code = tuple(source["snapshot"] for source in run.sources)
     swept = frozenset(task.name for task in tasks if task.swept)
-    return Record(run.id, run.state, sections, code, (run.text, run.directory), facts, swept)
+    return Record(
+        run.id,
+        run.state,
+        sections,
+        code=code,
+        workflow=(run.text, run.directory),
+        facts=facts,
+        swept=swept,
+        rules=read_rules(run.tolerances),
+        alias=run.alias,
+        commit=next((source["commit"] for source in run.sources if source.get("commit")), ""),
+        edited=tuple(path for source in run.sources for path in source.get("changed_files") or ()),
+    )
 
 
 def _provenance(run: Run) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The comparison's replies, for the OpenAPI schema."""
 
-from typing import Any
+from typing import Any, Literal
 
 from runs.queries.shapes import Shape
 
@@ -18,6 +18,12 @@ class SweepCounts(Shape):
     counts: dict[str, int]
 
 
+class Check(Shape):
+    result: Literal["passed", "failed", "cannot_tell"]
+    reasons: list[str]
+    outputs: bool
+
+
 class Comparison(Shape):
     columns: list[str]
     rows: list[dict[str, Any]]
@@ -29,6 +35,9 @@ class Comparison(Shape):
     baseline: int
     sections: dict[str, list[str]]
     verdict: str
+    left_out: list[str]
+    check: Check | None
+    aliases: list[str | None]
     agree: bool | None
     sweeps: list[SweepCounts] | None
 
@@ -71,6 +80,7 @@ class ComparedUnit(Shape):
     replicate: int
     indexes: list[int | None]
     states: list[str | None]
+    troubles: list[str | None]
     status: str
     values: list[ComparedValue]
     outputs: list[ComparedOutput]

@@ -11,7 +11,7 @@ from runs.comparison.outputs import Output
 from runs.comparison.overview import Study
 from runs.core.comparison import patch, points, values
 from runs.core.comparison.points import Pair, Value
-from runs.core.comparison.values import AGREEING, DIFFERENT, IDENTICAL, MISSING
+from runs.core.comparison.values import AGREEING, DIFFERENT, IDENTICAL, MISSING, UNCHECKED, UNREADABLE
 from runs.errors import NotFound
 from runs.models import Run
 
@@ -28,11 +28,13 @@ class UnitComparison:
     task: str = ""
     unit: int | None = None  # its index in the baseline
     with_outputs: bool = True
+    with_values: bool = True
     patches: Collection[str] = ()
     _spent: int = 0
 
     def document(self) -> dict[str, Any]:
-        study, runs = self.study, (self.study.baseline, self.other)
+        study = self.study
+        runs = (study.baseline, self.other)
         names = study.task_names(self.other, self.task)
         pairs = self._chosen(list(study.pairs(self.other, names)))
         files = list(outputs.of_runs(*runs, names, pairs)) if self.with_outputs else []
@@ -62,19 +64,27 @@ class UnitComparison:
         raise NotFound(f"Run {self.study.baseline.id} has no unit {self.unit} in {self.task or 'any task'}.")
 
     def _unit(self, pair: Pair, files: list[Output]) -> dict[str, Any]:
-        sides = pair.sides
-        whole = values.worst({pair.status, *(file.status for file in files)}) if all(sides) else pair.status
-        hidden = AGREEING if self.study.options.differences else ()
+        listed_values = [
+            value for value in pair.values if self.with_values and self._shows(value.key, value.status)
+        ]
+        listed_files = [file for file in files if self._shows(f"{pair.task}/{file.path}", file.status)]
         return {
             "task": pair.task,
             "point": pair.either.point,
             "replicate": pair.either.replicate,
-            "indexes": [side and side.index for side in sides],
-            "states": [side and side.state for side in sides],
-            "status": whole,
-            "values": [_value(value) for value in pair.values if value.status not in hidden],
-            "outputs": [self._output(file) for file in files if file.status not in hidden],
+            "indexes": [side and side.index for side in pair.sides],
+            "states": pair.states,
+            "troubles": [trouble or None for trouble in pair.troubles],
+            "status": _whole_status(pair, files),
+            "values": [_value(value) for value in listed_values],
+            "outputs": [self._output(file) for file in listed_files],
         }
+
+    def _shows(self, name: str, status: str) -> bool:
+        options = self.study.options
+        if options.differences and status in AGREEING:
+            return False
+        return options.search.casefold() in name.casefold()
 
     def _output(self, file: Output) -> dict[str, Any]:
         hashes = [entry and entry.get("sha256") for entry in (file.baseline, file.other)]
@@ -107,6 +117,16 @@ class UnitComparison:
         return True
 
 
+def _whole_status(pair: Pair, files: list[Output]) -> str:
+    if not pair.is_comparable:
+        return pair.status
+    # The summary counts by its values, each under its own tolerance.
+    of_files = values.worst({file.status for file in files if file.path != "summary.json"})
+    if pair.status == UNREADABLE and of_files in AGREEING:
+        return UNREADABLE
+    return values.worst({pair.status, of_files})
+
+
 def _differs(unit: dict[str, Any]) -> bool:
     return unit["status"] not in AGREEING or ("log" in unit and unit["log"]["status"] != IDENTICAL)
 
@@ -118,5 +138,5 @@ def _value(value: Value) -> dict[str, Any]:
         "status": value.status,
         "values": [None if one is MISSING else one for one in both],
         "kinds": [values.kind(one) for one in both],
-        "delta": values.delta(*both),
+        "delta": None if value.status in UNCHECKED else values.delta(*both),
     }

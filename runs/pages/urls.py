@@ -7,6 +7,7 @@ has hundreds of links, as a sweep's grid and a run's timeline do, reverse their 
 from django.urls import URLPattern, path
 
 from runs.pages import account, actions, fleet, new_run, run, run_list, sign_in, sweep, unit
+from runs.pages.comparison import sweeps as compared_sweeps
 from runs.pages.comparison import views as comparison
 from runs.pages.responses import View, explained
 
@@ -44,7 +45,7 @@ urlpatterns = [
     _page(_UNIT + "provenance/", unit.provenance, "unit-provenance"),
     _page("compare/", comparison.overview, "compare"),
     _page("compare/code/", comparison.code, "compare-code"),
-    _page("compare/sweeps/", comparison.sweeps, "compare-sweeps"),
+    _page("compare/sweeps/", compared_sweeps.sweeps, "compare-sweeps"),
     _page("compare/outputs/", comparison.output_list, "compare-outputs"),
     _page("compare/unit/", comparison.unit, "compare-unit"),
     _page("hosts/", fleet.host_list, "hosts"),

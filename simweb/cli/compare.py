@@ -4,8 +4,8 @@ import argparse
 import sys
 from collections.abc import Iterator, Sequence
 
-from runs.core.comparison import display
-from runs.core.comparison.values import ADDED, DIFFERENT, IDENTICAL, REMOVED
+from runs.core.comparison import display, unit_lines
+from runs.core.comparison.values import ADDED, AGREEING, CLOSE, IDENTICAL, REMOVED
 from runs.core.wording import counted
 from simweb.cli.connection import add_run, connect, count, run_number, seconds
 from simweb.cli.printing import cell, note, print_json, print_table
@@ -14,12 +14,21 @@ from simweb.client.errors import Invalid, Refused
 from simweb.client.records import FINAL, Document
 from simweb.client.transport import whole
 
+SHOWN_POINTS = 20
+_EXIT_CODES = {"passed": 0, "failed": 1, "cannot_tell": 2}
+_CHECK_WORDS = {
+    "passed": "The check passed.",
+    "failed": "The check failed.",
+    "cannot_tell": "The check can't tell, so it does not pass.",
+}
 _COLOURS = {"diff ": "1", "+++ ": "1", "--- ": "1", "@@": "36", "+": "32", "-": "31"}
 
 
 def _add_tolerances(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rtol", metavar="X", help="allow this fraction of the baseline, as 1e-6 or 0.1%%")
-    parser.add_argument("--atol", metavar="X", help="allow this much more")
+    parser.add_argument(
+        "--atol", metavar="X", help="allow this much more; either overrides the workflow's tolerances"
+    )
     parser.add_argument(
         "--ignore",
         action="append",
@@ -41,57 +50,58 @@ def configure_compare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--search", metavar="TEXT", help="show only the keys that hold this text")
     parser.add_argument("--sort", metavar="KEY", help="order the runs by a key; --sort=-KEY descends")
     parser.add_argument(
-        "--check", action="store_true", help="exit 1 unless all succeeded and summaries agree"
+        "--check", action="store_true", help="exit 0 if all succeeded and agree, 1 if not, 2 if it can't tell"
     )
+    parser.add_argument("--outputs", action="store_true", help="make the check cover output files")
+    parser.add_argument("--units", action="store_true", help="two runs' values and outputs by point")
     form = parser.add_mutually_exclusive_group()
-    form.add_argument("--csv", dest="form", action="store_const", const="csv", help="a row for each run")
+    form.add_argument("--csv", dest="form", action="store_const", const="csv", help="for a spreadsheet")
     form.add_argument(
         "--markdown", dest="form", action="store_const", const="markdown", help="a table to paste"
-    )
-    form.add_argument(
-        "--units",
-        dest="form",
-        action="store_const",
-        const="units",
-        help="two runs' values and outputs by point",
     )
 
 
 def run_compare(args: argparse.Namespace) -> int:
     if not (args.runs or args.group):
         raise Invalid("Name the runs to compare, as in: simweb compare 1 2, or simweb compare --group G")
-    if args.json and args.form in ("csv", "markdown"):
+    if args.json and args.form:
         raise Invalid(f"Choose one of --json and --{args.form}.")
     if args.check and not args.group and len(args.runs) < 2:
         raise Invalid("--check needs a second run to hold against the first.")
     client = connect()
-    options = _tolerances(args) | {"group": args.group, "baseline": args.baseline}
-    view = {"search": args.search, "sort": args.sort, "check": args.check}
-    exported = args.form in ("csv", "markdown")
+    options = _tolerances(args) | {"group": args.group, "baseline": args.baseline, "search": args.search}
+    view = {"sort": args.sort, "check": args.check, "outputs": args.outputs or args.units}
     comparison: Document = {}
-    if args.check or not exported:
+    if args.check or args.units or not args.form:
         comparison = client.compare(args.runs, **options, **view)
-    passed = not args.check or _passes(comparison, args)
-    if args.form == "units":
-        units = client.compare_units(args.runs, **options)
-        if args.json:
-            print_json(units)
-        else:
-            _print_units(comparison["verdict"], units)
-    elif exported:
-        query = options | view | {"runs": args.runs or None, "format": args.form}
-        sys.stdout.buffer.write(client.transport.request("GET", "compare/", whole, query=query))
+    if args.check:
+        _refuse_uncheckable(comparison, args)
+    if args.form:
+        path, query = ("compare/units/", options) if args.units else ("compare/", options | view)
+        query = query | {"runs": args.runs or None, "format": args.form}
+        sys.stdout.buffer.write(client.transport.request("GET", path, whole, query=query))
+    elif args.units and args.json:
+        print_json(client.compare_units(args.runs, **options) | {"check": comparison.get("check")})
+    elif args.units:
+        _print_units(comparison["verdict"], client.compare_units(args.runs, **options))
     elif args.json:
         print_json(comparison)
     else:
         _print_comparison(comparison)
         if args.check:
-            _print_check(client, comparison, _tolerances(args), passed)
-    return int(not passed)
+            _print_differing_points(client, comparison, _tolerances(args))
+    if not args.check:
+        return 0
+    check = comparison["check"]
+    text = _with_reasons(_CHECK_WORDS[check["result"]], check)
+    if not (args.json or args.form):
+        print(f"\n{text}")
+    elif check["result"] != "passed":
+        note(text)
+    return _EXIT_CODES[check["result"]]
 
 
-def _passes(comparison: Document, args: argparse.Namespace) -> bool:
-    """A gate must not pass for want of anything to compare."""
+def _refuse_uncheckable(comparison: Document, args: argparse.Namespace) -> None:
     for row, state in zip(comparison["rows"], comparison["states"], strict=True):
         if state not in FINAL:
             raise Refused(
@@ -99,76 +109,55 @@ def _passes(comparison: Document, args: argparse.Namespace) -> bool:
             )
     if len(comparison["rows"]) < 2 and len(args.runs) < 2:
         raise Invalid(f'--check needs two runs, and the group "{args.group}" gives only one.')
-    return comparison["agree"] and set(comparison["states"]) == {"succeeded"}
+    if not comparison.get("check"):
+        raise Refused(
+            "This server is older than the command, and can't say what a check covered. Upgrade it."
+        )
+
+
+def _with_reasons(conclusion: str, check: Document) -> str:
+    return "\n  ".join([conclusion, *map(cell, check["reasons"])])
 
 
 def _print_comparison(comparison: Document) -> None:
     print(cell(comparison["verdict"]))
     lines: list[Sequence[str]] = []
+    blank = [""] * len(comparison["rows"])
     for section, rows in display.grid(comparison):
-        blank = [""] * len(comparison["rows"])
-        lines += [[section.capitalize(), *blank], *([f"  {key}", *texts] for key, *texts in rows)]
+        lines.append([section.capitalize(), *blank])
+        lines += [[f"  {key}", *texts] for key, *texts in rows]
     if lines:
         print()
         print_table(["", *display.heading(comparison)], lines)
 
 
-def _print_check(client: Client, comparison: Document, tolerances: Document, passed: bool) -> None:
+def _print_differing_points(client: Client, comparison: Document, tolerances: Document) -> None:
     """The table has only a sweep's statistics, so the first sweep that differs is shown by point."""
     for sweep in comparison["sweeps"]:
-        if any(sweep["counts"][status] for status in (DIFFERENT, ADDED, REMOVED)):
+        if any(count for status, count in sweep["counts"].items() if status not in AGREEING):
+            runs = [comparison["baseline"], sweep["run"]]
             options = tolerances | {"differences": True, "task": sweep["task"], "outputs": False}
-            lines = list(_unit_lines(client.compare_units([comparison["baseline"], sweep["run"]], **options)))
+            lines = list(unit_lines.lines(client.compare_units(runs, **options)))
             print()
-            print_table(_unit_heading([comparison["baseline"], sweep["run"]]), lines[:20])
-            if len(lines) > 20:
-                print(f"And {len(lines) - 20:,} more; --units --differences lists them all.")
-            break
-    print("\nThe check passed." if passed else "\nThe check failed.")
+            print_table(_unit_heading(runs), lines[:SHOWN_POINTS])
+            if len(lines) > SHOWN_POINTS:
+                print(f"And {len(lines) - SHOWN_POINTS:,} more; --units --differences lists them all.")
+            return
 
 
 def _unit_heading(runs: Sequence[int]) -> list[str]:
-    return ["STATUS", "RESULT", "POINT", *(f"RUN {run}" for run in runs), "CHANGE"]
-
-
-def _unit_lines(comparison: Document) -> Iterator[list[str]]:
-    only = dict(zip((REMOVED, ADDED), comparison["runs"], strict=True))
-
-    def word(status: str) -> str:
-        return f"only in run {only[status]}" if status in only else status.replace("_", " ")
-
-    for unit in comparison["units"]:
-        point = display.point_text(unit["point"], unit["replicate"])
-        states = unit["states"]
-        if states[0] != states[1]:
-            yield [
-                word(unit["status"]),
-                unit["task"],
-                point,
-                *(state or display.ABSENT for state in states),
-                "",
-            ]
-        if None in states:
-            continue
-        for value in unit["values"]:
-            both = list(map(display.restored, value["values"], value["kinds"]))
-            texts = display.cells("summaries", value["key"], both)
-            yield [word(value["status"]), value["key"], point, *texts, display.change(*both)]
-        for file in unit["outputs"]:
-            hashes = [display.fact("", sha256) for sha256 in file["sha256"]]
-            yield [word(file["status"]), f"{unit['task']}/{file['path']}", point, *hashes, file["detail"]]
+    return [name.upper() for name in unit_lines.heading(runs)]
 
 
 def _print_units(verdict: str, comparison: Document) -> None:
-    if lines := list(_unit_lines(comparison)):
+    if lines := list(unit_lines.lines(comparison)):
         print_table(_unit_heading(comparison["runs"]), lines)
         print()
     print(cell(verdict))
     for name, title in (("values", "Summary values"), ("outputs", "Outputs")):
-        counts = [
-            f"{n:,} {status.replace('_', ' ')}" for status, n in comparison["counts"][name].items() if n
-        ]
-        print(f"{title}: {', '.join(counts) or 'none'}.")
+        counts = comparison["counts"][name]
+        parts = [f"{count:,} {status.replace('_', ' ')}" for status, count in counts.items() if count]
+        print(f"{title}: {', '.join(parts) or 'none'}.")
 
 
 def configure_diff(parser: argparse.ArgumentParser) -> None:
@@ -303,17 +292,19 @@ def run_reproduce(args: argparse.Namespace) -> int:
     else:
         _print_units(report["verdict"], report)
         print(_conclusion(report))
-    return int(not report["reproduced"])
+    return _EXIT_CODES[report["check"]["result"]]
 
 
 def _conclusion(report: Document) -> str:
     original, again = report["runs"]
-    if not report["reproduced"]:
-        why = "is different from" if not report["agree"] else "failed, as did"
-        return f"Not reproduced: run {again} {why} run {original}."
-    units = report["counts"]["units"]
-    how = "identical to" if units[IDENTICAL] == sum(units.values()) else "within tolerance of"
-    return f"Reproduced: run {again} is {how} run {original}."
+    check = report["check"]
+    if check["result"] == "failed":
+        return _with_reasons(f"Not reproduced: run {again} does not bear out run {original}.", check)
+    if check["result"] == "cannot_tell":
+        return _with_reasons(f"Can't tell whether run {again} reproduces run {original}.", check)
+    is_close = report["counts"]["units"][CLOSE] > 0
+    how = "within tolerance of" if is_close else "identical to"
+    return _with_reasons(f"Reproduced: run {again} is {how} run {original}.", check)
 
 
 def configure_export(parser: argparse.ArgumentParser) -> None:

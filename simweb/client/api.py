@@ -226,7 +226,7 @@ class Client:
         submitted: Callable[[Any], object] | None = None,
         **options: object,
     ) -> Document:
-        """Run it again with no cache, and give `compare_units` with `reproduced` and `verdict`.
+        """Run it again with no cache, and give `compare_units` with `reproduced`, `verdict` and `check`.
 
         Options: rtol, atol, ignore and differences. `submitted` is called with the new run.
         """
@@ -236,10 +236,16 @@ class Client:
         again = self.rerun(run, cache=False)
         if submitted:
             submitted(again)
-        succeeded = self.wait(again, timeout)["state"] == "succeeded"
-        report = self.compare_units([run, again], **options)
-        verdict = self.compare([run, again], **options)["verdict"]
-        return report | {"reproduced": succeeded and report["agree"], "verdict": verdict}
+        self.wait(again, timeout)
+        runs = [again["rerun_of"] or run, again]
+        comparison = self.compare(runs, check=True, outputs=True, **options)
+        check = comparison["check"]
+        conclusion = {
+            "reproduced": check["result"] == "passed",
+            "verdict": comparison["verdict"],
+            "check": check,
+        }
+        return self.compare_units(runs, **options) | conclusion
 
     def export(self, run: RunOrId, to: str | os.PathLike[str], *, license: str | None = None) -> Document:
         """Write the run to a zip, as a Workflow Run RO-Crate."""

@@ -26,7 +26,7 @@ Source = Annotated[
 ]
 Limit = Annotated[int, Field(ge=1, le=200)]
 Index = Annotated[int, Field(ge=0)]
-Tolerance = Annotated[float, Field(ge=0)]
+Tolerance = Annotated[float | None, Field(ge=0, description="Overrides the workflow's tolerances.")]
 Ignore = Annotated[
     list[str] | None, Field(description="Keys to leave out, such as solve.seconds, *.seconds or solve/t.txt.")
 ]
@@ -143,17 +143,22 @@ class Tools:
         runs: list[int] | None = None,
         group: str | None = None,
         only_differences: bool = True,
-        rtol: Tolerance = 0,
-        atol: Tolerance = 0,
+        rtol: Tolerance = None,
+        atol: Tolerance = None,
         search: Annotated[str | None, Field(description="Only the keys that hold this text.")] = None,
         ignore: Ignore = None,
+        check: Annotated[
+            bool, Field(description="Give passed, failed or cannot_tell, with reasons.")
+        ] = False,
+        outputs: Annotated[bool, Field(description="Make the check cover output files.")] = False,
     ) -> Document:
         """Runs side by side, with a verdict on what changed and what that did. Give ids, or a group."""
-        options = {"group": group, "rtol": rtol, "atol": atol, "search": search, "ignore": ignore}
+        options: Document = {"group": group, "rtol": rtol, "atol": atol, "search": search, "ignore": ignore}
+        options |= {"check": check, "outputs": outputs}
         comparison = self.client.compare(runs or (), differences=only_differences, **options)
         if len(comparison["rows"]) == 1:
             comparison = self.client.compare(runs or (), **options)
-        return picked(comparison, "verdict", "agree", "baseline", "rows")
+        return picked(comparison, "verdict", "agree", "check", "baseline", "rows")
 
     def compare_units(
         self,
@@ -161,8 +166,8 @@ class Tools:
         b: int,
         task: str | None = None,
         unit: Annotated[int | None, Field(ge=0, description="Only this unit of run a.")] = None,
-        rtol: Tolerance = 0,
-        atol: Tolerance = 0,
+        rtol: Tolerance = None,
+        atol: Tolerance = None,
         ignore: Ignore = None,
         patches: Annotated[Literal["outputs", "logs"] | None, Field(description="Show their diffs.")] = None,
     ) -> Document:

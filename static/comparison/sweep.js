@@ -1,9 +1,11 @@
 // One result of a sweep in both runs, and beside it their difference, against a swept parameter.
 
+import { setQuery } from "../js/live.js";
 import { draw, label, seriesColour } from "../js/plotting.js";
 
 function choose(select, columns) {
-  const chosen = columns.find(([name]) => name === select.value) ?? columns[0];
+  const wanted = new URLSearchParams(location.search).get(select.name);
+  const chosen = columns.find(([name]) => name === wanted) ?? columns[0];
   select.replaceChildren(...columns.map(([name]) => new Option(name, name, false, name === chosen[0])));
   return chosen;
 }
@@ -42,7 +44,12 @@ export function mount(element, signal) {
     draw(apart, [trace(change, "change", seriesColour(2), "diamond", 8)], layout(`run ${runs[1]} − run ${runs[0]}`));
   }
 
-  element.addEventListener("change", plot);
+  element.addEventListener("change", ({ target }) => {
+    const query = new URLSearchParams(location.search);
+    query.set(target.name, target.value);
+    setQuery(query);
+    plot();
+  });
   for (const type of ["themed", "refreshed"]) document.addEventListener(type, plot, { signal });
   plot();
 }

@@ -6,12 +6,22 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from runs.core.comparison.values import IDENTICAL, MISSING, delta, is_finite, status
+from runs.core.comparison.values import (
+    ADDED,
+    IDENTICAL,
+    MISSING,
+    REMOVED,
+    Tolerance,
+    delta,
+    is_finite,
+    status,
+)
 from runs.core.summaries import as_float
 from workers.protocol.quantities import format_size, format_time
 
 ABSENT = "–"
 LONGEST = 60
+SHORT_HASH = 10
 _HASH = re.compile(r"(\w+:)?[0-9a-f]{40}([0-9a-f]{24})?")
 
 
@@ -39,8 +49,11 @@ def fact(key: str, value: Any) -> str:
         return format_time(value) if key.endswith("seconds") else format_size(value)
     if not isinstance(value, str) or not value:
         return shown(value)
-    hashed = not key.startswith("params.") and _HASH.fullmatch(value)
-    return value[: len(hashed[1] or "") + 10] if hashed else _cut(value)
+    hashed = _HASH.fullmatch(value)
+    if hashed and not key.startswith("params."):
+        algorithm = hashed[1] or ""
+        return value[: len(algorithm) + SHORT_HASH]
+    return _cut(value)
 
 
 def _cut(text: str) -> str:
@@ -72,7 +85,9 @@ def change(baseline: Any, other: Any) -> str:
     ratio = as_float(other) / as_float(baseline)
     if ratio >= 2:
         return f"× {rounded(ratio)}"
-    return f"÷ {rounded(1 / ratio)}" if 0 < ratio <= 0.5 else f"{signed(100 * moved['relative'])}%"
+    if 0 < ratio <= 0.5:
+        return f"÷ {rounded(1 / ratio)}"
+    return f"{signed(100 * moved['relative'])}%"
 
 
 def movement(baseline: Any, other: Any) -> str:
@@ -85,18 +100,57 @@ def point_text(point: Mapping[str, str], replicate: int = 0) -> str:
     return ", ".join([*parts, f"replicate {replicate}"] if replicate else parts)
 
 
+def tolerance_text(tolerance: Tolerance) -> str:
+    parts = []
+    if tolerance.rtol:
+        parts.append(f"{100 * tolerance.rtol:.6g}%")
+    if tolerance.atol:
+        parts.append(f"{tolerance.atol:g}")
+    return " + ".join(parts) or "0"
+
+
+def in_runs(runs: Sequence[int]) -> str:
+    """One or both of two."""
+    return "in both runs" if len(runs) == 2 else f"in run {runs[0]}"
+
+
+def status_text(status: str, runs: Sequence[int], troubles: Sequence[str] = ("", "")) -> str:
+    """Such as "within tolerance", "only in run 7" or "failed in both runs". The baseline comes first."""
+    runs_by_trouble: dict[str, list[int]] = {}
+    for run, trouble in zip(runs, troubles, strict=True):
+        if trouble:
+            runs_by_trouble.setdefault(trouble, []).append(run)
+    if status in (ADDED, REMOVED):
+        run = runs[1] if status == ADDED else runs[0]
+        return ", ".join([f"only in run {run}", *runs_by_trouble])
+    notes = [f"{trouble} {in_runs(own)}" for trouble, own in runs_by_trouble.items()]
+    return ", ".join(notes) or status.replace("_", " ")
+
+
 def restored(value: Any, kind: str) -> Any:
     """A value of the API's, as it was before strict JSON spelled it."""
-    return (
-        MISSING if kind == "missing" else float(value) if kind == "number" and type(value) is str else value
-    )
+    if kind == "missing":
+        return MISSING
+    if kind == "number" and type(value) is str:
+        return float(value)
+    return value
 
 
 def heading(comparison: Mapping[str, Any]) -> list[str]:
-    return [
-        f"run {row['run']}" + (f" ({label})" if label else "")
-        for row, label in zip(comparison["rows"], comparison["labels"], strict=True)
-    ]
+    rows = comparison["rows"]
+    aliases = comparison.get("aliases") or [None] * len(rows)  # an older server gives none
+    names = []
+    for row, label, alias in zip(rows, comparison["labels"], aliases, strict=True):
+        name = f"run {row['run']}"
+        if alias:
+            name += f" @{alias}"
+        notes = [label] if label else []
+        if row["run"] == comparison["baseline"] and len(rows) > 1:
+            notes.insert(0, "baseline")
+        if notes:
+            name += f" ({', '.join(notes)})"
+        names.append(name)
+    return names
 
 
 def grid(comparison: Mapping[str, Any]) -> Iterator[tuple[str, list[list[str]]]]:
@@ -122,16 +176,23 @@ def _with_delta(baseline: Any, value: Any, text: str) -> str:
 
 
 def markdown(comparison: Mapping[str, Any]) -> str:
-    def line(texts: Iterable[str]) -> str:
-        return f"| {' | '.join(texts)} |"
-
     names = heading(comparison)
-    lines = [_escaped(comparison["verdict"]), "", line(["", *map(_escaped, names)])]
-    lines.append(line(["---", *["---:"] * len(names)]))
+    lines = [_escaped(comparison["verdict"]), "", _line(["", *map(_escaped, names)])]
+    lines.append(_line(["---", *["---:"] * len(names)]))
     for section, rows in grid(comparison):
-        lines.append(line([f"**{section.capitalize()}**", *[""] * len(names)]))
-        lines += [line(map(_escaped, row)) for row in rows]
+        lines.append(_line([f"**{section.capitalize()}**", *[""] * len(names)]))
+        lines += [_line(map(_escaped, row)) for row in rows]
     return "\n".join(lines) + "\n"
+
+
+def markdown_table(names: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [_line(map(_escaped, names)), _line(["---"] * len(names))]
+    lines += [_line(map(_escaped, row)) for row in rows]
+    return "\n".join(lines) + "\n"
+
+
+def _line(texts: Iterable[str]) -> str:
+    return f"| {' | '.join(texts)} |"
 
 
 def _escaped(text: str) -> str:

@@ -7,9 +7,19 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from runs.core.comparison import values
-from runs.core.comparison.run_table import Options
 from runs.core.comparison.tolerances import Tolerances
-from runs.core.comparison.values import ADDED, DIFFERENT, MISSING, REMOVED, STATUSES
+from runs.core.comparison.values import (
+    ADDED,
+    AGREEING,
+    DIFFERENT,
+    MISSING,
+    REMOVED,
+    STATUSES,
+    UNCHECKED,
+    UNFINISHED,
+    UNREADABLE,
+)
+from runs.core.states import ACTIVE, FAILED, SUCCEEDED
 from runs.core.summaries import leaves
 from runs.core.sweeps.points import point_key
 
@@ -23,10 +33,22 @@ class Result:
     point: dict[str, str]
     state: str
     summary: dict[str, Any] | None
+    unreadable: bool = False  # it wrote a summary, of which some or all couldn't be read
 
     @cached_property
     def identity(self) -> tuple[str, int]:
         return point_key(self.point), self.replicate
+
+    @property
+    def trouble(self) -> str:
+        """What keeps it from being compared whole: failed, cancelled, skipped, unfinished or unreadable."""
+        if self.state in ACTIVE:
+            return UNFINISHED
+        if self.state != SUCCEEDED:
+            return self.state
+        if self.unreadable:
+            return UNREADABLE
+        return ""
 
 
 class Value(NamedTuple):
@@ -45,12 +67,8 @@ class Pair:
     task: str
     baseline: Result | None
     other: Result | None
-    options: Options
-
-    @property
-    def tolerances(self) -> Tolerances:
-        """Ask these, not `options`: `of_file(task, path)` gives a file's, and its fields'."""
-        return self.options.tolerances
+    tolerances: Tolerances
+    awaited: bool = False  # the run that lacks this point doesn't know all of its points yet
 
     @property
     def sides(self) -> tuple[Result | None, Result | None]:
@@ -62,62 +80,102 @@ class Pair:
         assert found
         return found
 
+    @property
+    def states(self) -> list[str | None]:
+        return [side.state if side else None for side in self.sides]
+
+    @property
+    def is_comparable(self) -> bool:
+        """What a unit that didn't succeed has left behind is no result."""
+        return self.states == [SUCCEEDED, SUCCEEDED]
+
+    @property
+    def troubles(self) -> list[str]:
+        """The baseline's and the other's. One that has none gives an empty text."""
+        absent = UNFINISHED if self.awaited else ""
+        return [side.trouble if side else absent for side in self.sides]
+
+    @cached_property
+    def _leaves(self) -> list[dict[str, Any]]:
+        return [dict(leaves(side and side.summary, f"{self.task}.")) for side in self.sides]
+
+    @property
+    def ignored_keys(self) -> list[str]:
+        before, after = self._leaves
+        return [key for key in before | after if self.tolerances.ignores(key)]
+
     @cached_property
     def values(self) -> list[Value]:
-        before, after = (
-            dict(leaves(result.summary if result else None, f"{self.task}.")) for result in self.sides
-        )
+        before, after = self._leaves
+        unchecked = self._unchecked_status
         found = []
         for key in before | after:
-            if not self.options.ignores(key):
-                old, new = before.get(key, MISSING), after.get(key, MISSING)
-                found.append(Value(key, old, new, values.status(old, new, self.options.tolerance)))
+            tolerance = self.tolerances.of_key(key)
+            if tolerance is None:
+                continue
+            old = before.get(key, MISSING)
+            new = after.get(key, MISSING)
+            status = unchecked or values.status(old, new, tolerance)
+            if status in (ADDED, REMOVED) and self._may_be_unread(status):
+                status = UNREADABLE
+            found.append(Value(key, old, new, status))
         return found
+
+    def _may_be_unread(self, status: str) -> bool:
+        """A key that one side lacks may stand in the part of its summary that couldn't be read."""
+        lacking = self.baseline if status == ADDED else self.other
+        return bool(lacking and lacking.unreadable)
+
+    @property
+    def _unchecked_status(self) -> str:
+        """For a point of both runs that didn't succeed in both."""
+        if self.awaited:
+            return UNFINISHED
+        if self.is_comparable or not all(self.sides):
+            return ""
+        if FAILED in self.states and UNFINISHED not in self.troubles:
+            return FAILED
+        return UNFINISHED
 
     @cached_property
     def status(self) -> str:
-        if not (self.baseline and self.other):
-            return REMOVED if self.baseline else ADDED
-        if self.baseline.state != self.other.state:
-            return DIFFERENT
-        return values.worst({value.status for value in self.values})
+        if unchecked := self._unchecked_status:
+            # To fail in one run and succeed in the other is a difference in itself.
+            is_uneven = SUCCEEDED in self.states and UNFINISHED not in self.troubles
+            return DIFFERENT if is_uneven else unchecked
+        if not self.baseline:
+            return ADDED
+        if not self.other:
+            return REMOVED
+        status = values.worst({value.status for value in self.values} - {UNREADABLE})
+        if status in AGREEING and UNREADABLE in self.troubles:
+            return UNREADABLE
+        return status
 
     @property
     def distance(self) -> float:
         return max((value.distance for value in self.values if value.status == DIFFERENT), default=0)
 
 
-def align(task: str, baseline: Iterable[Result], other: Iterable[Result], options: Options) -> Iterator[Pair]:
+class TaskResults(NamedTuple):
+    """The units of one task of one run."""
+
+    results: Iterable[Result] = ()
+    is_growing: bool = False  # its sweep is yet to be written out
+
+
+def align(task: str, baseline: TaskResults, other: TaskResults, tolerances: Tolerances) -> Iterator[Pair]:
     """In the baseline's order, and then the points that only the other run has."""
-    unpaired = {result.identity: result for result in other}
-    for result in baseline:
-        yield Pair(task, result, unpaired.pop(result.identity, None), options)
+    unpaired = {result.identity: result for result in other.results}
+    for result in baseline.results:
+        partner = unpaired.pop(result.identity, None)
+        yield Pair(task, result, partner, tolerances, awaited=other.is_growing and not partner)
     for result in unpaired.values():
-        yield Pair(task, None, result, options)
+        yield Pair(task, None, result, tolerances, awaited=baseline.is_growing)
 
 
 def count(statuses: Iterable[str]) -> dict[str, int]:
+    """The statuses of what wasn't compared are listed only where they occur."""
     counted = Counter(statuses)
-    return {status: counted[status] for status in STATUSES}
-
-
-@dataclass
-class Sweep:
-    """How one swept task of a run stands to the baseline's."""
-
-    run: int
-    task: str
-    counts: dict[str, int]
-    largest: Pair | None
-    uneven: int  # of the points that differ, those whose units are not in the same state
-
-    @classmethod
-    def of(cls, run: int, task: str, pairs: list[Pair]) -> "Sweep":
-        moved = [pair for pair in pairs if pair.status == DIFFERENT]
-        uneven = sum(len({side.state for side in pair.sides if side}) > 1 for pair in moved)
-        largest = max(moved, key=lambda pair: pair.distance, default=None)
-        return cls(run, task, count(pair.status for pair in pairs), largest, uneven)
-
-    @property
-    def agrees(self) -> bool:
-        return not (self.counts[DIFFERENT] or self.counts[ADDED] or self.counts[REMOVED])
+    occurring = [status for status in UNCHECKED if counted[status]]
+    return {status: counted[status] for status in (*STATUSES, *occurring)}

@@ -18,28 +18,15 @@ SECTIONS = ("provenance", "parameters", "environment", "cost", "summaries")
 PACKAGES = "environment:python.packages."
 # No two runs cost exactly the same, so cost differs only beyond this.
 COST_NOISE = Tolerance(rtol=0.2, atol=0.5)
-LABELLED_PARAMS = 3
 
 
 @dataclass(frozen=True)
 class Options:
     baseline: int | None = None
-    tolerance: Tolerance = EXACT
+    tolerances: Tolerances = field(default_factory=Tolerances)  # as asked; each run adds its own rules
     differences: bool = False
     search: str = ""
-    ignore: tuple[str, ...] = ()
     sort: str = ""
-    overridden: bool = False
-    rules: tuple[Rule, ...] = ()
-
-    @cached_property
-    def tolerances(self) -> Tolerances:
-        return Tolerances(
-            self.rules, self.tolerance if self.tolerance or self.overridden else None, self.ignore
-        )
-
-    def ignores(self, key: str) -> bool:
-        return self.tolerances.ignores(key)
 
 
 @dataclass
@@ -53,35 +40,78 @@ class Record:
     workflow: tuple[str, ...] = ()  # its text, and where units start
     facts: dict[str, dict[str, str]] = field(default_factory=dict)  # what each task ran on
     swept: frozenset[str] = frozenset()
+    rules: tuple[Rule, ...] = ()  # its workflow's tolerances
+    alias: str = ""
+    commit: str = ""  # of its first source that has one
+    edited: tuple[str, ...] = ()  # the files that differ from their commits
 
     def value(self, section: str, key: str) -> Any:
         return self.sections[section].get(key, MISSING)
 
 
+def check_baseline(baseline: int | None, runs: Sequence[int]) -> None:
+    if baseline is not None and baseline not in runs:
+        raise Invalid(f"The baseline, run {baseline}, is not among the runs compared.")
+
+
+def sections_by_key(records: Sequence[Record]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for section in SECTIONS:
+        for key in dict.fromkeys(key for record in records for key in record.sections[section]):
+            found.setdefault(key, section)
+    return found
+
+
+class UnknownSortKey(Invalid):
+    """A page goes on without the order."""
+
+
 class Table:
-    def __init__(self, records: Sequence[Record], options: Options) -> None:
+    """`varying_files` are those that differ among the runs' code, where that is known."""
+
+    def __init__(
+        self, records: Sequence[Record], options: Options, varying_files: Sequence[str] = ()
+    ) -> None:
+        check_baseline(options.baseline, [record.id for record in records])
         self.options = options
-        by_id = {record.id: record for record in records}
-        if options.baseline is not None and options.baseline not in by_id:
-            raise Invalid(f"The baseline, run {options.baseline}, is not among the runs compared.")
-        self.baseline = records[0] if options.baseline is None else by_id[options.baseline]
-        self.section_of: dict[str, str] = {}
-        for section in SECTIONS:
-            for key in dict.fromkeys(key for record in records for key in record.sections[section]):
-                if key == "run" or not options.ignores(key):
-                    self.section_of.setdefault(key, section)
+        self.varying_files = varying_files
+        self.baseline = next((record for record in records if record.id == options.baseline), records[0])
+        self.section_of = sections_by_key(records)  # ignored keys too, as runs may be sorted by one
         self.records = self._sorted(records)
         self.others = [record for record in self.records if record is not self.baseline]
+        # Runs with the same rules share their tolerances, which remember each key's.
+        by_rules = {record.rules: options.tolerances.with_rules(record.rules) for record in records}
+        self.tolerances = {record.id: by_rules[record.rules] for record in records}
 
     def _sorted(self, records: Sequence[Record]) -> list[Record]:
-        if not (key := self.options.sort.removeprefix("-")):
+        key = self.options.sort.removeprefix("-")
+        if not key:
             return list(records)
         if key not in self.section_of:
-            raise Invalid(f"there is no key {quoted(key)} to sort by{suggestion(key, self.section_of)}")
+            hint = suggestion(key, self.section_of)
+            raise UnknownSortKey(f"there is no key {quoted(key)} to sort by{hint}")
         ranks = {record.id: _rank(self.number(record, key)) for record in records}
         ranked = [record for record in records if ranks[record.id]]
         ranked.sort(key=lambda record: ranks[record.id], reverse=self.options.sort.startswith("-"))
-        return ranked + [record for record in records if not ranks[record.id]]
+        unranked = [record for record in records if not ranks[record.id]]
+        return ranked + unranked
+
+    @cached_property
+    def _kept(self) -> list[str]:
+        """A result is left out if each run that is held against the baseline ignores it."""
+        judges = {self.tolerances[record.id] for record in self.others or [self.baseline]}
+        kept = []
+        for key, section in self.section_of.items():
+            if section == "summaries":
+                is_ignored = all(tolerances.ignores(key) for tolerances in judges)
+            else:
+                is_ignored = key != "run" and self.options.tolerances.ignores(key)
+            if not is_ignored:
+                kept.append(key)
+        return kept
+
+    def keys(self, section: str) -> list[str]:
+        return [key for key in self._kept if self.section_of[key] == section]
 
     def value(self, record: Record, key: str) -> Any:
         return record.value(self.section_of[key], key)
@@ -89,7 +119,9 @@ class Table:
     def number(self, record: Record, key: str) -> Any:
         """The value, or the number that a parameter spells."""
         value = self.value(record, key)
-        spelled = as_number(value) if self.section_of[key] == "parameters" and value is not MISSING else None
+        if self.section_of[key] != "parameters" or value is MISSING:
+            return value
+        spelled = as_number(value)
         return value if spelled is None else spelled
 
     def status(self, record: Record, key: str) -> str:
@@ -100,100 +132,85 @@ class Table:
         """For each run, the status of each key that isn't identical to the baseline's."""
         found: dict[int, dict[str, str]] = {record.id: {} for record in self.records}
         for section in SECTIONS:
-            tolerance = {"summaries": self.options.tolerance, "cost": COST_NOISE}.get(section, EXACT)
             before = {key: self.baseline.value(section, key) for key in self.keys(section) if key != "run"}
             for record in self.others:
-                own, unequal = record.sections[section], found[record.id]
-                for key, value in before.items():
-                    if (status := values.status(value, own.get(key, MISSING), tolerance)) != IDENTICAL:
-                        unequal[key] = status
+                found[record.id].update(self._unequal_in(section, before, record))
         return found
+
+    def _unequal_in(self, section: str, before: dict[str, Any], record: Record) -> Iterator[tuple[str, str]]:
+        after = record.sections[section]
+        tolerance: Tolerance | None = COST_NOISE if section == "cost" else EXACT
+        for key, value in before.items():
+            if section == "summaries":
+                tolerance = self.tolerances[record.id].of_key(key)
+            status = values.status(value, after.get(key, MISSING), tolerance or EXACT)
+            if status == IDENTICAL:
+                continue
+            if tolerance is None:  # this run ignores it, though another doesn't
+                status = CLOSE
+            yield key, status
 
     @cached_property
     def differing(self) -> set[str]:
         return {key for own in self._unequal.values() for key, status in own.items() if status != CLOSE}
 
-    def keys(self, section: str) -> list[str]:
-        return [key for key, own in self.section_of.items() if own == section]
-
-    def changes(self, section: str, records: Sequence[Record]) -> Iterator[tuple[Record, str, str]]:
-        """Each run and key of the section that disagrees with the baseline, and its status."""
-        for record in records:
-            for key, status in self._unequal[record.id].items():
-                if status != CLOSE and self.section_of[key] == section:
-                    yield record, key, status
+    def changed_keys(self, section: str, record: Record) -> list[str]:
+        """Those of the section in which the run disagrees with the baseline."""
+        unequal = self._unequal[record.id]
+        return [key for key, status in unequal.items() if status != CLOSE and self.section_of[key] == section]
 
     @cached_property
     def columns(self) -> list[str]:
         words = self.options.search.casefold().split()
 
         def wanted(key: str) -> bool:
+            if not all(word in key.casefold() for word in words):
+                return False
             # An environment's hundreds of equal packages show only to one who searches for them.
             only_if_different = self.options.differences or (key.startswith(PACKAGES) and not words)
-            found = all(word in key.casefold() for word in words)
-            return found and (key in self.differing or not only_if_different)
+            return key in self.differing or not only_if_different
 
-        return [key for key in self.section_of if key == "run" or wanted(key)]
-
-    def label(self, record: Record) -> str:
-        """What sets the run apart: the parameters that differ, or failing those its code."""
-        own = record.sections["parameters"]
-        if names := self._labelled:
-            parts = [f"{key.removeprefix('params.')}={own[key][:24]}" for key in names if key in own]
-            return ", ".join(parts if record.code == self.baseline.code else [*parts, "other code"])
-        if not self._code_varies:
-            return ""
-        provenance = record.sections["provenance"]
-        name = next((key.removesuffix(".commit") for key in provenance if key.endswith(".commit")), "")
-        if not (commit := provenance.get(f"{name}.commit")):
-            return f"snapshot {record.code[0][:7]}" if record.code else ""
-        return commit[:7] + (f" + {count} changed" if (count := provenance[f"{name}.changed_files"]) else "")
-
-    @cached_property
-    def _code_varies(self) -> bool:
-        return any(other.code != self.baseline.code for other in self.others)
-
-    @cached_property
-    def _labelled(self) -> list[str]:
-        return [key for key in self._params if key in self.differing][:LABELLED_PARAMS]
+        return [key for key in self._kept if key == "run" or wanted(key)]
 
     def row(self, record: Record) -> dict[str, Any]:
         return {key: record.sections[self.section_of[key]].get(key, MISSING) for key in self.columns}
 
-    def _numbers(self, record: Record, row: dict[str, Any]) -> dict[str, Any]:
-        return row | {key: self.number(record, key) for key in self._params}
-
-    @cached_property
-    def _params(self) -> list[str]:
-        return self.keys("parameters")
+    def _deltas(self, record: Record, keys: Sequence[str]) -> dict[str, Any]:
+        found = {}
+        for key in keys:
+            if self.section_of[key] in ("provenance", "environment"):
+                continue
+            if delta := values.delta(self.number(self.baseline, key), self.number(record, key)):
+                found[key] = delta
+        return found
 
     def document(self) -> dict[str, Any]:
-        rows, kinds, statuses, deltas = [], [], [], []
-        before = self._numbers(self.baseline, self.row(self.baseline))
-        for key in (*self.keys("provenance"), *self.keys("environment")):
-            before[key] = MISSING  # these have no deltas
-        for record in self.records:
-            own = self.row(record)
-            rows.append({key: None if value is MISSING else value for key, value in own.items()})
-            kinds.append({key: values.kind(value) for key, value in own.items()})
-            statuses.append({key: status for key, status in self._unequal[record.id].items() if key in own})
-            after = self._numbers(record, own)
-            moved = ((key, values.delta(before[key], after[key])) for key in statuses[-1])
-            deltas.append({key: delta for key, delta in moved if delta})
-        return {
+        document: dict[str, Any] = {
             "columns": self.columns,
-            "rows": rows,
-            "kinds": kinds,
-            "statuses": statuses,
-            "deltas": deltas,
-            "labels": [self.label(record) for record in self.records],
-            "baseline": self.baseline.id,
-            "sections": {s: [key for key in self.columns if self.section_of[key] == s] for s in SECTIONS},
+            "rows": [],
+            "kinds": [],
+            "statuses": [],
+            "deltas": [],
         }
+        for record in self.records:
+            row = self.row(record)
+            statuses = {key: status for key, status in self._unequal[record.id].items() if key in row}
+            document["rows"].append({key: None if value is MISSING else value for key, value in row.items()})
+            document["kinds"].append({key: values.kind(value) for key, value in row.items()})
+            document["statuses"].append(statuses)
+            document["deltas"].append(self._deltas(record, list(statuses)))
+        sections: dict[str, list[str]] = {section: [] for section in SECTIONS}
+        for key in self.columns:
+            sections[self.section_of[key]].append(key)
+        return document | {"baseline": self.baseline.id, "sections": sections}
 
 
 def _rank(value: Any) -> tuple[Any, ...]:
     """Numbers come before text. Empty for what has no place in an order, which goes last either way."""
     if value is MISSING or value is None or value != value:
         return ()
-    return (0, value) if is_number(value) else (1, value if isinstance(value, str) else json.dumps(value))
+    if is_number(value):
+        return 0, value
+    if isinstance(value, str):
+        return 1, value
+    return 1, json.dumps(value)

@@ -5,15 +5,24 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
+from runs.core.states import FAILED
 from runs.core.summaries import as_float
 
-IDENTICAL, CLOSE, DIFFERENT = "identical", "within_tolerance", "different"
-ADDED, REMOVED = "added", "removed"
+IDENTICAL = "identical"
+CLOSE = "within_tolerance"
+DIFFERENT = "different"
+ADDED = "added"
+REMOVED = "removed"
 STATUSES = (IDENTICAL, CLOSE, DIFFERENT, ADDED, REMOVED)
 AGREEING = (IDENTICAL, CLOSE)
+# The statuses of points, and of their values, that couldn't be compared.
+UNFINISHED = "unfinished"
+UNREADABLE = "unreadable"
+UNCHECKED = (FAILED, UNFINISHED, UNREADABLE)
 
 MISSING: Any = object()
 _NUMBERS = (int, float)
+_FARTHEST = 3  # finite numbers are at most 2 apart, when their signs differ
 _KINDS = {int: "number", float: "number", str: "text", bool: "boolean", list: "array", dict: "object"}
 
 
@@ -53,15 +62,21 @@ def status(baseline: Any, other: Any, tolerance: Tolerance = EXACT) -> str:
             return IDENTICAL
         return CLOSE if tolerance.allows(baseline, other) else DIFFERENT
     if type(baseline) is not type(other):
-        return ADDED if baseline is MISSING else REMOVED if other is MISSING else DIFFERENT
+        if baseline is MISSING:
+            return ADDED
+        return REMOVED if other is MISSING else DIFFERENT
+    if not isinstance(baseline, list | dict):
+        return IDENTICAL if baseline == other else DIFFERENT
     if (pairs := _paired(baseline, other)) is None:
-        return IDENTICAL if not isinstance(baseline, list | dict) and baseline == other else DIFFERENT
+        return DIFFERENT
     return worst({status(*pair, tolerance) for pair in pairs})
 
 
 def worst(statuses: set[str]) -> str:
     """The status of a whole, from those of its parts."""
-    return DIFFERENT if statuses.difference(AGREEING) else CLOSE if CLOSE in statuses else IDENTICAL
+    if statuses.difference(AGREEING):
+        return DIFFERENT
+    return CLOSE if CLOSE in statuses else IDENTICAL
 
 
 def _paired(baseline: Any, other: Any) -> list[tuple[Any, Any]] | None:
@@ -90,9 +105,11 @@ def distance(baseline: Any, other: Any) -> float:
     """For ranking changes. It is the same both ways, and a number that stopped being finite ranks first."""
     if type(baseline) in _NUMBERS and type(other) in _NUMBERS:
         if not (is_finite(baseline) and is_finite(other)):
-            return 0 if status(baseline, other) == IDENTICAL else 3
+            return 0 if status(baseline, other) == IDENTICAL else _FARTHEST
         if baseline == other:
             return 0
-        low, high = (baseline, other) if abs(baseline) < abs(other) else (other, baseline)
-        return 1 - (low / high if type(low) is type(high) else float(Fraction(low) / Fraction(high)))
+        low, high = sorted((baseline, other), key=abs)
+        if type(low) is type(high):
+            return 1 - low / high
+        return 1 - float(Fraction(low) / Fraction(high))  # an integer may be too large for a double
     return max((distance(*pair) for pair in _paired(baseline, other) or ()), default=0)

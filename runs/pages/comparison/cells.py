@@ -9,7 +9,8 @@ from django.utils.safestring import SafeString
 
 from runs.core.comparison import display, values
 from runs.core.comparison.run_table import Record, Table
-from runs.core.comparison.values import AGREEING, IDENTICAL, MISSING
+from runs.core.comparison.tallies import Move
+from runs.core.comparison.values import AGREEING, IDENTICAL, MISSING, UNCHECKED
 
 
 class Cell(NamedTuple):
@@ -38,6 +39,7 @@ class Line(NamedTuple):
     section: str
     key: str
     cells: list[Cell]
+    point: str = ""
 
     @property
     def name(self) -> SafeString:
@@ -71,6 +73,13 @@ def line(table: Table, key: str, records: Sequence[Record]) -> Line:
     return Line(section, key, cells)
 
 
+def of_move(move: Move) -> Line:
+    value = move.value
+    return Line("summaries", value.key, pair(value.baseline, value.other, value.status), move.point)
+
+
 def pair(baseline: Any, other: Any, status: str) -> list[Cell]:
     texts = display.cells("summaries", "", [baseline, other])
+    if status in UNCHECKED:  # no change is worked out between values that aren't results
+        return [_cell(texts[0], baseline, status, ()), _cell(texts[1], other, status, ())]
     return [_cell(texts[0], baseline, IDENTICAL, ()), _cell(texts[1], other, status, (baseline, other))]

@@ -1,0 +1,69 @@
+"""All that a comparison found. The verdict words it, and the check judges it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from runs.core.comparison.run_table import Record, Table
+from runs.core.comparison.tallies import Move, OutputTally, TaskTally
+from runs.core.comparison.values import Tolerance
+
+
+@dataclass
+class Code:
+    """How two runs' files differ. `lines` (added, removed) is None where they weren't all counted."""
+
+    paths: list[str]
+    lines: tuple[int, int] | None
+    workflow: bool  # it differs, and not as one of the files
+
+
+@dataclass
+class Evidence:
+    """Of `records` against the table's baseline."""
+
+    table: Table
+    records: Sequence[Record]
+    tasks: Sequence[TaskTally]
+    by_point: bool = True  # false where sweeps were too large, and only their statistics were compared
+    ignored_tasks: Sequence[str] = ()
+    outputs: Mapping[int, OutputTally] = field(default_factory=dict)  # by run, where they were looked at
+    code: Code | None = None  # given for a single run
+
+    @property
+    def baseline(self) -> Record:
+        return self.table.baseline
+
+    @property
+    def is_single(self) -> bool:
+        return len(self.records) == 1
+
+    @cached_property
+    def moves(self) -> list[Move]:
+        """For each run and result that moved, its largest move. The largest of all comes first."""
+        found = [move for task in self.tasks for move in task.moves]
+        return sorted(found, key=lambda move: -move.distance)
+
+    @cached_property
+    def compared_keys(self) -> list[str]:
+        found = (key for task in self.tasks for key, tally in task.keys.items() if tally.is_compared)
+        return list(dict.fromkeys(found))
+
+    def keys_with(self, status: str) -> list[str]:
+        found = (key for task in self.tasks for key, tally in task.keys.items() if tally.statuses[status])
+        return list(dict.fromkeys(found))
+
+    def tolerances_at(self, status: str) -> set[Tolerance]:
+        """Those that were applied to the results with this status."""
+        found = {
+            self.table.tolerances[task.run].of_key(key)
+            for task in self.tasks
+            for key, tally in task.keys.items()
+            if tally.statuses[status]
+        }
+        return {tolerance for tolerance in found if tolerance is not None}
+
+    @property
+    def differing_runs(self) -> set[int]:
+        """By their results."""
+        return {task.run for task in self.tasks if task.differs}

@@ -1,0 +1,189 @@
+"""What the points of a task, and the outputs of a run, came to when held against the baseline's."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from runs.core.comparison import display, points
+from runs.core.comparison.points import Pair, Result, Value
+from runs.core.comparison.values import (
+    ADDED,
+    AGREEING,
+    CLOSE,
+    DIFFERENT,
+    IDENTICAL,
+    REMOVED,
+    UNREADABLE,
+)
+
+# How far the comparison of an output went.
+BY_CONTENT = "content"
+BY_HASH = "hash"
+PENDING = "pending"
+
+
+class Move(NamedTuple):
+    """One result at one point, beyond its tolerance."""
+
+    run: int
+    value: Value
+    unit: Result | None  # None where the task isn't swept
+    distance: float
+
+    @property
+    def point(self) -> str:
+        return _point_text(self.unit)
+
+
+def _point_text(unit: Result | None) -> str:
+    if unit is None:
+        return ""
+    return display.point_text(unit.point, unit.replicate) or "replicate 0"
+
+
+@dataclass
+class KeyTally:
+    """One result, over the points that succeeded in both runs."""
+
+    statuses: Counter[str] = field(default_factory=Counter)
+    largest: Move | None = None
+    nans: int = 0  # the points at which both runs have NaN
+
+    @property
+    def is_compared(self) -> bool:
+        return any(self.statuses[status] for status in (IDENTICAL, CLOSE, DIFFERENT))
+
+
+class Trouble(NamedTuple):
+    """A `Result.trouble`, and the runs in which a point has it."""
+
+    word: str
+    runs: tuple[int, ...]
+    is_shared: bool  # both runs have the point
+
+
+@dataclass
+class TaskTally:
+    """How one task of a run stands to the baseline's. One that isn't swept has a single point."""
+
+    baseline: int
+    run: int
+    task: str
+    swept: bool
+    counts: dict[str, int] = field(default_factory=lambda: points.count(()))  # points by status
+    compared: int = 0  # the points that succeeded in both
+    moved: int = 0  # of those
+    keys: dict[str, KeyTally] = field(default_factory=dict)
+    ignored: set[str] = field(default_factory=set)
+    troubles: Counter[Trouble] = field(default_factory=Counter)
+
+    def add_pairs(self, pairs: Sequence[Pair]) -> None:
+        self.counts = points.count(pair.status for pair in pairs)
+        for pair in pairs:
+            self.ignored.update(pair.ignored_keys)
+            self.troubles.update(self._troubles(pair))
+            if pair.is_comparable:
+                self.compared += 1
+                if pair.status == DIFFERENT:
+                    self.moved += 1
+                self.add_values(pair.values, pair.either if self.swept else None)
+            elif pair.status in (ADDED, REMOVED) and not self.swept and not any(pair.troubles):
+                self.add_values(pair.values, None)
+
+    def add_values(self, found: Iterable[Value], unit: Result | None) -> None:
+        for value in found:
+            if value.key not in self.keys:
+                self.keys[value.key] = KeyTally()
+            tally = self.keys[value.key]
+            tally.statuses[value.status] += 1
+            if value.status == DIFFERENT:
+                move = Move(self.run, value, unit, value.distance)
+                if not tally.largest or move.distance > tally.largest.distance:
+                    tally.largest = move
+            elif value.status == IDENTICAL and value.other != value.other:
+                tally.nans += 1
+
+    def _troubles(self, pair: Pair) -> list[Trouble]:
+        runs_by_word: dict[str, list[int]] = {}
+        for run, word in zip((self.baseline, self.run), pair.troubles, strict=True):
+            if word:
+                runs_by_word.setdefault(word, []).append(run)
+        is_shared = pair.status not in (ADDED, REMOVED)
+        return [Trouble(word, tuple(runs), is_shared) for word, runs in runs_by_word.items()]
+
+    @property
+    def moves(self) -> list[Move]:
+        """The largest of each key."""
+        return [tally.largest for tally in self.keys.values() if tally.largest]
+
+    @property
+    def uneven(self) -> int:
+        """The points that succeeded in one run, and ended otherwise in the other."""
+        return self.counts[DIFFERENT] - self.moved
+
+    @property
+    def has_lone_points(self) -> bool:
+        return bool(self.counts[ADDED] or self.counts[REMOVED])
+
+    @property
+    def differs(self) -> bool:
+        if not self.swept and self.has_lone_points:  # a task that only one run has matters by its results
+            return bool(self.keys)
+        return bool(self.counts[DIFFERENT] or self.has_lone_points or self.moves)
+
+    @property
+    def has_unreadable(self) -> bool:
+        return any(trouble.word == UNREADABLE for trouble in self.troubles)
+
+
+class FieldMove(NamedTuple):
+    """The largest move within one file."""
+
+    description: str  # such as "p, by 0.31 (4.2%) at [3, 17]"
+    size: float  # relative, to rank files by
+
+
+class FileOutcome(NamedTuple):
+    name: str  # TASK/PATH
+    unit: Result | None  # None where the task isn't swept
+    status: str
+    depth: str  # BY_CONTENT, BY_HASH, UNREADABLE or PENDING
+    largest: FieldMove | None = None
+
+    @property
+    def size(self) -> float:
+        return self.largest.size if self.largest else -1
+
+    @property
+    def point(self) -> str:
+        return _point_text(self.unit)
+
+
+@dataclass
+class OutputTally:
+    """The outputs of the points that succeeded in both runs, but for their summaries."""
+
+    files: list[FileOutcome] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)  # TASK/PATH, or TASK/PATH:FIELD
+
+    def with_status(self, *statuses: str) -> list[FileOutcome]:
+        return [file for file in self.files if file.status in statuses and file.depth != PENDING]
+
+    def with_depth(self, depth: str) -> list[FileOutcome]:
+        return [file for file in self.files if file.depth == depth]
+
+    def largest(self, most: int) -> list[FileOutcome]:
+        """Of each name that differs, the file with the largest move. The largest of all comes first."""
+        by_name: dict[str, FileOutcome] = {}
+        for file in sorted(self.with_status(DIFFERENT), key=lambda file: -file.size):
+            by_name.setdefault(file.name, file)
+        return list(by_name.values())[:most]
+
+    @property
+    def disagreeing(self) -> list[FileOutcome]:
+        return self.with_status(DIFFERENT, ADDED, REMOVED)
+
+    @property
+    def agreeing(self) -> list[FileOutcome]:
+        return self.with_status(*AGREEING)

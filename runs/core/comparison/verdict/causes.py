@@ -1,0 +1,112 @@
+"""What went in differently: code, parameters and environment."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from runs.core.comparison import environments
+from runs.core.comparison.evidence import Evidence
+from runs.core.comparison.run_table import Record
+from runs.core.comparison.verdict.phrases import some
+from runs.core.states import SUCCEEDED
+from runs.core.sweeps.points import canonical
+from runs.core.wording import counted, listed
+
+
+def what_went_in(evidence: Evidence) -> str:
+    baseline = evidence.baseline
+    records = evidence.records
+    parts = list(_code(evidence))
+    if names := _params(baseline, records):
+        parts.append(f"{counted(len(names), 'parameter')} ({some(names)})")
+    if names := _respelled(baseline, records):
+        parts.append(f"the spelling of {some(names)}")
+    if names := _facts(baseline, records, hardware=False):
+        parts.append(f"the environment ({some(names)})")
+    same = "the same code, parameters and environment"
+    if evidence.is_single and parts:
+        return f"Run {records[0].id} differs from run {baseline.id} in {listed(parts)}."
+    if evidence.is_single:
+        return f"Run {records[0].id} has {same} as run {baseline.id}."
+    if parts:
+        return f"The {len(records) + 1} runs differ in {listed(parts)}."
+    return f"The {len(records) + 1} runs have {same}."
+
+
+def unexplained(evidence: Evidence) -> Iterator[str]:
+    """Of runs whose results moved though nothing that went in differs."""
+    baseline = evidence.baseline
+    changed = {task.run for task in evidence.tasks if task.moved or task.moves}
+    effects = "results"
+    if not changed:
+        changed = {run for run, outputs in evidence.outputs.items() if outputs.disagreeing}
+        effects = "outputs"
+    twins = [record for record in evidence.records if record.id in changed and _is_twin(baseline, record)]
+    if not twins:
+        return
+    subject = "Nothing that went in differs"
+    if not evidence.is_single:
+        subject += f" for run {some(str(record.id) for record in twins)}"
+    if _respelled(baseline, twins):
+        subject += " but for that spelling"
+    cause = "the simulation isn't deterministic, or it reads something that isn't recorded"
+    if hardware := _facts(baseline, twins, hardware=True):
+        cause = f"either the hosts differ in a way that matters ({some(hardware)}), or {cause}"
+    yield f"{subject}, yet {effects} do: {cause}."
+
+
+def _is_twin(baseline: Record, record: Record) -> bool:
+    return (
+        record.state == baseline.state == SUCCEEDED
+        and record.code == baseline.code
+        and record.workflow == baseline.workflow
+        and not _params(baseline, [record])
+        and not _facts(baseline, [record], hardware=False)
+    )
+
+
+def _code(evidence: Evidence) -> Iterator[str]:
+    if code := evidence.code:
+        if code.paths:
+            which = some(code.paths)
+            if code.lines and any(code.lines):
+                added, removed = code.lines
+                which += f", +{added:,} −{removed:,}"
+            yield f"{counted(len(code.paths), 'file')} ({which})"
+        if code.workflow:
+            yield "the workflow"
+        return
+    everyone = [evidence.baseline, *evidence.records]
+    versions = len({record.code for record in everyone})
+    if versions > 1 and evidence.table.varying_files:
+        yield f"code ({versions} versions, in {some(evidence.table.varying_files)})"
+    elif versions > 1:
+        yield f"code ({versions} versions)"
+    if len({record.workflow for record in everyone}) > 1:
+        yield "the workflow"
+
+
+def _params(baseline: Record, records: Sequence[Record], read: Callable[[str], str] = canonical) -> list[str]:
+    """Ignored ones count too: they went in, whether or not the table shows them."""
+    before = baseline.sections["parameters"]
+    found = []
+    for record in records:
+        after = record.sections["parameters"]
+        for key in before | after:
+            if key not in before or key not in after or read(before[key]) != read(after[key]):
+                found.append(key.removeprefix("params."))
+    return list(dict.fromkeys(found))
+
+
+def _respelled(baseline: Record, records: Sequence[Record]) -> list[str]:
+    """The same number in other words. A program may yet tell 1.10 from 1.1, so it is mentioned."""
+    changed = _params(baseline, records)
+    return [name for name in _params(baseline, records, str) if name not in changed]
+
+
+def _facts(baseline: Record, records: Sequence[Record], hardware: bool) -> list[str]:
+    found = (
+        change.key.removeprefix("python.packages.")
+        for record in records
+        for change in environments.changes(baseline.facts, record.facts)
+        if change.is_hardware == hardware
+    )
+    return list(dict.fromkeys(found))
