@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from runs.core.comparison import line_diff, patch
-from runs.core.comparison.patch import FileChange
 from runs.core.comparison.evidence import Code
+from runs.core.comparison.patch import FileChange
 from runs.core.wording import quoted, suggestion
 from runs.errors import NotFound
 from runs.models import Run

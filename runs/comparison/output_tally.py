@@ -29,7 +29,13 @@ def of_runs(baseline: Run, other: Run, pairs: Iterable[Pair], swept: Sequence[st
         if tolerances.of_file(pair.task, listed.path).ignored:
             tally.ignored.append(name)
         else:
-            tally.files.append(_outcome(name, replace(listed, pair=pair), pair.task in swept))
+            tally.files.append(
+                _outcome(
+                    name,
+                    replace(listed, pair=pair, tolerances=tolerances.of_file(pair.task, listed.path)),
+                    pair.task in swept,
+                )
+            )
     return tally
 
 

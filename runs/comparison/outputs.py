@@ -11,8 +11,7 @@ from runs.core import summaries
 from runs.core.comparison import table_files, values
 from runs.core.comparison.patch import FileChange
 from runs.core.comparison.points import Pair, Result
-from runs.core.comparison.tolerances import Tolerances
-from runs.core.comparison.tolerances import FileTolerances
+from runs.core.comparison.tolerances import FileTolerances, Tolerances
 from runs.core.comparison.values import ADDED, AGREEING, CLOSE, DIFFERENT, IDENTICAL, REMOVED, Tolerance
 from runs.core.wording import listed
 from runs.errors import NotFound
@@ -157,7 +156,7 @@ def of_pair(pair: Pair, before: list[Entry] | None, after: list[Entry] | None) -
     old, new = ({entry["path"]: entry for entry in entries or ()} for entries in (before, after))
     for path in sorted(old | new):
         if not pair.tolerances.of_file(pair.task, path).ignored:
-            yield Output(pair, path, old.get(path), new.get(path), FileTolerances(pair.options.tolerance))
+            yield Output(pair, path, old.get(path), new.get(path), pair.tolerances.of_file(pair.task, path))
 
 
 def _listings(run: Run, names: Sequence[str]) -> dict[tuple[str, int], list[Entry]]:

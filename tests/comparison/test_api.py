@@ -70,7 +70,10 @@ def test_the_verdict_tells_of_outputs_that_differ_behind_equal_summaries(ran, co
     runs = [ran({"x": 1, "t": n}, result={"outputs": {"field": str(n), "mesh": "m"}}) for n in (1, 2)]
     verdict = compare(*runs, ignore="a.t")["verdict"]
     assert "1 of 2 outputs differs (a/field). Nothing that went in differs, yet outputs do" in verdict
-    assert "output" not in compare(*runs, ignore="a.t,a/field")["verdict"]
+    assert (
+        "The one output is identical. Ignored: 1 result (a.t) and 1 output (a/field)."
+        in compare(*runs, ignore="a.t,a/field")["verdict"]
+    )
 
 
 def test_a_changed_package_is_named_and_equal_ones_stay_out_of_the_way(ran, compare):
@@ -123,7 +126,7 @@ def test_sweeps_align_by_point_and_replicate_not_by_index(ran, compare):
 
 def test_a_point_that_has_yet_to_run_is_not_said_to_have_moved(admin, ran, compare):
     done, waiting = ran(doubled, sweep("[1, 2]")), admin.submit(sweep("[1, 2]"))
-    assert "In s, 2 of 2 points did not end the same way in both." in compare(done, waiting)["verdict"]
+    assert f"2 points of s (unfinished in run {waiting})" in compare(done, waiting)["verdict"]
 
 
 def test_points_that_swap_results_disagree_though_their_statistics_match(ran, compare, monkeypatch):

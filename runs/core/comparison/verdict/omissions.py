@@ -20,7 +20,7 @@ def what_was_left_out(evidence: Evidence) -> Iterator[str]:
     yield from unreadable_summaries(evidence)
     yield from _nans(evidence)
     if not evidence.by_point:
-        yield "The sweeps are large, so only their statistics were compared here; a check compares each point."
+        yield "The sweeps are large, so only their statistics were compared; a check goes point by point."
     yield from _unopened_outputs(evidence)
     yield from _ignored(evidence)
     yield from _whose_tolerances(evidence)
