@@ -24,6 +24,10 @@ def _as_written(value: Any) -> Any:
     return value
 
 
+def _as_unicode(value: Any) -> Any:
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value
+
+
 def _without_credentials(remote: str | None) -> str | None:
     try:
         url = urlsplit(remote or "")
@@ -39,6 +43,8 @@ def _without_credentials(remote: str | None) -> str | None:
 
 Text = Annotated[str, AfterValidator(require_storable)]
 Label = Annotated[str, Field(max_length=200), AfterValidator(require_storable)]
+# A name that isn't UTF-8 is recorded as nearly as it can be.
+FileName = Annotated[Text, BeforeValidator(_as_unicode)]
 Params = dict[Text, Annotated[Text, BeforeValidator(_as_written)]]
 Priority = Annotated[int, Field(ge=-1_000_000, le=1_000_000)]
 
@@ -49,7 +55,13 @@ class Body(BaseModel):
 
 class LeftOut(Body):
     path: Any
-    reason: Literal["ignored", "simwebignore", "secret", "special"]
+    reason: Literal["ignored", "simwebignore", "secret", "special", "sparse"]
+
+
+class PythonProject(Body):
+    path: FileName = ""
+    name: Label = ""
+    version: Label = ""
 
 
 class Source(Body):
@@ -63,6 +75,11 @@ class Source(Body):
     changed_files: list[Any] | None = None
     diff_sha256: Label | None = None
     left_out: list[LeftOut] = []
+    times: str | None = Field(None, pattern=r"^[0-9a-f]{64}$")
+    folder: FileName | None = None
+    version: Text | None = None
+    submodules: dict[FileName, Label] = {}
+    projects: list[PythonProject] = Field([], max_length=50)
 
 
 class Rerun(Body):

@@ -18,6 +18,7 @@ from django.db.models import BigIntegerField, QuerySet
 from django.db.models.functions import Coalesce
 from pathspec import GitIgnoreSpec
 
+from runs import working_trees
 from runs.core.spec import TaskSpec
 from runs.core.states import SUCCEEDED
 from runs.errors import Damaged
@@ -39,6 +40,7 @@ SEARCHED_BYTES = 64 * 1024**2
 class Code(NamedTuple):
     tree: str  # the hash of those files of the first source that count
     uses_index: bool  # whether a unit's result may depend on its index
+    paths: frozenset[str]  # of those files
 
 
 def keys(run: Run, task: Task, grant: Grant, units: list[UnitOrder]) -> list[str]:
@@ -51,6 +53,7 @@ def keys(run: Run, task: Task, grant: Grant, units: list[UnitOrder]) -> list[str
         [code.tree, run.directory, *further_sources],
         task.input_trees,
         [grant.cpus, len(grant.gpus), grant.nodes],  # thread counts change the order of sums
+        *working_trees.cache_parts(run, task, code.paths),
     ]
     prefix = _digest(shared)
 
@@ -74,7 +77,7 @@ def _code(spec_json: str, snapshots: tuple[str, ...], directory: str, workflow_f
     entries = _Sources(spec, first, directory).counting(workflow_file)
     others = (entry for snapshot in snapshots[1:] for entry in trees.entries(snapshot))
     uses_index = spec.sweep is not None and _uses_index(spec.work, [*entries, *others], directory)
-    return Code(tree_id(entries), uses_index)
+    return Code(tree_id(entries), uses_index, frozenset(entry["path"] for entry in entries))
 
 
 def _command(work: Work) -> str:

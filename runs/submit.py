@@ -3,7 +3,7 @@
 import hashlib
 import json
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from runs.core import notes, workflow
 from runs.core.placement import estimates, explain, priorities, same_host
 from runs.core.placement.types import Claimant, Demand, HostView
 from runs.core.problems import Invalid, Problem
+from runs.core.source_notes import Suspects, find_suspects, source_notes
 from runs.core.spec import Resources, Table, TaskSpec, Workflow
 from runs.core.sweeps.points import Point, points_of
 from runs.core.wording import listed, suggestion
@@ -134,7 +135,7 @@ def check(submission: Submission, by: Identity) -> CheckedSubmission:
         use_cache=submission.cache,
     )
     sizes = _sizes(parsed, context)
-    run.submission_notes = notes.as_documents(parsed.notes)
+    run.submission_notes = notes.as_documents([*_source_notes(submission.sources or []), *parsed.notes])
     return CheckedSubmission(run, parsed, hosts, sizes, _demands(run, parsed, sizes, by))
 
 
@@ -254,6 +255,34 @@ def _listing(snapshot: str) -> Mapping[str, str]:
     return {entry["path"]: entry.get("sha256", "") for entry in trees.entries(snapshot)}
 
 
+def _source_notes(sources: list[Source]) -> Iterator[notes.Note]:
+    for source in sources:
+        left_out = {str(item.path): item.reason for item in source.left_out}
+        prefix = "" if source is sources[0] else f"{source.name}/"
+        yield from source_notes(_suspects(source.snapshot), left_out, prefix)
+
+
+@lru_cache(maxsize=16)
+def _suspects(snapshot: str) -> Suspects:
+    return find_suspects(list(trees.entries(snapshot)), lambda entry: blobs.read(entry["sha256"], 1024**2))
+
+
+def _check_times(name: str, snapshot: str, times: str) -> None:
+    if blobs.claim(times) is None:
+        raise Invalid(f'the source "{name}" names file times that the server lacks; upload them first')
+    if problem := _problem_with_times(snapshot, times):
+        raise Invalid(f'the file times of the source "{name}" can\'t be used: {problem}')
+
+
+@lru_cache(maxsize=64)
+def _problem_with_times(snapshot: str, times: str) -> str:
+    try:
+        trees.file_times(times, [{"path": path} for path in _listing(snapshot)])
+    except (ValueError, RecursionError) as error:
+        return str(error)
+    return ""
+
+
 def _context(submission: Submission, project: Project | None, hosts: list[HostView]) -> workflow.Context:
     sources = submission.sources or []
     names = [source.name for source in sources]
@@ -264,6 +293,8 @@ def _context(submission: Submission, project: Project | None, hosts: list[HostVi
             raise Invalid(
                 f'the source "{source.name}" names a snapshot that the server lacks; upload it first'
             )
+        if source.times:
+            _check_times(source.name, source.snapshot, source.times)
     files = _listing(sources[0].snapshot) if sources else {}
     directory = posixpath.normpath(submission.directory or ".")
     if directory == ".":
@@ -280,6 +311,8 @@ def _context(submission: Submission, project: Project | None, hosts: list[HostVi
     return workflow.Context(
         sources=tuple(names),
         directory=directory,
+        folder=(sources[0].folder or "") if sources else "",
+        has_times=not sources or bool(sources[0].times),
         files=files,
         read=read,
         left_out={str(item.path): item.reason for item in sources[0].left_out} if sources else {},

@@ -82,7 +82,8 @@ class LeaseBlobs(HostView):
             raise NotFound("This host has no such lease.")
         order, wanted = json.loads(text), self.body(files.Hashes).sha256
         named = [*order.get("sources", {}).values(), *order.get("inputs", {}).values()]
-        foreign = set(wanted).difference(named, (entry["sha256"] for entry in _own_files(order)))
+        times = [tree.get("times") for tree in order.get("working_trees", {}).values()]
+        foreign = set(wanted).difference(named, times, (entry["sha256"] for entry in _own_files(order)))
         for tree in named:
             foreign -= _hashes_in(tree) if foreign else set()
         if foreign:

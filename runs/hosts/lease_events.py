@@ -4,10 +4,11 @@ import hashlib
 import json
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import cached_property
 
 from django.conf import settings
 
-from runs import result_cache
+from runs import result_cache, working_trees
 from runs.core import summaries
 from runs.core.states import FAILED, SUCCEEDED
 from runs.messaging import notices
@@ -119,6 +120,8 @@ class LeaseEvents:
 
     def _finish(self, attempt: OpenAttempt, event: protocol.Finished) -> None:
         result = self._result(event)
+        if self._old_worker_warning:
+            result.warnings = [*(result.warnings or ()), self._old_worker_warning]
         if result.outcome == SUCCEEDED:
             # Its checkpoint is of no more use. A first attempt that saved none is spared the write.
             if self.lease.checkpointed_at or attempt.number > 0:
@@ -126,6 +129,12 @@ class LeaseEvents:
         elif event.checkpoint is not None:
             self._checkpoint(attempt, event.checkpoint)
         self.attempts.end(attempt, result)
+
+    @cached_property
+    def _old_worker_warning(self) -> str:
+        if not working_trees.has_old_worker(self.lease.host_id):
+            return ""
+        return working_trees.old_worker_warning(self.change.run(self.lease.run_id), self.attempts.task)
 
     def _result(self, event: protocol.Finished) -> AttemptResult:
         result = AttemptResult(

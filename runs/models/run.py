@@ -38,7 +38,7 @@ class Run(models.Model):
     params = ExactJSON(default=dict)
     seed = models.TextField(default="0")
     tolerances = ExactJSON(default=list)  # each a `spec.ToleranceRule`
-    # Each has name, snapshot, commit, branch, remote, changed_files, diff_sha256 and left_out.
+    # Each has the fields of `runs.bodies.Source`, or those that its release knew.
     sources = ExactJSON(default=list)
     directory = models.TextField(blank=True)
     submission_notes = ExactJSON(default=list)  # see `runs.core.notes`; `note` is its owner's own text

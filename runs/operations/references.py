@@ -84,6 +84,10 @@ def all_references(
 
 
 def _of_work() -> Iterator[Reference]:
+    for run, sources in Run.objects.values_list("id", "sources").iterator():
+        for source in sources:
+            if source.get("times"):
+                yield Reference(source["times"], run, "the snapshot's file times")
     for run, entries, kept in outputs():
         yield from _files(entries, run, "output", required=not kept)
     saved = Unit.objects.filter(checkpoint__isnull=False).order_by()

@@ -49,6 +49,11 @@ class RecordedSource(Shape):
     changed_files: list[str]
     diff_sha256: str | None
     left_out: list[dict[str, str]]
+    times: str | None = None
+    folder: str | None = None
+    version: str | None = None
+    submodules: dict[str, str] = {}
+    projects: list[dict[str, str]] = []
 
 
 class Task(Shape):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from django.conf import settings
 
-from runs import result_cache
+from runs import result_cache, working_trees
 from runs.core.placement import same_host
 from runs.core.placement.types import Demand, Place
 from runs.core.states import ACTIVE, QUEUED
@@ -111,9 +111,13 @@ def _lease(
 ) -> Lease:
     unit_orders = _unit_orders(run, task, units)
     cache_keys = [""] * len(units)
-    if task.spec.cache:
+    cached = task.spec.cache
+    if cached and working_trees.has_old_worker(place.host):
+        # A result that may not be the working tree's must never be reused.
+        cached = not working_trees.old_worker_warning(run, task)
+    if cached:
         cache_keys = result_cache.keys(run, task, place.grant, unit_orders)
-    if task.spec.cache and run.use_cache:
+    if cached and run.use_cache:
         offers = result_cache.offers(task, place.host, cache_keys)
         unit_orders = [
             unit_order.model_copy(update={"reusable": offers.get(key, [])})
@@ -127,6 +131,7 @@ def _lease(
         grant=place.grant,
         params=run.params,
         sources={source["name"]: source["snapshot"] for source in run.sources},
+        working_trees=working_trees.of(run),
         directory=run.directory,
         inputs=task.input_trees,
         provenance=provenance,

@@ -1,6 +1,6 @@
 """Trees of files: snapshots, and the inputs of tasks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from django.conf import settings
 from django.utils import timezone
@@ -9,10 +9,13 @@ from runs.core.problems import Invalid, Problem
 from runs.errors import Damaged, NotFound, TooLarge
 from runs.models import Snapshot
 from runs.store import blobs
+from workers.protocol.file_times import FileTimes, read_times
 from workers.protocol.files import Entry, manifest_lines, read_manifest, tree_problems
 from workers.protocol.quantities import format_size
 
 SHOWN = 20
+# Ample for a file's time and its share of the folders' names.
+BYTES_A_TIME = 200
 
 
 def put(entries: Iterable[Entry]) -> str:
@@ -39,6 +42,12 @@ def first_fault(tree: str) -> Damaged | None:
     except Damaged as error:
         return error
     return None
+
+
+def file_times(times: str, files: Sequence[Entry]) -> FileTimes:
+    """Raises ValueError unless that blob holds the times of these files."""
+    most_bytes = BYTES_A_TIME * settings.MAX_SNAPSHOT_FILES
+    return read_times(blobs.read(times, most_bytes), files)
 
 
 def check_snapshot_size(count: int, size: int) -> None:

@@ -14,7 +14,7 @@ from simweb.client.records import Document
 from simweb.client.snapshot import git
 from simweb.client.snapshot.selection import select
 from simweb.client.snapshot.tree import Tree, scan
-from simweb.client.snapshot.upload import upload
+from simweb.client.snapshot.upload import upload, upload_times
 from simweb.client.transport import Transport
 
 Folder = str | os.PathLike[str]
@@ -45,12 +45,16 @@ class Draft:
 
     def upload(self, server: Transport, progress: bool | None = False) -> Document:
         """The fields of a submission that stand for the workflow and its code."""
-        limits = server.get("me/")["limits"] if self.roots else {}
+        me = server.get("me/") if self.roots else {}
+        limits = me.get("limits", {})
         sources = []
-        for name in self.roots:
+        for name, root in self.roots.items():
             tree = self.scan(name, limits, progress)
             snapshot = upload(server, tree, limits.get("upload"), progress)
-            sources.append({"name": name, "snapshot": snapshot, **tree.provenance()})
+            source = {"name": name, "snapshot": snapshot, "folder": str(root)}
+            if not me["read_only"]:  # such a token may validate a tree that the server has
+                source["times"] = upload_times(server, tree)
+            sources.append(source | tree.provenance())
         return {"workflow": self.text, "file": self.file, "sources": sources, "directory": self.directory}
 
 
@@ -87,6 +91,7 @@ def read_workflow(workflow: Workflow) -> WorkflowText:
 def check_locally(submission: Draft, params: Mapping[str, object] | None) -> Document:
     """What `validate/` answers, less what only a server knows: its profiles, plugins and limits."""
     from runs.core import workflow
+    from runs.core.source_notes import find_suspects, source_notes
     from runs.core.sweeps.points import points_of
 
     tree = submission.scan(next(iter(submission.roots))) if submission.roots else None
@@ -94,9 +99,15 @@ def check_locally(submission: Draft, params: Mapping[str, object] | None) -> Doc
     def read(path: str) -> bytes:
         return Path(tree.location(path)).read_bytes() if tree else b""
 
+    found: list[notes.Note] = []
+    if tree:
+        tree.times()  # which settles whether an ignored folder is left out
+        suspects = find_suspects(list(tree.entries.values()), lambda entry: read(entry["path"]))
+        found += source_notes(suspects, tree.selection.left_out)
     context = workflow.Context(
         sources=tuple(submission.roots),
         directory=submission.directory,
+        folder=str(tree.selection.root) if tree else "",
         files=tree.entries if tree else (),
         read=read,
         left_out=tree.selection.left_out if tree else {},
@@ -116,7 +127,7 @@ def check_locally(submission: Draft, params: Mapping[str, object] | None) -> Doc
         raise refusal(error) from None
     tasks = [{"id": task.id, "units": units[task.id], "depends_on": task.depends_on} for task in parsed.tasks]
     outline = {"name": parsed.name, "params": parsed.params, "tasks": tasks}
-    return {"valid": True} | outline | {"notes": notes.as_documents(parsed.notes)}
+    return {"valid": True} | outline | {"notes": notes.as_documents([*found, *parsed.notes])}
 
 
 def texts(params: Mapping[str, object] | None) -> dict[str, str]:

@@ -39,6 +39,7 @@ def test_a_clean_tree_records_its_commit_and_no_change(repo):
     assert facts == {
         "commit": git(repo, "rev-parse", "HEAD"),
         "branch": "main",
+        "version": git(repo, "describe", "--always"),
         "changed_files": [],
         "left_out": [],
     }

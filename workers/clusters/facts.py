@@ -83,7 +83,7 @@ class Describer:
         python = probing.python_in_command(work, files.command)
         probe = ["bash", "-c", _PROBE, "probe", files.command[0], python, PYTHON_PROBE]
         # As in a job: the cluster's set-up, the unit's variables, and then the task's set-up.
-        inner = f"{files.exports()}; {call('exec', *after_setup(work.environment.setup, probe))}"
+        inner = f"{files.exports()}; {call('exec', *after_setup(files.setup(), probe))}"
         command = after_setup(self._channel.login_node.cluster.setup, ["bash", "-c", inner])
         script = f"""
             {call("mkdir", "-p", f"{files.folder}/work", f"{files.folder}/sources")}

@@ -18,6 +18,7 @@ from typing import IO, NamedTuple
 
 from workers.link.http import Refused, ServerApi, Unreachable
 from workers.protocol.backoff import Backoff
+from workers.protocol.file_times import FileTimes, read_times
 from workers.protocol.files import EMPTY_TREE, Entry, read_manifest, tree_problems
 from workers.protocol.verification import LARGE, Verifier
 
@@ -89,6 +90,15 @@ class BlobCache:
             return []
         self.fetch(lease, [tree], stop)
         return checked(list(read_manifest(self.read(tree).splitlines())))
+
+    def file_times(
+        self, lease: str, times: str, entries: list[Entry], stop: threading.Event | None = None
+    ) -> FileTimes:
+        self.fetch(lease, [times], stop)
+        try:
+            return read_times(self.read(times), entries)
+        except ValueError as error:
+            raise Unavailable(f"its files' times can't be used: {error}") from None
 
     def fetch(self, lease: str, hashes: Iterable[str], stop: threading.Event | None = None) -> None:
         """Make these blobs openable, waiting out any outage of the server until `stop` is set."""

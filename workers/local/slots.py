@@ -111,6 +111,8 @@ class Slots:
                 self.give_back(slot)
 
     def give_back(self, slot: Slot) -> None:
+        if not slot.warm:
+            slot.workspace.temporary.remove()
         with self._lock:
             slot.idle_since = time.monotonic()
             self._idle.append(slot)
@@ -158,6 +160,7 @@ class Slots:
     def _rest(self, slot: Slot, dismiss: bool, clear: bool) -> None:
         if dismiss:
             slot.dismiss_keeper()
+            slot.workspace.temporary.remove()
             remove(slot.control)
             if self._cgroup:
                 self._cgroup.remove(slot.name)

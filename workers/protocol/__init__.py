@@ -6,7 +6,7 @@ A worker calls these routes under `/api/v1/host/`, with its host token as a bear
                               409 if the version is wrong or another live worker holds the token.
     POST report/              Report -> Reply. Also the heartbeat. Repeatable. 409: register first.
     POST leases/ID/blobs/     {"sha256": [...]} -> an uncompressed tar whose members are named by hash.
-                              Only the lease's trees (a manifest is itself a blob) and their files.
+                              Only the lease's trees (a manifest is itself a blob), their files and times.
     POST blobs/missing/       {"sha256": [...]} -> {"missing": [...]}
     PUT  blobs/SHA256/        The raw content of one output or checkpoint file. 413: over the limit.
 

@@ -49,6 +49,7 @@ class Capabilities(Message):
     paths: dict[str, bool] = {}  # whether each of `Reply.check_paths` exists
     task_types: dict[str, TaskType] = {}
     builds_python: bool = False  # `environment.python`
+    restores_working_trees: bool = False  # `Lease.working_trees`
     container_runtime: str = ""  # `environment.image`
     memory_enforcement: str = ""  # "cgroup", "watch" or "scheduler"
     cluster: Cluster | None = None

@@ -13,6 +13,8 @@ from typing import NotRequired, TypedDict
 
 SHA256 = re.compile(r"[0-9a-f]{64}\Z")
 EMPTY_TREE = hashlib.sha256().hexdigest()
+# Made once: `json.dumps` with any option makes an encoder for each call.
+_compact_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Entry(TypedDict):
@@ -36,7 +38,7 @@ def manifest_lines(entries: Iterable[Entry]) -> Iterator[bytes]:
                 "size": entry["size"],
                 "executable": entry.get("executable", False),
             }
-        yield json.dumps(line, separators=(",", ":")).encode() + b"\n"
+        yield _compact_json(line).encode() + b"\n"
 
 
 def read_manifest(lines: Iterable[bytes]) -> Iterator[Entry]:

@@ -75,6 +75,22 @@ class UnitOrder(Message):
     reusable: list[str] = []
 
 
+class PythonProject(Message):
+    path: str = ""  # its folder in the source
+    name: str = ""
+    version: str = ""  # only where its build would ask git for one
+
+
+class WorkingTree(Message):
+    """What a source's snapshot doesn't say of the folder that it was taken from."""
+
+    times: str = ""  # the blob of its `file_times.FileTimes`
+    folder: str = ""  # on the submitter's machine
+    commit: str = ""
+    version: str = ""  # as `git describe --tags --always --dirty` gives it
+    projects: list[PythonProject] = []
+
+
 class Lease(Message):
     """Run these units, one after another. A cluster's leases hold one unit each."""
 
@@ -86,11 +102,16 @@ class Lease(Message):
     grant: Grant = Grant()
     params: dict[str, str] = {}
     sources: dict[str, str] = {}  # name to tree; units start in the first, or in an empty folder
+    working_trees: dict[str, WorkingTree] = {}  # by source, where they are known
     directory: str = ""
     inputs: dict[str, str] = {}  # name to tree
     provenance: dict[str, Any] = {}  # the content of $SIMWEB_PROVENANCE
     limits: Limits = Limits()
     units: list[UnitOrder]
+
+    def times_of(self, source: str) -> str:
+        known = self.working_trees.get(source)
+        return known.times if known else ""
 
 
 class Stop(Message):

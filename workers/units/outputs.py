@@ -17,6 +17,10 @@ JOURNALED_BYTES = 16 * 1024
 MAX_WARNINGS = 10
 
 
+def was_deleted(folder: str) -> str:
+    return f"It deleted $SIMWEB_{folder.upper()}, so nothing that it had written there was kept."
+
+
 class Collection:
     """Gathers one tree. Pass `inline` to `Spool.add` with the event that names `entries`.
 
@@ -47,6 +51,12 @@ class Collection:
         if os.path.islink(root):
             self.failure = (
                 f"The folder {posixpath.basename(root)!r} was replaced by a link, so nothing in it was kept."
+            )
+        elif not os.path.exists(root):
+            self._warn(was_deleted(posixpath.basename(root)))
+        elif not os.path.isdir(root):
+            self.failure = (
+                f"The folder {posixpath.basename(root)!r} was replaced by a file, which was not kept."
             )
         else:
             self._add_all(root, walk(root), whole=True)

@@ -16,6 +16,16 @@ THREAD_VARIABLES = (
     "VECLIB_MAXIMUM_THREADS",
     "NUMEXPR_NUM_THREADS",
 )
+# An MPI library takes the machine to be its own, so it would bind each unit's ranks to the same first cores.
+UNPINNED = {
+    "OMPI_MCA_hwloc_base_binding_policy": "none",  # Open MPI 4
+    "PRTE_MCA_hwloc_default_binding_policy": "none",  # Open MPI 5
+    "I_MPI_PIN": "0",
+    "MV2_ENABLE_AFFINITY": "0",
+    "MVP_ENABLE_AFFINITY": "0",
+}
+# In a worker's environment, these would do the same to each unit's threads.
+PINNING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY", "HYDRA_BINDING")
 BASH = ("bash", "-e", "-o", "pipefail", "-c")
 # `module` is a shell function, which a service's environment lacks.
 _MODULES = (

@@ -11,6 +11,8 @@ class Context:
 
     sources: tuple[str, ...] = ()
     directory: str = ""
+    folder: str = ""  # where the first source lies on the submitter's machine
+    has_times: bool = True  # whether its files' times were recorded
     files: Collection[str] | None = None  # None checks no files
     read: Callable[[str], bytes] | None = None
     left_out: Mapping[str, str] = field(default_factory=dict)  # path to reason; a folder's ends in /

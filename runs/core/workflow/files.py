@@ -15,6 +15,7 @@ _LEFT_OUT = {
     "simwebignore": '.simwebignore excludes it; remove it from there, or leave it on the host as "data"',
     "secret": 'it looks like a secret; if everyone who can sign in may read it, list it under "include"',
     "special": "it is not a regular file",
+    "sparse": "it lies outside this sparse checkout; add it with `git sparse-checkout add`",
 }
 # After one of these, a file that the snapshot lacks may well exist.
 _BUILDS = re.compile(

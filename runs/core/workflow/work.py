@@ -7,7 +7,7 @@ from typing import Any
 
 from runs.core.names import NAME
 from runs.core.wording import listed, quoted
-from runs.core.workflow import files, schema
+from runs.core.workflow import files, reach, schema
 from runs.core.workflow.plugins import read_settings
 from runs.core.workflow.reader import Reader, one_of, truth
 from runs.core.workflow.resources import host_path, seconds
@@ -45,11 +45,21 @@ def read_work(scope: Scope, keys: dict[str, Node], line: int, shared: Environmen
     )
     if "shell" in keys:
         check_variables(scope, keys["shell"], work.env)
-    if reader.context.left_out and given:
-        commands = script_commands(f"{work.environment.setup}\n{work.shell or ''}")
-        words = [_with_params(scope, word) for word in work.run or []]
-        files.check_left_out(reader, [*commands, words], work.outputs, keys[given[0]].line)
+    if given:
+        _check_against_snapshot(scope, work, keys[given[0]].line)
     return work
+
+
+def _check_against_snapshot(scope: Scope, work: Work, line: int) -> None:
+    reader = scope.reader
+    if not reader.context.sources and not reader.context.left_out:
+        return
+    commands = script_commands(f"{work.environment.setup}\n{work.shell or ''}")
+    commands.append([_with_params(scope, word) for word in work.run or []])
+    if reader.context.left_out:
+        files.check_left_out(reader, commands, work.outputs, line)
+    values = [_with_params(scope, value) for value in work.env.values()]
+    reach.note_reach(reader, commands, values, line)
 
 
 def read_environment(reader: Reader, node: Node | None, shared: Environment) -> Environment:

@@ -24,6 +24,15 @@ class Stored(NamedTuple):
     object_id: str
 
 
+class Position(NamedTuple):
+    """Where a working tree stands from its last release."""
+
+    tag: str  # empty if it has none
+    distance: int  # in commits
+    commit: str
+    dirty: bool
+
+
 @dataclass
 class Checkout:
     """Paths are relative to the folder that was asked about."""
@@ -31,11 +40,14 @@ class Checkout:
     commit: str = ""
     branch: str = ""
     remote: str = ""
+    version: str = ""  # as `git describe --tags --always --dirty` gives it
     paths: set[str] = field(default_factory=set)  # tracked, or untracked and not ignored
     ignored: list[str] = field(default_factory=list)
     new: set[str] = field(default_factory=set)  # not in the commit
     changed: set[str] = field(default_factory=set)  # in the commit, and edited or deleted since
     moved: dict[str, str] = field(default_factory=dict)  # submodules on another commit than recorded
+    submodules: dict[str, str] = field(default_factory=dict)  # the commit that each is on
+    absent: set[str] = field(default_factory=set)  # in the commit, but outside a sparse checkout
 
 
 def top_level(folder: Path) -> Path | None:
@@ -61,18 +73,37 @@ def describe(folder: Path, top: Path) -> Checkout:
         _start(folder, "status", *options, *what) as status,
         _start(folder, "ls-files", "-z", "-v", "--stage") as index,
         _start(folder, "config", "-z", "--get-regexp", r"^remote\..*\.url$") as remotes,
+        # Not with --dirty, which writes to the index.
+        _start(folder, "describe", "--tags", "--always") as described,
     ):
         checkout = Checkout(remote=_remote(os.fsdecode(remotes.communicate()[0])))
         doubtful, submodules = _read_index(checkout, _records(index, folder), folder)
-        for record in _records(status, folder):
+        records = _records(status, folder)
+        for record in records:
             _read_status(checkout, record, prefix, doubtful)
+        checkout.version = described.communicate()[0].decode(errors="replace").strip()
     for path, stored in doubtful.items():
         checkout.new.discard(path)
         if not _is_as_committed(folder / path, stored):
             checkout.changed.add(path)
     for path in [*submodules, *(path for path in checkout.new if path.endswith("/"))]:
         _add_nested(checkout, folder, path)
+    is_dirty = checkout.changed or any(record.startswith("1 ") for record in records)
+    if checkout.version and is_dirty:
+        checkout.version += "-dirty"
     return checkout
+
+
+def nearest_tag(folder: Path) -> Position | None:
+    """Of the tags that hold a number. None where there is no commit yet."""
+    described = _output(folder, "describe", "--tags", "--long", "--abbrev=40", "--match", "*[0-9]*")
+    dirty = bool(_output(folder, "status", "--porcelain", "--untracked-files=no"))
+    if described:
+        tag, distance, commit = described.rsplit("-", 2)
+        return Position(tag, int(distance), commit.removeprefix("g"), dirty)
+    if count := _output(folder, "rev-list", "--count", "HEAD"):
+        return Position("", int(count), _output(folder, "rev-parse", "HEAD"), dirty)
+    return None
 
 
 def without_credentials(url: str) -> str:
@@ -90,6 +121,11 @@ def _start(folder: Path, *arguments: str) -> subprocess.Popen[bytes]:
     argv = ["git", "--no-optional-locks", *arguments]
     pipe = subprocess.PIPE
     return subprocess.Popen(argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
+
+
+def _output(folder: Path, *arguments: str) -> str:
+    """Empty if git has no answer."""
+    return _start(folder, *arguments).communicate()[0].decode(errors="replace").strip()
 
 
 def _records(process: subprocess.Popen[bytes], folder: Path) -> list[str]:
@@ -113,9 +149,11 @@ def _read_index(checkout: Checkout, records: list[str], folder: Path) -> tuple[d
         checkout.paths.add(path)
         if not details.startswith("H 10"):
             flag, mode, object_id, _ = details.split()
-            if mode == _SUBMODULE:
+            if flag in "Ss" and not os.path.lexists(folder / path):
+                checkout.absent.add(path)
+            elif mode == _SUBMODULE:
                 submodules.add(path)
-            elif flag == "h" or (flag in "Ss" and os.path.lexists(folder / path)):
+            elif flag in "hSs":
                 unwatched[path] = Stored(mode, object_id)
     return unwatched, submodules
 
@@ -181,5 +219,9 @@ def _add_nested(checkout: Checkout, folder: Path, listed: str) -> None:
     checkout.new.update(f"{path}/{name}" for name in inner.new)
     checkout.changed.update(f"{path}/{name}" for name in inner.changed)
     checkout.moved.update({f"{path}/{name}": commit for name, commit in inner.moved.items()})
+    checkout.absent.update(f"{path}/{name}" for name in inner.absent)
+    checkout.submodules.update({f"{path}/{name}": commit for name, commit in inner.submodules.items()})
+    if inner.commit:
+        checkout.submodules[path] = inner.commit
     if listed in checkout.changed or listed in checkout.new:
         checkout.moved[path] = inner.commit

@@ -11,6 +11,7 @@ from pathlib import Path
 from runs.core import secret_files
 from simweb.client.errors import Invalid
 from simweb.client.snapshot import git
+from workers.protocol.file_times import folders_of, parents
 
 _SERVER_MARK = "run/up.lock"
 Matcher = Callable[[str], bool]
@@ -24,6 +25,7 @@ class Selection:
     new: set[str] = field(default_factory=set)  # in no commit
     asked_for: set[str] = field(default_factory=set)  # named by `include`, so never taken for a secret
     left_out: dict[str, str] = field(default_factory=dict)
+    excluded: Matcher | None = None  # by .simwebignore
 
     def leave_out(self, path: str, reason: str, listed_as: str = "") -> None:
         self.paths.discard(path)
@@ -32,14 +34,15 @@ class Selection:
 
 def select(root: Path, include: Sequence[str] = (), directory: str = "") -> Selection:
     """`include` holds globs, relative to `directory` within the root."""
-    selection = Selection(root)
     excluded = _patterns(root / ".simwebignore")
+    selection = Selection(root, excluded=excluded)
     top = git.top_level(root)
     if top and shutil.which("git"):
         checkout = selection.checkout = git.describe(root, top)
         selection.paths = set(checkout.paths)
         selection.new = set(checkout.new)
         selection.left_out = dict.fromkeys(checkout.ignored, "ignored")
+        _leave_out_absent(selection, checkout.absent)
     else:
         ignored = _patterns(root / ".gitignore") if top else None
         selection.paths = set(_walk(selection, "", excluded, lambda path: _is_clutter(root, path, ignored)))
@@ -50,6 +53,16 @@ def select(root: Path, include: Sequence[str] = (), directory: str = "") -> Sele
         _exclude(selection, excluded)
     _leave_out_secrets(selection)
     return selection
+
+
+def _leave_out_absent(selection: Selection, absent: set[str]) -> None:
+    """What a sparse checkout lacks, listed by the highest folder that has nothing else."""
+    if not absent:
+        return
+    present = folders_of(list(selection.paths - absent))
+    for path in absent:
+        missing = [f"{folder}/" for folder in parents(path) if folder not in present]
+        selection.leave_out(path, "sparse", missing[-1] if missing else path)
 
 
 def _patterns(file: Path) -> Matcher | None:

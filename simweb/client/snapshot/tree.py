@@ -13,7 +13,10 @@ from typing import IO, Any
 from simweb.client.errors import Invalid, Refused
 from simweb.client.progress import Bar
 from simweb.client.snapshot import hashing
+from simweb.client.snapshot.folders import folder_times
+from simweb.client.snapshot.projects import find_projects
 from simweb.client.snapshot.selection import Selection
+from workers.protocol.file_times import FileTimes
 from workers.protocol.files import Entry, tree_id
 from workers.protocol.quantities import format_size
 
@@ -25,6 +28,7 @@ _WORTH_A_BAR = 200 * 1024**2
 class Tree:
     selection: Selection
     entries: dict[str, Entry]  # sorted by path
+    modified: dict[str, int] = field(default_factory=dict)  # each file's time
     _copies: dict[str, IO[bytes]] = field(default_factory=dict)
 
     @property
@@ -38,7 +42,7 @@ class Tree:
         """Take a private copy of a file that has changed since it was hashed, and go by that."""
         copy = tempfile.NamedTemporaryFile(prefix="simweb-")  # noqa: SIM115 (lives as long as the tree)
         try:
-            _, (sha256, size, _) = hashing.read(f"{self.selection.root}/{path}", copy)
+            (_, modified, _, _), (sha256, size, _) = hashing.read(f"{self.selection.root}/{path}", copy)
         except FileNotFoundError:
             copy.close()
             del self.entries[path]
@@ -46,21 +50,36 @@ class Tree:
         copy.flush()
         self._copies[path] = copy
         self.entries[path].update({"sha256": sha256, "size": size})
+        self.modified[path] = modified
+
+    def times(self) -> FileTimes:
+        paths = list(self.entries)
+        return FileTimes([self.modified[path] for path in paths], folder_times(self.selection, paths))
 
     def provenance(self) -> dict[str, Any]:
         left_out = [{"path": path, "reason": why} for path, why in sorted(self.selection.left_out.items())]
         checkout = self.selection.checkout
+        projects = find_projects(self.selection.root, self.entries, in_git=bool(checkout))
+        found: dict[str, Any] = {"projects": projects} if projects else {}
         if not checkout:
-            return {"left_out": left_out}
+            return found | {"left_out": left_out}
+        sparse = {path for path, why in self.selection.left_out.items() if why == "sparse"}
         deleted = {path for path in checkout.changed if not os.path.lexists(self.location(path))}
         edited = (checkout.changed | self.selection.new) & self.entries.keys()
-        changed = sorted(edited | deleted | checkout.moved.keys())
+        changed = sorted(edited | deleted | sparse | checkout.moved.keys())
         # What each changed path now holds: the same edits hash alike, staged or not, on any machine.
         states = [[path, self.entries.get(path) or checkout.moved.get(path)] for path in changed]
         diff = hashlib.sha256(json.dumps(states, sort_keys=True).encode()).hexdigest() if changed else ""
-        known = {"commit": checkout.commit, "branch": checkout.branch, "remote": checkout.remote}
-        given = {name: value for name, value in (known | {"diff_sha256": diff}).items() if value}
-        return given | {"changed_files": changed, "left_out": left_out}
+        known = {
+            "commit": checkout.commit,
+            "branch": checkout.branch,
+            "remote": checkout.remote,
+            "version": checkout.version,
+            "submodules": dict(sorted(checkout.submodules.items())),
+            "diff_sha256": diff,
+        }
+        found |= {name: value for name, value in known.items() if value}
+        return found | {"changed_files": changed, "left_out": left_out}
 
 
 def scan(
@@ -87,7 +106,7 @@ def scan(
                 done += status.st_size
                 bar.show("Reading", done, total, format_size(total))
     hashes.save()
-    return Tree(selection, entries)
+    return Tree(selection, entries, {path: statuses[path].st_mtime_ns for path in entries})
 
 
 def _statuses(selection: Selection) -> dict[str, os.stat_result]:

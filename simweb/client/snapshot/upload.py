@@ -38,6 +38,16 @@ def upload(server: Transport, tree: Tree, limit: int | None = None, progress: bo
     return server.send("POST", "snapshots/", {"files": list(tree.entries.values())})["id"]
 
 
+def upload_times(server: Transport, tree: Tree) -> str:
+    """After `upload`, which may read files again. Gives the hash by which a source names them."""
+    content = tree.times().encode()
+    sha256 = hashlib.sha256(content).hexdigest()
+    if server.send("POST", "blobs/missing/", {"sha256": [sha256]})["missing"]:
+        headers = {"Content-Type": "application/octet-stream"}
+        server.request("PUT", f"blobs/{sha256}/", whole, body=content, headers=headers)
+    return sha256
+
+
 def _missing(server: Transport, tree: Tree) -> list[Entry]:
     by_hash = {entry["sha256"]: entry for entry in tree.entries.values() if "sha256" in entry}
     hashes = list(by_hash)

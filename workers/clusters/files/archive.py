@@ -3,10 +3,13 @@
 import errno
 import io
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
 from typing import IO, Any, NamedTuple
 
 from workers.clusters.transports.session import Payload
+from workers.protocol.file_times import FileTimes
+from workers.protocol.files import Entry
 
 _BLOCK = tarfile.BLOCKSIZE
 
@@ -64,6 +67,23 @@ class Archive:
                         raise OSError(errno.EIO, "a cached file is shorter than it should be")
                     left -= len(block)
                     yield block
+
+
+def dated_outline(entries: Sequence[Entry], times: FileTimes) -> bytes:
+    """An archive of a tree's folders and of its files, emptied, each with its time to the nanosecond."""
+    links = {entry["path"] for entry in entries if "link" in entry}
+    headers = []
+    # tar dates a folder when it leaves it, so each one's content must follow it.
+    for path, modified in sorted(times.by_path(entries).items(), key=lambda item: item[0].split("/")):
+        if path in links:
+            continue
+        info = tarfile.TarInfo(f"./{path}")
+        if path in times.folders:
+            info.type = tarfile.DIRTYPE
+            info.mode = 0o755
+        info.pax_headers = {"mtime": f"{Decimal(modified).scaleb(-9):f}"}
+        headers.append(info.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape"))
+    return b"".join([*headers, bytes(2 * _BLOCK)])
 
 
 class _Reader(io.RawIOBase):

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from workers.protocol.files import SHA256, Entry, is_inside
-from workers.units.outputs import MAX_WARNINGS
+from workers.units.outputs import MAX_WARNINGS, was_deleted
 
 Listing = dict[str, dict[str, str]]  # what is known of each path
 
@@ -38,7 +38,9 @@ class Tree:
                     self._warn(f"No file matches {name!r} in outputs.")
                 continue
             source = posixpath.normpath(name)
-            if source == folder:
+            if source == folder and "deleted" in facts:
+                self._warn(was_deleted(folder))
+            elif source == folder:
                 self.failure = (
                     f"The folder {folder!r} was replaced or can't be read, so nothing in it was kept."
                 )

@@ -1,5 +1,6 @@
 """A unit's folder on the cluster, and its `unit.sh`, in which every value is quoted text and never code."""
 
+import hashlib
 import json
 import math
 import os
@@ -11,9 +12,12 @@ from collections.abc import Mapping
 from workers.clusters.login_node import LoginNode, call
 from workers.protocol.files import EMPTY_TREE, is_inside
 from workers.protocol.orders import Lease
+from workers.units import working_trees
 from workers.units.call_request import PYTHONS, call_request
 from workers.units.variables import (
+    PINNING_VARIABLES,
     THREAD_VARIABLES,
+    UNPINNED,
     CannotRun,
     Layout,
     UnitView,
@@ -22,6 +26,11 @@ from workers.units.variables import (
 )
 
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+
+
+def times_tree(lease: Lease, source: str) -> str:
+    """The name under which the cluster keeps a source's times. They mean nothing without its paths."""
+    return hashlib.sha256(f"{lease.sources[source]} {lease.times_of(source)}".encode()).hexdigest()
 
 
 class UnitFiles:
@@ -37,6 +46,9 @@ class UnitFiles:
             raise CannotRun(f"The starting folder {lease.directory!r} is not in the snapshot.")
         self.view = UnitView(lease, self.order, self._layout())
         self.command = self._command()
+        self._imports = working_trees.import_variables(lease, self.view.layout.sources)
+        # A scheduler gives each job cores of its own. `job.sh` sees to the units that share an allocation.
+        self._shares_cores = login_node.cluster.scheduler == "none"
 
     def variables(self) -> dict[str, str]:
         lease = self.lease
@@ -50,10 +62,27 @@ class UnitFiles:
         for name in chosen:
             if not _VARIABLE.fullmatch(name):
                 raise CannotRun(f"A batch job can't be given a variable named {name!r}.")
-        return share_variables(lease, gpus=False) | self.view.variables() | cluster | chosen
+        given = share_variables(lease, gpus=False) | working_trees.version_variables(lease, self.folder)
+        if self._shares_cores:
+            given |= UNPINNED
+        return given | self._imports | self.view.variables() | cluster | chosen
+
+    def setup(self) -> str:
+        """The task's lines, which must not hide the import hook."""
+        lines = self.lease.work.environment.setup
+        if lines and self._imports:
+            return f"{lines}\n{self._put_hook_first()}"
+        return lines
 
     def exports(self) -> str:
-        return call("export", *(f"{name}={value}" for name, value in self.variables().items()))
+        unwanted = list(working_trees.FOREIGN_VARIABLES)
+        if self._shares_cores:
+            unwanted += PINNING_VARIABLES
+        assignments = [f"{name}={value}" for name, value in self.variables().items()]
+        commands = [call("unset", *unwanted), call("export", *assignments)]
+        if self._imports:
+            commands.append(self._put_hook_first())
+        return "; ".join(commands)
 
     def lay_out(self, trees: Mapping[str, str]) -> str:
         """Commands that fill the folder. `trees` is by the place that each is copied to."""
@@ -64,6 +93,9 @@ class UnitFiles:
             for place, tree in trees.items()
             if tree != EMPTY_TREE
         ]
+        for name, copy in self.view.layout.sources.items():
+            if self.lease.times_of(name):
+                steps.append(call("set_times", f"{root}/trees/{times_tree(self.lease, name)}", copy))
         if self.start != "work":
             start = shlex.quote(f"{folder}/{self.start}")
             steps.append(f"{{ [[ -d {start} ]] || mkdir -p {start}; }}")
@@ -90,12 +122,15 @@ lay_out() {{
 }}
 run() {{
     {self.exports()}
-    {call("launch", *after_setup(work.environment.setup, self.command))}
+    {call("launch", *after_setup(self.setup(), self.command))}
 }}
 """
         if "\0" in text:
             raise CannotRun("A value holds a NUL character, which no program can be given.")
         return os.fsencode(text)
+
+    def _put_hook_first(self) -> str:
+        return working_trees.put_first("PYTHONPATH", self.login_node.info.scripts)
 
     def _layout(self) -> Layout:
         folder = self.folder

@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any
 
 from workers.clusters.facts import Describer
-from workers.clusters.files.archive import Archive
-from workers.clusters.files.unit_folder import UnitFiles
+from workers.clusters.files.archive import Archive, dated_outline
+from workers.clusters.files.unit_folder import UnitFiles, times_tree
 from workers.clusters.login_node import Channel, as_payload, call
 from workers.link.blob_cache import BlobCache, Unavailable, checked
 from workers.protocol.files import EMPTY_TREE, Entry, tree_id
@@ -46,6 +46,7 @@ class Stager:
         for unit in units:
             self._try(self._name_trees, unit)
         self._send_trees(units)
+        self._send_times(units)
         archive = Archive()
         for unit in units:
             self._try(self._pack_unit, unit, archive)
@@ -108,6 +109,28 @@ class Stager:
             self._try(add_trees, unit)
         self._send(archive)
 
+    def _send_times(self, units: Sequence[Staged]) -> None:
+        wanted = {name for unit in units for name in _times_trees(unit.lease)}
+        absent = wanted - self._find_present("tree", wanted).keys()
+        if not absent:
+            return
+        archive = Archive()
+
+        def add_times(unit: Staged) -> None:
+            lease = unit.lease
+            for name, source in _times_trees(lease).items():
+                if name in absent:
+                    entries = self._tree(lease, lease.sources[source])
+                    times = self._cache.file_times(lease.id, lease.times_of(source), entries)
+                    archive.add_file(f"trees/{name}/times.tar", dated_outline(entries, times))
+                    archive.add_file(f"trees/{name}/blobs", f"trees/{name}/times.tar\n".encode())
+                    archive.add_file(f"trees/{name}/used")
+                    absent.remove(name)
+
+        for unit in units:
+            self._try(add_times, unit)
+        self._send(archive)
+
     def _find_present(self, kind: str, names: set[str]) -> dict[str, str]:
         """Those that the cluster has, each with its place: "tree", "blob" or "kept"."""
         if not names:
@@ -160,7 +183,7 @@ class Stager:
             archive.add_folder(f"{folder}/{place}")
         archive.add_file(f"{folder}/unit.sh", script)
         archive.add_file(f"{folder}/provenance.json", json.dumps(lease.provenance, indent=1).encode())
-        if trees := set(unit.trees.values()) - {EMPTY_TREE}:
+        if trees := {*unit.trees.values(), *_times_trees(lease)} - {EMPTY_TREE}:
             archive.add_file(f"{folder}/trees", "".join(f"{tree}\n" for tree in trees).encode())
         for path, (content, executable) in templates.items():
             archive.add_file(f"{folder}/templates/{path}", content, executable)
@@ -181,6 +204,11 @@ class Stager:
     def _send(self, archive: Archive) -> None:
         archive.add_file("whole")
         self._channel.ask("receive", archive.payload())
+
+
+def _times_trees(lease: Lease) -> dict[str, str]:
+    """The sources that have times, by the names of those on the cluster."""
+    return {times_tree(lease, source): source for source in lease.sources if lease.times_of(source)}
 
 
 def blob_name(entry: Entry) -> str:

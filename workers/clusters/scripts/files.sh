@@ -48,6 +48,19 @@ copy_tree() {
     cp -RLT --reflink=auto -- "$1/files" "$2" && { [[ ! -d $1/links ]] || cp -RPT -- "$1/links" "$2"; }
 }
 
+# set_times TREE FOLDER. That tree is an archive of empty files with the right times, and of all folders.
+# Copying their attributes takes one process, where `touch` would take one for each file.
+set_times() {
+    local dated status
+    dated=$(mktemp -d "${TMPDIR:-/tmp}/times.XXXXXX") || return
+    # In any other locale, tar could respell the names.
+    LC_ALL=C tar -x --no-same-owner --warning=none -C "$dated" -f "$1/times.tar" &&
+        cp -RT --attributes-only --preserve=timestamps -- "$dated" "$2"
+    status=$?
+    rm -rf -- "$dated"
+    return "$status"
+}
+
 # walk PATH: adds all but folders at or under PATH to `found`, and follows no link.
 walk() {
     local item
@@ -62,7 +75,10 @@ walk() {
 # that match a glob. Each record is three fields that end in NUL, and the last one is `end`.
 survey() {
     local start=$1 folder pattern path found=() files=() real before hash number=0
-    for folder in $2; do walk "$folder"; done
+    for folder in $2; do
+        [[ -e $folder || -L $folder ]] || printf 'deleted\0%s\0\0' "$folder"
+        walk "$folder"
+    done
     shift 2
     local IFS=
     for pattern; do

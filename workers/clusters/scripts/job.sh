@@ -15,7 +15,7 @@ shift 3
 . "$library/files.sh"
 cd "$root" || exit
 
-began=$SIMWEB_JOB_BEGAN closing=0 signalled='' cpu_model='' claimed=()
+began=$SIMWEB_JOB_BEGAN closing=0 signalled='' cpu_model='' temporary='' claimed=()
 unset SIMWEB_JOB_BEGAN
 export PATH=$PATH:$library
 # These run for each unit. They are looked up once, and spared from loading a locale.
@@ -59,6 +59,22 @@ begin() {
     write_once "$unit/started" "$job_name $now $cpu_model"
 }
 
+# Sets `temporary` to an empty folder, which serves a lane's units in turn. It lies in the job's own TMPDIR,
+# unless that would leave no room for the name of a socket.
+prepare_temporary() {
+    local left=() parent=${TMPDIR:-/tmp}
+    [[ ! $temporary ]] || left=("$temporary"/* "$temporary"/.[!.]* "$temporary"/..?*)
+    [[ -d $temporary && -w $temporary ]] && ((${#left[@]} == 0)) && return
+    remove_temporary
+    ((${#parent} <= 50)) && [[ -d $parent && -w $parent ]] || parent=/tmp
+    temporary=$(mktemp -d "$parent/simweb-XXXXXX")
+}
+
+remove_temporary() {
+    [[ ! $temporary ]] || rm -rf -- "$temporary" || { chmod -R u+rwX "$temporary" && rm -rf -- "$temporary"; }
+    temporary=''
+} 2>/dev/null
+
 give_up() {
     echo "$1" >"$unit/cause"
     exit "$2"
@@ -81,6 +97,8 @@ start_unit() {
     exec 4>&"$to" 5<&"$from" {to}>&- {from}<&-
     set -m
     {
+        # A unit's other nodes would lack the folder.
+        [[ ! $temporary ]] || ((unit_nodes > 1)) || export TMPDIR=$temporary
         lay_out || give_up unprepared 1
         list_nodes >"$unit/nodes"
         cd "$unit/$unit_start" || give_up unprepared 1
@@ -195,6 +213,7 @@ run_unit() {
     local peak=0
     ((unit_nodes == 1)) && [[ -e /proc/$$/task/$$/children ]] || peak=''
     : >>"$unit/progress.jsonl"
+    prepare_temporary
     times >"$unit/times"
     {
         start_unit
@@ -212,7 +231,7 @@ run_unit() {
     [[ ! -s $unit/log ]] || log_size=$(stat -c %s -- "$unit/log")
     [[ $code == 0 && ! $cause ]] || folders='out checkpoint'
     found=("$unit"/out/* "$unit"/out/.[!.]* "$unit"/out/..?*)
-    if [[ $folders != out || -L $unit/out ]] || ((${#found[@]} + ${#unit_outputs[@]})); then
+    if [[ $folders != out || -L $unit/out || ! -d $unit/out ]] || ((${#found[@]} + ${#unit_outputs[@]})); then
         listed=1
         (cd "$unit" && survey "$unit_start" "$folders" "${unit_outputs[@]}" >files)
     fi
@@ -279,6 +298,7 @@ lane() {
         busy=0
         sleep "0.$((pause < 9 ? pause++ : 9))"
     done
+    remove_temporary
 }
 
 all_idle() {
@@ -302,6 +322,8 @@ pack() {
     closing=$((began + lifetime - (lifetime > 1200 ? 60 : lifetime / 20)))
     # Each unit's MPI would bind its ranks to the same first cores.
     export OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none I_MPI_PIN=0
+    export MV2_ENABLE_AFFINITY=0 MVP_ENABLE_AFFINITY=0
+    unset OMP_PROC_BIND OMP_PLACES GOMP_CPU_AFFINITY KMP_AFFINITY HYDRA_BINDING
     local number pids=()
     for ((number = 0; number < lanes; number++)); do
         lane "$number" &
@@ -319,6 +341,9 @@ case $mode in
 unit)
     begin "$1" || exit 0
     run_unit
+    status=$?
+    remove_temporary
+    exit "$status"
     ;;
 pack)
     echo "$began 0" >"$job/began"

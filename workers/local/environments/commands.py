@@ -3,11 +3,10 @@
 import dataclasses
 import json
 import os
-import shlex
 import shutil
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +17,16 @@ from workers.local.environments.steps import Steps
 from workers.local.machine.run_as import Account
 from workers.local.workspace.layout import Workspace
 from workers.plugins.discovery import discover
+from workers.units import working_trees
 from workers.units.call_request import HARNESS, PYTHONS, call_request
-from workers.units.variables import CannotRun, UnitView, after_setup, share_variables
+from workers.units.variables import (
+    PINNING_VARIABLES,
+    UNPINNED,
+    CannotRun,
+    UnitView,
+    after_setup,
+    share_variables,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,18 +58,26 @@ class Invocation:
 
 class Commands:
     def __init__(self, services: Services, folder: Path, account: Account | None, runtime: str) -> None:
-        self._environ = dict(services.environ) | (account.variables if account else {})
+        self._environ = _inherited(services.environ) | (account.variables if account else {})
         self._environments = PythonEnvironments(folder / "environments", account)
         self._containers = Containers(runtime, folder / "images", account)
         self._task_types = discover(services.environ)
         # A copy, which another user or a container can read, and which an upgrade leaves alone.
         self._harness = folder / "harness" / "simweb_harness.py"
         self._harness_path = str(self._harness)
-        self._harness_code = HARNESS.read_bytes()
+        self._import_hook = folder / "imports" / working_trees.IMPORT_HOOK_NAME
+        self._tools = {
+            self._harness: HARNESS.read_bytes(),
+            self._import_hook: working_trees.IMPORT_HOOK.read_bytes(),
+        }
         self._copying = threading.Lock()
 
     def offers(self) -> dict[str, Any]:
-        return {"task_types": self._task_types, "builds_python": bool(self._environments.uv)}
+        return {
+            "task_types": self._task_types,
+            "builds_python": bool(self._environments.uv),
+            "restores_working_trees": True,
+        }
 
     def tidy(self, short_of_space: bool) -> None:
         """Only while no unit runs, since any of them could be using what it removes."""
@@ -142,7 +157,8 @@ class Commands:
 
     def _surround(self, view: UnitView, workspace: Workspace, steps: Steps) -> Surroundings:
         work = view.lease.work
-        given = share_variables(view.lease)
+        given = share_variables(view.lease) | UNPINNED | {"TMPDIR": workspace.temporary.path}
+        given |= working_trees.version_variables(view.lease, workspace.root)
         environment = work.environment
         for name, path in work.data.items():
             if not os.path.exists(path):
@@ -156,30 +172,42 @@ class Commands:
             )
         env = self._environ | given | view.env()
         if work.call or work.type or environment.image:
-            self._copy_harness()
+            self._copy_tool(self._harness)
         first: dict[str, str] = {}
         if environment.python:
             given["VIRTUAL_ENV"], first = self._environments.provide(view, workspace, steps, env)
+        # An image has packages of its own, and a PYTHONPATH that would be lost.
+        imports = {} if environment.image else working_trees.import_variables(view.lease, view.layout.sources)
+        if imports:
+            self._copy_tool(self._import_hook)
+            given |= imports
+            folders = [str(self._import_hook.parent), first.get("PYTHONPATH")]
+            first["PYTHONPATH"] = ":".join(filter(None, folders))
         container = self._containers.provide(view, workspace, steps, env) if environment.image else None
         python = sys.executable if work.type else PYTHONS[0]
         if work.call and not (container or environment.setup or environment.python):
             python = next((name for name in PYTHONS if shutil.which(name, path=env.get("PATH"))), python)
         return Surroundings(self._environ, given, first, _setup(environment.setup, first), python, container)
 
-    def _copy_harness(self) -> None:
+    def _copy_tool(self, path: Path) -> None:
         """Looked at for each lease, since what cleans out /tmp would take an old copy."""
         with self._copying:
-            if not self._harness.exists() or self._harness.read_bytes() != self._harness_code:
-                self._harness.parent.mkdir(exist_ok=True)
-                self._harness.write_bytes(self._harness_code)
-                self._harness.parent.chmod(0o755)
-                self._harness.chmod(0o644)
+            if not path.exists() or path.read_bytes() != self._tools[path]:
+                path.parent.mkdir(exist_ok=True)
+                path.write_bytes(self._tools[path])
+                path.parent.chmod(0o755)
+                path.chmod(0o644)
+
+
+def _inherited(environ: Mapping[str, str]) -> dict[str, str]:
+    unwanted = (*working_trees.FOREIGN_VARIABLES, *PINNING_VARIABLES)
+    return {name: value for name, value in environ.items() if name not in unwanted}
 
 
 def _setup(lines: str, first: dict[str, str]) -> str:
     """The task's lines, which must neither eat a harness's requests nor hide `environment.python`."""
     if not lines:
         return ""
-    after = [f"export {name}={shlex.quote(paths)}${{{name}:+:${name}}}" for name, paths in first.items()]
+    after = [working_trees.put_first(name, paths) for name, paths in first.items()]
     after.append("exec <&$_simweb_input {_simweb_input}<&-")
     return "\n".join([f"exec {{_simweb_input}}<&0 </dev/null; {lines}", *after])

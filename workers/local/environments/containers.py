@@ -27,7 +27,8 @@ class Container:
         self, command: list[str], view: UnitView, workspace: Workspace, variables: dict[str, str], tools: Path
     ) -> list[str]:
         """The unit's folders appear at the paths that they have outside. Only `variables` go in."""
-        mounts = [f"{path}:{path}" for path in (workspace.root, *view.lease.work.data.values())]
+        folders = (workspace.root, workspace.temporary.path, *view.lease.work.data.values())
+        mounts = [f"{path}:{path}" for path in folders]
         mounts.append(f"{tools}:{tools}:ro")
         cwd = workspace.start_folder(view.lease)
         if self.runtime in _DAEMONS:

@@ -99,6 +99,7 @@ def _key(
     imports_from_the_snapshot = not all(map(os.path.isabs, import_folders))
     if setup or imports_from_the_snapshot:
         parts += [*this_task, view.env()]
+    parts.append(invocation.env.get("SIMWEB_WORKING_TREES"))
     if "SIMWEB_PARAM_" in setup:
         parts.append(view.params)
     # With the slot's own folder taken out, all slots share an answer.

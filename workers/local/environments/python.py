@@ -17,6 +17,7 @@ from workers.local.machine.run_as import Account
 from workers.local.workspace.layout import Workspace
 from workers.units.call_request import PYTHONS
 from workers.units.variables import CannotRun, UnitView, after_setup
+from workers.units.working_trees import package_versions
 
 _INCLUDE = re.compile(r"^\s*(?:-r|-c|--requirement|--constraint)[\s=]*(\S+)", re.MULTILINE)
 _LOCAL = re.compile(
@@ -63,7 +64,7 @@ class PythonEnvironments:
             os.path.realpath(python or "/"),
         ]
         if recipe.local:
-            parts += [lease.sources, lease.directory]
+            parts += [lease.sources, lease.directory, package_versions(lease)]
         key = hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
         def build(folder: Path) -> None:

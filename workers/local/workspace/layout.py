@@ -9,16 +9,25 @@ import posixpath
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from workers.link.blob_cache import BlobCache, checked
 from workers.local.workspace.mirror import Mirror, Owner
+from workers.local.workspace.temporary import TemporaryFolder
 from workers.protocol.files import EMPTY_TREE, Entry, is_inside
 from workers.protocol.orders import Lease, UnitOrder
 from workers.units.folders import remove, signature
 from workers.units.variables import CannotRun, Layout, UnitView
 
-_FIXED = {"work", "sources", "inputs", "out", "checkpoint", "progress.jsonl", "provenance.json"}
+_FIXED = {"work", "sources", "inputs", "out", "checkpoint", "progress.jsonl", "provenance.json", "tmp"}
+
+
+class _Contents(NamedTuple):
+    """What a copy was made from."""
+
+    tree: str | list[Entry]
+    times: str = ""
+    newer_than: int = 0
 
 
 class Workspace:
@@ -27,7 +36,9 @@ class Workspace:
         self._cache = cache
         self._owner = owner
         self._mirrors: dict[str, Mirror] = {}
-        self._trees: dict[str, str | list[Entry]] = {}
+        self._contents: dict[str, _Contents] = {}
+        self.temporary = TemporaryFolder(root, owner)
+        self._last_task: tuple[int, str] | None = None
         self._signatures: dict[str, tuple[int, ...] | None] = {}
         self._provenance: object = None
 
@@ -43,7 +54,8 @@ class Workspace:
         return None
 
     def holds(self, lease: Lease) -> bool:
-        return self._trees.get("work") == next(iter(lease.sources.values()), EMPTY_TREE)
+        work = self._contents.get("work")
+        return work is not None and work.tree == next(iter(lease.sources.values()), EMPTY_TREE)
 
     def start_folder(self, lease: Lease) -> str:
         directory = posixpath.normpath(lease.directory)
@@ -74,17 +86,30 @@ class Workspace:
 
         trees = _trees(lease, unit)
         self._tidy(trees, lease)
+        sources = _source_places(lease)
+        newest = 0
         for name, tree in trees.items():
             mirror = self._mirrors.get(name)
             if not mirror:
                 watch = name != "checkpoint"
                 mirror = self._mirrors[name] = Mirror(f"{self.root}/{name}", self._cache, self._owner, watch)
-            if self._trees.get(name) == tree:
+            if name in sources:
+                contents = _Contents(tree, times=lease.times_of(sources[name]))
+            else:
+                # An input was made after the run was submitted, so what is built from it must be built anew.
+                contents = _Contents(tree, newer_than=newest)
+            if self._contents.get(name) == contents:
                 mirror.restore(fetch)
             else:
-                self._trees.pop(name, None)
-                mirror.restore(fetch, self._entries_of(tree, lease, stop))
-                self._trees[name] = tree
+                self._contents.pop(name, None)
+                entries = self._entries_of(tree, lease, stop)
+                times = None
+                if contents.times:
+                    times = self._cache.file_times(lease.id, contents.times, entries, stop)
+                mirror.restore(fetch, entries, times, contents.newer_than)
+                self._contents[name] = contents
+            newest = max(newest, mirror.newest)
+        self._prepare_temporary(lease)
         if lease.directory:
             self._make_start_folder(lease)
         for template in lease.work.templates:
@@ -113,13 +138,20 @@ class Workspace:
         for name in names or list(self._mirrors):
             if mirror := self._mirrors.pop(name, None):
                 mirror.close()
-            self._trees.pop(name, None)
+            self._contents.pop(name, None)
         if not names:
             self._signatures.clear()
 
     def clear(self) -> None:
         self.forget()
+        self.temporary.remove()
         remove(self.root)
+
+    def _prepare_temporary(self, lease: Lease) -> None:
+        # A task's calls are forks of one import, which may have made files that all of them need.
+        shares_an_import = bool(lease.work.call or lease.work.type)
+        self.temporary.prepare(keep_files=shares_an_import and self._last_task == (lease.run, lease.task))
+        self._last_task = (lease.run, lease.task)
 
     def _entries_of(self, tree: str | list[Entry], lease: Lease, stop: threading.Event) -> list[Entry]:
         """A tree comes as its id, or as the entries themselves where it is one unit's own."""
@@ -206,6 +238,11 @@ class Workspace:
         self._mirrors["work"].overwrite(
             path, view.fill_template(content, template), entry.get("executable", False)
         )
+
+
+def _source_places(lease: Lease) -> dict[str, str]:
+    """Each source's name, by the place of its copy."""
+    return {f"sources/{name}" if position else "work": name for position, name in enumerate(lease.sources)}
 
 
 def _trees(lease: Lease, unit: UnitOrder) -> dict[str, str | list[Entry]]:

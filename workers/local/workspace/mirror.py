@@ -5,16 +5,22 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import IO
 
 from workers.link.blob_cache import BlobCache, hashes_of
 from workers.local.workspace.inotify import Watcher
+from workers.protocol.file_times import FileTimes, folders_of
 from workers.protocol.files import Entry
 from workers.units.folders import anchored, remove, signature
 
 Owner = tuple[int, int] | None
+
+SECOND_NS = 10**9
+MICROSECOND_NS = 1000
+# Files are dated by a clock that lags by up to this much.
+CLOCK_TICK_NS = 10**7
 
 
 class Mirror:
@@ -30,15 +36,28 @@ class Mirror:
         self._signatures: dict[str, tuple[int, ...]] = {}  # of all that it has made
         self._watcher: Watcher | None = None
         self._dirty = {""}
-        # Every file gets this time. It lies in the past, so even a write in the same clock tick shows.
-        self._stamp = 0
+        self._times: dict[str, int] = {}  # of files and folders, in nanoseconds
+        self.newest = 0  # the latest of the times that it was given
+        self._stamp = 0  # in seconds, for a tree that comes without times
+        self._stamps_given = 0
+        self._misdated: set[str] = set()
 
-    def restore(self, fetch: Callable[[list[str]], None], entries: list[Entry] | None = None) -> None:
-        """Undo whatever was done to the copy; with `entries`, make it that tree instead."""
+    def restore(
+        self,
+        fetch: Callable[[list[str]], None],
+        entries: list[Entry] | None = None,
+        times: FileTimes | None = None,
+        newer_than: int = 0,
+    ) -> None:
+        """Undo whatever was done to the copy; with `entries`, make it that tree instead.
+
+        Without `times`, all its files get one time, which is later than `newer_than`.
+        """
         self._dirty |= self._changes()
         if entries is not None:
-            self._retarget(entries)
-        if not self._dirty:
+            self._retarget(entries, times)
+            self._retime(entries, times, newer_than)
+        if not self._dirty and not self._misdated:
             return
         wanted = self._under(self._dirty)
         fetch(hashes_of(self.entries[path] for path in wanted if path in self.entries))
@@ -47,20 +66,23 @@ class Mirror:
             self._watcher = Watcher()
         for path in sorted(wanted):
             self._make(path)
-        if entries is not None:
-            self._restamp(self.entries.keys() - wanted)
+        # Making or removing anything changes the time of its folder.
+        disturbed = {path.rpartition("/")[0] for path in self._dirty} | wanted
+        self._restamp((self._misdated - wanted) | (disturbed & self._folders))
         if self._watcher:
             for path in wanted:
                 self._watcher.watch(self.root, path)
             self._watcher.touched()  # drops the events of its own writes
         self._dirty = set()
+        self._misdated = set()
 
     def overwrite(self, path: str, content: bytes, executable: bool) -> None:
-        """Replace one of its files until the next `restore`."""
+        """Replace one of its files until the next `restore`. As if just edited, it is the newest."""
         self._dirty.add(path)
         with self._place(path) as target:
             remove(target)
-            self._write(target, io.BytesIO(content), executable)
+            just_now = time.time_ns() - CLOCK_TICK_NS
+            self._write(target, io.BytesIO(content), executable, max(just_now, self.newest + 1))
 
     def add_folder(self, path: str) -> None:
         """Make a folder that the tree lacks, until the next `restore`."""
@@ -92,6 +114,8 @@ class Mirror:
         return touched | self._scan()
 
     def _scan(self) -> set[str]:
+        # A file that came and went has left no trace but its folder's time.
+        self._misdated |= self._folders & self._times.keys()
         if not self._is_intact(""):
             return {""}
         changed = set()
@@ -118,27 +142,42 @@ class Mirror:
         info = os.lstat(f"{self.root}/{path}" if path else self.root)
         return (info.st_ino, info.st_mode) if stat.S_ISDIR(info.st_mode) else signature(info)
 
-    def _retarget(self, entries: list[Entry]) -> None:
+    def _retarget(self, entries: list[Entry], times: FileTimes | None) -> None:
         new = {entry["path"]: entry for entry in entries}
-        folders = {""}
-        for path in new:
-            while (path := path.rpartition("/")[0]) not in folders:
-                folders.add(path)
+        folders = folders_of(list(new))
+        if times:
+            folders.update(times.folders)
         self._dirty |= {path for path in new.keys() | self.entries if new.get(path) != self.entries.get(path)}
         self._dirty |= folders ^ self._folders
         if self._watch and new and not self._watcher:
             self._dirty.add("")
         self.entries = new
         self._folders = folders
-        if self._dirty:
-            # Never the same twice, or a compiler's cache could take a changed file for the old one.
-            self._stamp = max(self._stamp + 1, int(time.time()) - 3600)
 
-    def _restamp(self, paths: Iterable[str]) -> None:
+    def _retime(self, entries: list[Entry], times: FileTimes | None, newer_than: int) -> None:
         """`make` must not find some files newer than others by an accident of this copy's past."""
-        for path in paths:
+        before = self._times
+        if times:
+            self._times = times.by_path(entries)
+            self.newest = max(times.files, default=0)
+        else:
+            self._times = dict.fromkeys(self.entries, self._next_stamp(newer_than))
+            self.newest = 0
+        self._misdated |= {path for path, moment in self._times.items() if before.get(path) != moment}
+
+    def _next_stamp(self, newer_than: int) -> int:
+        """Never the same twice, or a compiler's cache could take a changed file for the old one.
+
+        It lies in the past if it may, so that even a write in the same clock tick shows.
+        """
+        self._stamp = max(self._stamp + 1, int(time.time()) - 3600)
+        self._stamps_given += 1
+        return max(self._stamp * SECOND_NS, newer_than + self._stamps_given * MICROSECOND_NS)
+
+    def _restamp(self, paths: set[str]) -> None:
+        for path in paths & self._times.keys():
             with self._place(path) as target:
-                os.utime(target, (self._stamp, self._stamp), follow_symlinks=False)
+                os.utime(target, ns=(self._times[path],) * 2, follow_symlinks=False)
             self._signatures[path] = self._signature(path)
 
     def _under(self, dirty: set[str]) -> set[str]:
@@ -171,12 +210,12 @@ class Mirror:
                 os.symlink(entry["link"], target)
             else:
                 with self._cache.open(entry["sha256"]) as source:
-                    self._write(target, source, entry.get("executable", False))
+                    self._write(target, source, entry.get("executable", False), self._times[path])
             if self._owner and (entry is None or "link" in entry):
                 os.lchown(target, *self._owner)
         self._signatures[path] = self._signature(path)
 
-    def _write(self, target: str, source: IO[bytes], executable: bool) -> None:
+    def _write(self, target: str, source: IO[bytes], executable: bool, modified: int) -> None:
         mode = 0o777 if executable else 0o666
         fd = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         with open(fd, "wb") as file:
@@ -187,7 +226,7 @@ class Mirror:
                     pass
             shutil.copyfileobj(source, file)
             file.flush()
-            os.utime(file.fileno(), (self._stamp, self._stamp))
+            os.utime(file.fileno(), ns=(modified, modified))
             if self._owner:
                 os.fchown(file.fileno(), *self._owner)
 

@@ -1,0 +1,222 @@
+"""Makes a unit's Pythons import the snapshot's copy of a project that is installed with `pip install -e`.
+
+Such an install points at a working tree, which may have been edited since the run was submitted. Hosts
+put this file on a unit's PYTHONPATH as `sitecustomize.py`, so every Python runs it as it starts, after
+reading the .pth files. It has to parse on any of them, which is why its types are in comments.
+
+SIMWEB_WORKING_TREES is JSON. "folders" maps each working tree, as submitted, to the unit's copy of it.
+"projects" maps each project's name to its folder in a copy, as a host may have installed another clone.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any  # noqa: F401
+
+
+def _is_within(path, folder):
+    # type: (str, str) -> bool
+    return (path + "/").startswith(folder.rstrip("/") + "/")
+
+
+def _names_in(folder):
+    # type: (str) -> list[str]
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+class Copies:
+    """Which folder of the unit's stands for each working tree."""
+
+    def __init__(self, of_tree):
+        # type: (dict[str, str]) -> None
+        # The deepest first, as one tree may lie in another.
+        self._pairs = sorted(of_tree.items(), reverse=True)
+
+    def counterpart(self, path):
+        # type: (str) -> str
+        """Where a working tree's file would be in the copy. Empty for any other file."""
+        real = os.path.realpath(path)
+        # A working tree may hold a virtual environment, or the worker's own folder.
+        if "-packages/" in real + "/" or any(_is_within(real, copy) for _, copy in self._pairs):
+            return ""
+        for tree, copy in self._pairs:
+            if _is_within(real, tree):
+                return copy + real[len(tree) :]
+        return ""
+
+    def instead_of(self, path):
+        # type: (str) -> str
+        copy = self.counterpart(path)
+        # setuptools names a module without its suffix.
+        if copy and (os.path.exists(copy) or os.path.exists(copy + ".py")):
+            return copy
+        return path
+
+    def originals(self, path):
+        # type: (str) -> list[str]
+        return [tree + path[len(copy) :] for tree, copy in self._pairs if _is_within(path, copy)]
+
+
+class Finder:
+    """For the installs that have an import hook or a tree of links: it corrects what others find."""
+
+    def __init__(self, copies, import_folders):
+        # type: (Copies, list[str]) -> None
+        # Now, as an import from within `find_spec` would come back to it.
+        from importlib.machinery import PathFinder
+        from importlib.util import spec_from_file_location
+
+        self._path_finder = PathFinder
+        self._spec_from_file = spec_from_file_location
+        self._copies = copies
+        self._import_folders = import_folders  # those in the copy that took a working tree's place
+
+    def find_spec(self, name, path=None, target=None):
+        # type: (str, Any, Any) -> Any
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if not hasattr(finder, "find_spec"):
+                return None  # Python asks them all again, each in its own way
+            spec = finder.find_spec(name, path, target)
+            if spec:
+                return self._corrected(spec)
+        return self._left_out(name, list(path or self._import_folders))
+
+    def find_distributions(self, *context):
+        # type: (Any) -> Any
+        """`setup.py develop` leaves a project's metadata only in its tree, where git ignores it."""
+        wanted = context[0].name if context else None
+        metadata = sys.modules.get("importlib.metadata")
+        if not wanted or not metadata or any(metadata.MetadataPathFinder.find_distributions(*context)):
+            return []
+        trees = [tree for folder in self._import_folders for tree in self._copies.originals(folder)]
+        in_trees = metadata.DistributionFinder.Context(name=wanted, path=trees)
+        return metadata.MetadataPathFinder.find_distributions(in_trees)
+
+    def _corrected(self, spec):
+        # type: (Any) -> Any
+        if not spec.has_location or self._is_installed(spec.origin):
+            return spec
+        copy = self._copies.instead_of(spec.origin)
+        if copy == spec.origin:
+            return spec
+        corrected = self._spec_from_file(spec.name, copy)  # type: Any
+        if spec.submodule_search_locations is not None:
+            # Beside its sources, a package may have a folder of compiled modules.
+            others = [self._copies.instead_of(folder) for folder in spec.submodule_search_locations]
+            own = os.path.dirname(copy)
+            corrected.submodule_search_locations = [own] + [folder for folder in others if folder != own]
+        return corrected
+
+    def _is_installed(self, origin):
+        # type: (str) -> bool
+        """Most modules are, and resolving each one's path would slow every import."""
+        is_library = "-packages/" in origin or _is_within(origin, os.path.dirname(os.__file__))
+        return is_library and not os.path.islink(origin)
+
+    def _left_out(self, name, folders):
+        # type: (str, list[str]) -> Any
+        """What git ignores, such as an extension built in place, is only in the working tree."""
+        originals = [original for folder in folders for original in self._copies.originals(folder)]
+        spec = self._path_finder.find_spec(name, originals)
+        if not spec or not spec.has_location:
+            return None
+        words = ["[simweb:", name, "is not in the snapshot, so it is imported from", str(spec.origin) + "]\n"]
+        sys.stderr.write(" ".join(words))
+        return spec
+
+
+def _installed_clones(projects):
+    # type: (dict[str, str]) -> dict[str, str]
+    """The folders from which these projects are installed as editable, each with the project's copy."""
+    import json
+    from urllib.parse import unquote, urlsplit
+
+    clones = {}
+    for folder in sys.path:
+        for item in _names_in(folder):
+            stem, suffix = os.path.splitext(item)
+            if suffix == ".dist-info":
+                stem = stem.partition("-")[0]
+            copy = projects.get(stem.lower().replace("-", "_").replace(".", "_"))
+            if not copy or suffix not in (".dist-info", ".egg-link"):
+                continue
+            try:
+                if suffix == ".egg-link":
+                    with open(os.path.join(folder, item)) as file:
+                        clone = os.path.join(*file.read().splitlines())
+                else:
+                    with open(os.path.join(folder, item, "direct_url.json")) as file:
+                        origin = json.load(file)
+                    clone = origin["dir_info"]["editable"] and unquote(urlsplit(origin["url"]).path)
+            except (OSError, ValueError, KeyError, TypeError):
+                continue  # it is installed in the ordinary way
+            if clone:
+                clones[os.path.realpath(clone)] = copy
+    return clones
+
+
+def _redirect_search_path(copies):
+    # type: (Copies) -> list[str]
+    """Gives the folders that it put in."""
+    replaced = []
+    for position, folder in enumerate(sys.path[:]):
+        copy = copies.instead_of(folder)
+        if copy == folder:
+            continue
+        sys.path[position] = copy
+        replaced.append(copy)
+    return replaced
+
+
+def _redirect_setuptools(copies):
+    # type: (Copies) -> None
+    """Its hook finds nothing to correct once a package has been moved or deleted in the working tree."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("__editable___"):
+            mapping = getattr(module, "MAPPING", {})
+            for package, path in mapping.items():
+                mapping[package] = copies.instead_of(path)
+            for folders in getattr(module, "NAMESPACES", {}).values():
+                folders[:] = map(copies.instead_of, folders)
+
+
+def redirect():
+    # type: () -> None
+    import json
+
+    told = json.loads(os.environ["SIMWEB_WORKING_TREES"])
+    clones = _installed_clones(told["projects"])
+    of_tree = {os.path.realpath(tree): copy for tree, copy in told["folders"].items()}
+    of_tree.update(clones)
+    copies = Copies({tree: os.path.realpath(copy) for tree, copy in of_tree.items()})
+    replaced = _redirect_search_path(copies)
+    _redirect_setuptools(copies)
+    if clones or replaced:
+        sys.meta_path.insert(0, Finder(copies, replaced))
+
+
+def _run_the_hidden_sitecustomize():
+    # type: () -> None
+    """This file stands in front of any that the environment has of its own."""
+    here = os.path.dirname(__file__)
+    sys.path[:] = [folder for folder in sys.path if folder != here]
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        sys.modules["sitecustomize"] = ours
+        if "sitecustomize" not in str(error):
+            raise
+
+
+if __name__ == "sitecustomize":
+    try:
+        _run_the_hidden_sitecustomize()
+    finally:
+        if "SIMWEB_WORKING_TREES" in os.environ and sys.version_info[0] > 2:
+            redirect()
