@@ -8,6 +8,7 @@ import shutil
 import tarfile
 import tempfile
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from django.db import connection, transaction
 from django.db.migrations.loader import MigrationLoader
 
 from runs.core.problems import Invalid
-from runs.operations import table_dump
+from runs.operations import references, table_dump
 from runs.operations.backup import FORMAT, Hashing
 from runs.store import blobs
 from workers.protocol import RELEASE
@@ -39,6 +40,29 @@ def read(path: Path) -> None:
             raise Invalid(f"{path} is not a whole simweb backup ({error}). Nothing was restored.") from None
         _load(staged, head["migration"], end["deleted_runs"])
     call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+
+
+def mend(path: Path) -> int:
+    """Take from a backup each file that this server needs and lacks a sound copy of. Returns how many."""
+    with references.one_moment():
+        needed = {found.sha256 for found in references.all_references()}
+    lost = {sha256 for sha256 in needed if blobs.fault(sha256, afresh=True)}
+    count = 0
+    try:
+        with tarfile.open(path, "r|*", bufsize=blobs.CHUNK // 16) as archive:
+            while lost and (member := archive.next()):
+                archive.members.clear()  # type: ignore[attr-defined]  # or it would remember every one
+                sha256 = member.name.rpartition("/")[2]
+                if sha256 in lost and (content := archive.extractfile(member)):
+                    with suppress(Invalid):  # the backup's copy is damaged too
+                        blobs.put(blobs.chunks_of(content), sha256)
+                        count += 1
+    except (tarfile.TarError, zlib.error, EOFError) as error:
+        raise Invalid(f"{path} is not a whole simweb backup ({error}).") from None
+    # A list of files that has come back may name more that are lost.
+    if count:
+        count += mend(path)
+    return count
 
 
 def _folders() -> dict[str, Path]:

@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import os
 import subprocess
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from django.core.management import CommandError, call_command
 
 from runs import actions
 from runs.operations import backup, table_dump
-from runs.store import blobs, logs
+from runs.store import blobs, logs, trees
 from tests.stack import SIMWEB, isolated_env
 
 
@@ -76,3 +77,33 @@ def test_a_backup_replaces_no_other_kind_of_file(runs, tmp_path):
     with pytest.raises(CommandError, match="is not a simweb backup"):
         call_command("backup", other)
     assert other.read_text() == "SQLite format 3"
+
+
+def test_a_killed_backups_draft_is_cleared_by_the_next_but_a_running_ones_is_not(runs, tmp_path, monkeypatch):
+    (folder := tmp_path / "backups").mkdir()
+    left = folder / f".monday.tar.k1ll3d{backup.DRAFT}"
+    left.write_bytes(b"half a backup")
+    fill = backup._fill
+
+    def fill_then_back_up_again(writer, migration):
+        monkeypatch.setattr(backup, "_fill", fill)
+        (draft,) = folder.glob(f".*{backup.DRAFT}")
+        os.utime(draft, (0, 0))
+        call_command("backup", folder / "wednesday.tar")
+        assert draft.exists()
+        return fill(writer, migration)
+
+    monkeypatch.setattr(backup, "_fill", fill_then_back_up_again)
+    call_command("backup", folder / "tuesday.tar")
+    assert sorted(path.name for path in folder.iterdir()) == ["tuesday.tar", "wednesday.tar"]
+
+
+def test_lost_files_are_mended_from_a_backup_even_behind_a_lost_manifest(runs, tmp_path, capsys):
+    code, _ = blobs.put([b"the code"])
+    manifest = trees.make_snapshot([{"path": "code", "sha256": code}]).id
+    call_command("backup", tmp_path / "backup.tar.gz")
+    blobs.verified_path(code).unlink()
+    blobs.verified_path(manifest).write_bytes(b"")
+    blobs.verified_path(hashlib.sha256(b"result").hexdigest()).write_bytes(b"resolt")
+    call_command("verify", mend_from=tmp_path / "backup.tar.gz")
+    assert f"Mended 3 files from {tmp_path / 'backup.tar.gz'}.\nNo faults found." in capsys.readouterr().out

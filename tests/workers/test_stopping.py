@@ -133,3 +133,11 @@ def test_a_unit_whose_keeper_is_killed_is_lost_and_leaves_nothing(rig):
     results = rig.run("[ $SIMWEB_INDEX = 1 ] || { echo $$; sleep 0.2; kill -9 $PPID; sleep 600; }", units=2)
     assert [result.outcome for result in results] == ["lost", "succeeded"]
     assert not is_alive(int(rig.text(results[0])))
+
+
+def test_a_unit_whose_keeper_crashes_fails_with_the_cause_and_is_not_queued_again(rig):
+    # With no memory to be had, a keeper dies as it would of a fault in its own code.
+    script = "sleep 0.2; prlimit --pid $PPID --as=1000000; head -c 50M /dev/zero; sleep 600"
+    result = rig.run_one(script, outcome="failed")
+    assert "watched over it on the host failed: MemoryError" in result.message
+    assert "Traceback" in rig.worker_log()

@@ -1,9 +1,12 @@
+from pathlib import Path
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 from django.db import DatabaseError
 
-from runs.operations import verify
+from runs.core.problems import Invalid
+from runs.errors import Refusal
+from runs.operations import restore, verify
 
 
 class Command(BaseCommand):
@@ -12,8 +15,17 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--quick", action="store_true", help="check that files exist, but read none")
+        parser.add_argument(
+            "--mend-from", metavar="BACKUP", type=Path, help="first replace lost files with this backup's"
+        )
 
-    def handle(self, *args: Any, quick: bool, **options: Any) -> None:
+    def handle(self, *args: Any, quick: bool, mend_from: Path | None, **options: Any) -> None:
+        if mend_from:
+            try:
+                mended = restore.mend(mend_from)
+            except (Invalid, Refusal, OSError) as error:
+                raise CommandError(str(error), returncode=2) from None
+            self.stdout.write(f"Mended {mended:,} file{'s' * (mended != 1)} from {mend_from}.")
         count = 0
         try:
             for problem in verify.problems(quick=quick):
@@ -22,5 +34,5 @@ class Command(BaseCommand):
         except DatabaseError as error:
             raise CommandError(f"The database can't be read: {error}") from None
         if count:
-            raise CommandError(f"Found {count:,} fault{'s' * (count > 1)}. A backup may hold those files.")
+            raise CommandError(f"Found {count:,} fault{'s' * (count > 1)}. See --mend-from.")
         self.stdout.write("No faults found.")
