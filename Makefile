@@ -14,7 +14,7 @@ demo: $(VENV)/.runtime  ## Start simweb, run the example twice, and print a link
 	$(BIN)/simweb up --demo --data .demo $(FLAGS)
 
 test: $(VENV)/.dev  ## The suite, with real Redis, Celery workers and Chromium
-	@scripts/need redis-server chromium ngspice nginx nft ip
+	@scripts/need redis-server chromium ngspice lmp nginx nft ip
 	$(PYTEST) $(ARGS)
 
 test-postgres: $(VENV)/.dev  ## The server's tests again, on a throw-away PostgreSQL

@@ -1,7 +1,7 @@
 """The seam between a worker and its way of running units: as local processes, or on a cluster."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from workers.link.blob_cache import BlobCache
@@ -9,6 +9,7 @@ from workers.link.spool import Recovered, Spool
 from workers.protocol.capabilities import Capabilities
 from workers.protocol.orders import Lease, Peek, Recall, Stop
 from workers.settings import Settings
+from workers.units.results.taking import Taker
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Services:
     environ: Mapping[str, str]  # the worker's own, less simweb's settings and secrets
     rebooted: bool = False  # since the last worker on this data folder, whose last writes may be gone
     instance: str = ""  # random, and the same for every worker on this data folder
+    taker: Taker = field(default_factory=Taker)
 
 
 @dataclass(frozen=True)

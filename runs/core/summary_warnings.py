@@ -6,11 +6,13 @@ A comparison vouches for no such unit. Attempts store these texts, so a beginnin
 from collections.abc import Iterable
 
 PARTLY_UNREADABLE = "summary.json is partly unreadable"
+MISSING_RESULT = "a result is missing"  # one of those that the task names under `results`
 _UNREADABLE = (
     "summary.json is not valid JSON",
     "summary.json is nested more than",
     "summary.json is over",
     PARTLY_UNREADABLE,
+    MISSING_RESULT,
 )
 
 

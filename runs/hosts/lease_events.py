@@ -9,7 +9,7 @@ from functools import cached_property
 from django.conf import settings
 
 from runs import result_cache, working_trees
-from runs.core import summaries
+from runs.core import summaries, taken_results
 from runs.core.states import FAILED, SUCCEEDED
 from runs.messaging import notices
 from runs.models import Lease, Platform, prepared
@@ -157,6 +157,10 @@ class LeaseEvents:
         elif event.outputs:
             result.summary, warnings = _summary(event.outputs)
             result.warnings = [*event.warnings, *warnings]
+        rules = self.attempts.task.spec.work.results
+        if rules and (event.results or result.outcome == SUCCEEDED):
+            result.summary, warnings = taken_results.join(result.summary, rules, event.results)
+            result.warnings = [*(result.warnings or []), *warnings]
         return result
 
     def _forget_obeyed_drops(self, events: list[protocol.Event]) -> None:

@@ -54,3 +54,20 @@ def test_optunas_trials_are_one_group_with_parameters_and_results(stack, tmp_pat
     runs = [stack.run(run) for run in stack.get("runs/", group=printed.split()[-1])["results"]]
     assert len(runs) == 16 and all(run["params"].keys() == {"stiffness", "damping"} for run in runs)
     assert f"Best cost {min(run['tasks'][0]['summary']['cost'] for run in runs):.4f}" in printed
+
+
+@pytest.mark.skipif(not shutil.which("lmp"), reason="LAMMPS is not installed")
+def test_the_lammps_melt_gives_means_of_its_thermo_columns_with_no_script(stack, tmp_path):
+    workflow = copy("lammps", tmp_path) / "workflow.yaml"
+    workflow.write_text(workflow.read_text().replace("count: 6", "count: 1"))
+    run = submit(stack, workflow.parent)
+    units = stack.units(run, "melt")
+    assert len(units) == 4
+    for unit in units:
+        log = stack.unit_log(run, "melt", unit["index"]).decode()
+        rows = [line.split() for line in log.partition("Step Temp")[2].partition("Loop")[0].splitlines()[1:]]
+        pressures = [float(row[3]) for row in rows[75:]]
+        assert len(rows) == 151
+        assert unit["summary"]["pressure"] == pytest.approx(sum(pressures) / 76, rel=1e-12)
+        assert unit["summary"]["temperature"] == pytest.approx(float(unit["params"]["temperature"]), rel=0.05)
+        assert f"Loop time of {unit['summary']['seconds']:g} on" in log

@@ -11,10 +11,12 @@ from workers.local.resources import HostResources
 from workers.local.workspace.layout import Workspace
 from workers.protocol.orders import Lease, UnitOrder
 from workers.protocol.reports import Released, Started
+from workers.protocol.results import lacks_end
 from workers.units.endings import FOLDER_STAYS_AFTER, PROGRESS_WAS_CUT, Ending, FinalReport
 from workers.units.folders import open_inside
 from workers.units.log_limits import MAX_PROGRESS_BYTES
 from workers.units.outputs import Collection
+from workers.units.results.taking import Places
 
 PROGRESS_CHUNK_BYTES = 1024**2
 
@@ -71,6 +73,9 @@ class AttemptReports:
         if self._progress_size >= MAX_PROGRESS_BYTES:
             report.warnings.append(PROGRESS_WAS_CUT)
 
+        if rules := self._lease.work.results:  # before the outputs, which are moved away
+            report.add_results(rules, self._host.services.taker.take(rules, self._places(report.warnings)))
+
         inline: dict[str, bytes] = {}  # small files, which go into the spool with the event
         if outputs := self._collect_outputs(succeeded=report.ending.outcome == "succeeded"):
             report.add_outputs(outputs)
@@ -80,6 +85,16 @@ class AttemptReports:
         if report.ending.outcome in FOLDER_STAYS_AFTER:
             self._keep_folder(report)
         self._send(report, inline)
+
+    def _places(self, warnings: list[str]) -> Places:
+        return Places(
+            log=self._spool.stream_path(self._lease.id, self._unit.index),
+            home=self._workspace.root,
+            folders=(f"{self._workspace.root}/out", self._workspace.start_folder(self._lease)),
+            started_at=self.started_at,
+            log_lacks_start=bool(self._unit.checkpoint),
+            log_lacks_end=lacks_end(warnings),
+        )
 
     def _collect_outputs(self, succeeded: bool) -> Collection | None:
         work = self._lease.work

@@ -66,6 +66,7 @@ class LocalLauncher:
 
     def status(self, check_paths: Sequence[str]) -> Status:
         self._scratch.tidy()
+        self._services.taker.tidy()
         if short := bool(self._scratch.shortage()):
             self._empty_cache()
         if not self._closing:

@@ -50,6 +50,7 @@ class Capabilities(Message):
     task_types: dict[str, TaskType] = {}
     builds_python: bool = False  # `environment.python`
     restores_working_trees: bool = False  # `Lease.working_trees`
+    takes_results: bool = False  # `results`
     container_runtime: str = ""  # `environment.image`
     memory_enforcement: str = ""  # "cgroup", "watch" or "scheduler"
     cluster: Cluster | None = None

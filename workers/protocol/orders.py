@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, SkipValidation
 
 from workers.protocol.message import Message
+from workers.protocol.results import Rule
 
 # A list of `files.Entry`. It may hold names that aren't Unicode, so a message that has one is
 # written with `json.dumps(message.model_dump(...))` and read with `model_validate(json.loads(...))`.
@@ -34,6 +35,7 @@ class Work(Message):
     env: dict[str, str] = {}
     templates: list[str] = []
     outputs: list[str] = []
+    results: dict[str, Rule] = {}
     data: dict[str, str] = {}
     keep: Literal["server", "host"] = "server"
     environment: Environment = Environment()

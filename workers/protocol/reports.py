@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer
 from workers.protocol.capabilities import Capabilities
 from workers.protocol.message import Message
 from workers.protocol.orders import Entries
+from workers.protocol.results import Curve, Taken
 
 Outcome = Literal["succeeded", "failed", "timed_out", "out_of_memory", "preempted", "lost", "cancelled"]
 Stream = Literal["log", "progress"]
@@ -98,6 +99,8 @@ class Finished(Message):
     checkpoint: Entries | None = None  # None leaves the last one in place
     warnings: list[str] = []
     folder: str = ""  # where a failed unit's folder stays on the host
+    results: dict[str, Taken] = {}  # for `Work.results`, if its program succeeded
+    curves: dict[str, Curve] = {}
 
 
 class Reused(Message):

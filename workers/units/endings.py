@@ -8,7 +8,9 @@ from workers.protocol.files import Entry
 from workers.protocol.orders import Grant
 from workers.protocol.quantities import format_size, format_time
 from workers.protocol.reports import Finished, Outcome
+from workers.protocol.results import Rule, failure
 from workers.units.log_limits import MAX_PROGRESS_BYTES
+from workers.units.results.taking import Results
 
 # After these, the unit's folder stays on the host for its owner to look into.
 FOLDER_STAYS_AFTER: tuple[Outcome, ...] = ("failed", "timed_out", "out_of_memory")
@@ -65,6 +67,16 @@ class FinalReport:
     outputs: list[Entry] = field(default_factory=list)
     checkpoint: list[Entry] | None = None  # None leaves the server's last one in place
     folder: str = ""  # where a failed unit's folder stays
+    results: Results = field(default_factory=Results)
+
+    def add_results(self, rules: dict[str, Rule], results: Results) -> None:
+        """Values from a program that didn't finish would mislead, but its curves may show why it didn't."""
+        if self.ending.outcome != "succeeded":
+            self.results = Results(curves=results.curves)
+            return
+        self.results = results
+        if message := failure(rules, results.taken):
+            self.ending = Ending("failed", message)
 
     def add_outputs(self, outputs: GatheredFiles) -> None:
         """A unit hasn't succeeded if one of its outputs could not be kept."""
@@ -101,6 +113,8 @@ class FinalReport:
             checkpoint=self.checkpoint,
             warnings=self.warnings,
             folder=_printable(self.folder),
+            results=self.results.taken,
+            curves=self.results.curves,
         )
 
 

@@ -29,7 +29,7 @@ def requirements(demand: Demand) -> Hashable:
     return (
         (requires.host, requires.arch, requires.os, requires.gpu, *requires.tags),
         (*requires.paths, *work.data.values()),
-        (work.type, bool(work.environment.python), bool(work.environment.image)),
+        (work.type, bool(work.environment.python), bool(work.environment.image), bool(work.results)),
         (demand.resources.nodes, demand.bound_host, demand.reserve),
     )
 
@@ -188,6 +188,8 @@ def _missing_features(demand: Demand, has: Capabilities) -> Iterator[str]:
         yield f'lacks the task type "{work.type}"'
     if work.environment.python and not has.builds_python:
         yield "can't build Python environments"
+    if work.results and not has.takes_results:
+        yield "has a worker that is too old to take `results`; upgrade it"
     if work.environment.image and not has.container_runtime:
         yield "has no container runtime (Apptainer, Podman or Docker)"
     if demand.resources.nodes > 1 and not has.kind.several_nodes:

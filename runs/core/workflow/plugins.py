@@ -47,7 +47,8 @@ def phases(spec: TaskSpec) -> list[TaskSpec]:
     whole = {"tolerate": 0, "tolerate_percent": 0}
 
     def phase(name: str, keep: str, **changes: Any) -> TaskSpec:
-        work = spec.work.model_copy(update={"phase": name, "keep": keep})
+        results = spec.work.results if name == "merge" else {}
+        work = spec.work.model_copy(update={"phase": name, "keep": keep, "results": results})
         return spec.model_copy(update={"work": work, **changes})
 
     sweep = Sweep(from_task=Table(path="units.csv", task=count))

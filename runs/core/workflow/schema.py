@@ -1,10 +1,11 @@
 """The keys of a workflow file, as a JSON Schema for editors. The parser takes its keys from here."""
 
 from copy import deepcopy
-from typing import Any
+from typing import Any, get_args
 
 from runs.core.sweeps.tables.delimited import SEPARATORS
 from runs.core.sweeps.tables.numbers import DECIMALS
+from workers.protocol.results import Take
 
 Schema = dict[str, Any]
 TASK_ID = "[a-z][a-z0-9_-]*"
@@ -85,6 +86,15 @@ SWEEP = {
     "each": _value("One unit for each of that task's."),
     **TABLE_OPTIONS,
 }
+RESULT = {
+    "file": _value("A path or glob in the working folder or $SIMWEB_OUT. Default: the unit's log."),
+    "pattern": _value("A regular expression with one group."),
+    "column": _value("A column, by name or by number from 1, of the last table that has it."),
+    "field": _value("An array in a file of fields."),
+    "take": _one_of("Default: last.", *get_args(Take)),
+    "skip": _value("How many values to leave out first, such as 100 or 50%."),
+    "required": _flag("True fails the unit if nothing is found."),
+}
 CACHE = {"files": _values("The source files that count.")}
 _SPLIT = _one_of("Whether a sweep may spread over hosts.", "fastest", "single-host")
 _ENVIRONMENT = _keys("The software that units run in.", ENVIRONMENT)
@@ -103,6 +113,7 @@ TASK = {
     "sweep": _keys("Run a unit for each point. Several parts multiply.", SWEEP),
     "templates": _values("Files whose placeholders are filled for each unit."),
     "outputs": _values("Globs to keep, beside what is in $SIMWEB_OUT."),
+    "results": _named("Values to take from what the program writes.", _keys("", RESULT)),
     "data": _named("Name to a path that stays on the host.", _value()),
     "keep": _one_of("Where outputs stay.", "server", "host"),
     "env": _named("Extra variables.", _value()),

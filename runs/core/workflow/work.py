@@ -11,6 +11,7 @@ from runs.core.workflow import files, reach, schema
 from runs.core.workflow.plugins import read_settings
 from runs.core.workflow.reader import Reader, one_of, truth
 from runs.core.workflow.resources import host_path, seconds
+from runs.core.workflow.results import read_results
 from runs.core.workflow.scope import Scope
 from runs.core.workflow.scripts import check_variables, read_script
 from runs.core.workflow.words import script_commands, split_command
@@ -39,6 +40,7 @@ def read_work(scope: Scope, keys: dict[str, Node], line: int, shared: Environmen
         env=_env(scope, keys.get("env")),
         templates=[_template(scope, node) for node in reader.bracketed(keys.get("templates"), "templates")],
         outputs=[_output(reader, node) for node in reader.bracketed(keys.get("outputs"), "outputs")],
+        results=read_results(reader, keys.get("results")),
         data={name: reader.value(node, f"data.{name}", host_path, "") for name, node in data.items()},
         environment=read_environment(reader, keys.get("environment"), shared),
         cluster_options=_cluster_options(reader, keys.get("cluster_options")),

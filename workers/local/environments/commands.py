@@ -77,6 +77,7 @@ class Commands:
             "task_types": self._task_types,
             "builds_python": bool(self._environments.uv),
             "restores_working_trees": True,
+            "takes_results": True,
         }
 
     def tidy(self, short_of_space: bool) -> None:

@@ -1,0 +1,50 @@
+"""A task's `results`: where each value stands in what a program writes, and what was found there."""
+
+from typing import Literal
+
+from workers.protocol.message import Message
+
+Take = Literal["last", "first", "min", "max", "mean", "sum", "count", "all"]
+
+
+class Rule(Message):
+    """It has one of `pattern`, `column` and `field`."""
+
+    file: str = ""  # a glob; empty is the unit's log
+    pattern: str = ""
+    column: str | int = ""  # a number counts from 1
+    field: str = ""
+    take: Take = "last"
+    skip: int = 0
+    skip_percent: float = 0
+    required: bool = False
+
+
+class Taken(Message):
+    """It has a `value` or a `problem`."""
+
+    value: str = ""  # JSON, as text so that it can hold NaN
+    problem: str = ""
+
+
+class Curve(Message):
+    """The values that a pattern or a column has given so far, thinned out if they are many."""
+
+    against: str = ""  # the name of the table's first column, if `x` holds that and no mere count
+    x: list[float]
+    y: list[float | None]
+    skipped_until: float | None = None  # the first `x` that `skip` leaves in
+    sampled: bool = False
+
+
+def failure(rules: dict[str, Rule], taken: dict[str, Taken]) -> str:
+    """Why the unit fails, if a required result is missing."""
+    for name, found in taken.items():
+        if found.problem and rules[name].required:
+            return f'The required result "{name}" is missing: {found.problem}.'
+    return ""
+
+
+def lacks_end(warnings: list[str]) -> bool:
+    """Whether a unit's warnings say that its log is cut short, which nothing in the log itself shows."""
+    return any(warning.startswith("The end of the log") for warning in warnings)
