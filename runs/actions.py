@@ -50,6 +50,8 @@ def edit(run_id: int, changes: Changes, by: Identity) -> Run:
     fields = changes.model_dump(exclude_unset=True, exclude={"priority"})
     if "group" in fields:
         fields["group"] = changes.group or ""
+    if "alias" in fields:
+        fields["alias"] = changes.alias or ""
     if "tags" in fields:
         stripped = (tag.strip() for tag in changes.tags)
         fields["tags"] = list(dict.fromkeys(tag for tag in stripped if tag))
@@ -59,11 +61,29 @@ def edit(run_id: int, changes: Changes, by: Identity) -> Run:
             run_priority.set_priority(run_id, changes.priority, by)
         run = _own(change, run_id, by)
         changed = [name for name, value in fields.items() if getattr(run, name) != value]
+        if "alias" in changed and changes.alias:
+            _release_alias(change, changes.alias, run, by)
         for name in changed:
             setattr(run, name, fields[name])
         if changed:
             change.note("run.annotated", f"{by} changed run {run.id}: {', '.join(changed)}", run=run.id)
     return run
+
+
+def _release_alias(change: Change, alias: str, taker: Run, by: Identity) -> None:
+    """A name moves from one run to another, if whoever moves it may change both."""
+    holder = Run.objects.filter(alias__gt="", alias=alias).first()
+    if not holder:
+        return
+    if not holder.can_be_changed_by(by):
+        raise Forbidden(
+            f"@{alias} names run {holder.id}, which belongs to {holder.owner}. "
+            "Choose another name, or ask them or an admin to move it."
+        )
+    # At once, and not with the change's other writes, since no two runs may share a name even for a moment.
+    Run.objects.filter(id=holder.id).update(alias="")
+    change.note("run.annotated", f"{by} moved @{alias} from run {holder.id} to run {taker.id}", run=holder.id)
+    change.groups.add(notices.run_group(holder.id))
 
 
 def delete(run_id: int, by: Identity) -> None:

@@ -6,6 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from runs.core import aliases
+
 LONGEST_NOTE = 20_000
 
 
@@ -106,5 +108,6 @@ class Changes(Body):
     note: Text = Field("", max_length=LONGEST_NOTE)
     tags: list[Label] = Field([], max_length=100)
     starred: bool = False
+    alias: Annotated[str, AfterValidator(aliases.checked)] | None = None
     group: Label | None = None
     priority: Priority | None = None

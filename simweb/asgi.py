@@ -21,11 +21,12 @@ from django.utils.encoding import repercent_broken_unicode
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "simweb.settings")
 _django: Any = get_wsgi_application()
 
+from runs.core import aliases  # noqa: E402
 from runs.live import long_poll  # noqa: E402
 from runs.live.sockets import websocket_urlpatterns  # noqa: E402
 from runs.scheduling import loop  # noqa: E402
 
-_WAIT = re.compile(r"/api/v1/runs/([0-9]{1,18})/wait/")
+_WAIT = re.compile(rf"/api/v1/runs/([0-9]{{1,18}}|{aliases.REFERENCE})/wait/")
 _for_people: Any = WSGIMiddleware(_django, workers=settings.WEB_THREADS)
 # Workers have threads of their own, so that slow downloads can't make a host look silent.
 _for_hosts: Any = WSGIMiddleware(_django, workers=4)
@@ -35,7 +36,7 @@ async def _http(scope: dict[str, Any], receive: Any, send: Any) -> None:
     if "\ufffd" in scope["path"]:  # an output's name need not be UTF-8; its odd bytes stay percent-encoded
         scope["path"] = repercent_broken_unicode(unquote_to_bytes(scope["raw_path"])).decode()
     if scope["method"] == "GET" and (match := _WAIT.fullmatch(scope["path"])):
-        await long_poll.hold(scope, int(match[1]))
+        await long_poll.hold(scope, match[1])
     await (_for_hosts if scope["path"] == "/api/v1/host/report/" else _for_people)(scope, receive, send)
 
 

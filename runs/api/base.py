@@ -13,6 +13,7 @@ from django.utils.http import content_disposition_header
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from pydantic import BaseModel, ValidationError
+from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
@@ -20,9 +21,9 @@ from rest_framework.views import APIView
 from runs.core.problems import Invalid, Problem
 from runs.core.wording import suggestion
 from runs.errors import TooLarge
-from runs.middleware import USER_CONTENT_POLICY
+from runs.middleware import RUN_NAME, USER_CONTENT_POLICY
 from runs.models import Identity
-from runs.queries import shapes
+from runs.queries import lookup, shapes
 from workers.protocol.quantities import format_size
 
 B = TypeVar("B", bound=BaseModel)
@@ -66,6 +67,11 @@ def _not_json(name: str) -> NoReturn:
 
 
 class View(APIView):
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        super().initial(request, *args, **kwargs)  # which checks who asks
+        if "run" in kwargs and (name := request.META.get(RUN_NAME)):
+            self.kwargs["run"] = lookup.run_number(name)  # the handler is called with these
+
     @property
     def caller(self) -> Identity:
         return cast(Identity, self.request.user)

@@ -8,7 +8,7 @@ from runs.core.placement import priorities
 from runs.errors import NotFound
 from runs.hosts import lifecycle
 from runs.models import Event, Host, Token
-from runs.queries import forecasts, objects, shapes
+from runs.queries import forecasts, lookup, objects, shapes
 from runs.scheduling import run_priority
 from workers.protocol import RELEASE
 
@@ -72,11 +72,12 @@ class Events(View):
         "list_events",
         "The audit trail, newest first",
         {200: shapes.page_of(shapes.Event)},
-        query={"run": int} | PAGING,
+        query={"run": str} | PAGING,
     )
     def get(self, request: Request) -> HttpResponseBase:
-        run = self.number("run")
-        events = Event.objects.all() if run is None else Event.objects.filter(run=run)
+        events = Event.objects.all()
+        if run := request.query_params.get("run"):
+            events = events.filter(run=lookup.run_number(run))
         if not self.caller.is_admin:
             events = events.exclude(kind__startswith="sign_in.")
         return self.page(events, "-id", lambda listed: [objects.event(event) for event in listed])

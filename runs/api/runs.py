@@ -73,7 +73,9 @@ class OneRun(RunView):
     def get(self, request: Request, run: int) -> HttpResponseBase:
         return self.show(lookup.run(run))
 
-    @route("change_run", "Change a run's note, tags, star, group or priority", {200: shapes.Run}, Changes)
+    @route(
+        "change_run", "Change a run's note, tags, star, alias, group or priority", {200: shapes.Run}, Changes
+    )
     def patch(self, request: Request, run: int) -> HttpResponseBase:
         return self.show(actions.edit(run, self.body(Changes), self.caller))
 

@@ -1,45 +1,67 @@
-"""Two runs' outputs as the verdict needs them: each file's status, and how far its comparison went."""
+"""Two runs' outputs as the verdict needs them: each file's status, and what that rests on."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from runs.comparison import outputs
 from runs.comparison.outputs import Output
+from runs.core.comparison import display
 from runs.core.comparison.points import Pair
-from runs.core.comparison.tallies import BY_CONTENT, BY_HASH, FileOutcome, OutputTally
+from runs.core.comparison.tallies import FieldMove, FileOutcome, OutputTally
 from runs.core.comparison.tolerances import Tolerances
-from runs.core.comparison.values import DIFFERENT
+from runs.core.comparison.values import AGREEING, DIFFERENT
 from runs.models import Run
+from simweb_formats.findings import COMPARED
 
 
-def of_runs(baseline: Run, other: Run, pairs: Iterable[Pair], swept: Sequence[str]) -> OutputTally:
-    comparable = [pair for pair in pairs if pair.is_comparable]
-    names = list({pair.task for pair in comparable})
+def of_runs(
+    baseline: Run, other: Run, pairs: Iterable[Pair], swept: Sequence[str], seconds: float
+) -> OutputTally:
+    """Files that take longer than `seconds` are compared in the background, and are pending until then."""
     tally = OutputTally()
-    if not comparable:
-        return tally
-    tolerances = comparable[0].tolerances
-    # Listed with no rules, so that the verdict can name what was ignored.
-    unruled = {id(bare := replace(pair, tolerances=Tolerances())): (bare, pair) for pair in comparable}
-    for listed in outputs.of_runs(baseline, other, names, [bare for bare, _ in unruled.values()]):
-        if listed.path == "summary.json":  # its values are compared as results
+    files = []
+    for file in _all_outputs(baseline, other, [pair for pair in pairs if pair.is_comparable]):
+        if file.path == "summary.json":  # its values are compared as results
             continue
-        pair = unruled[id(listed.pair)][1]
-        name = f"{pair.task}/{listed.path}"
-        if tolerances.of_file(pair.task, listed.path).ignored:
-            tally.ignored.append(name)
+        if file.tolerances.ignored:
+            tally.ignored.append(_name(file))
         else:
-            tally.files.append(
-                _outcome(
-                    name,
-                    replace(listed, pair=pair, tolerances=tolerances.of_file(pair.task, listed.path)),
-                    pair.task in swept,
-                )
-            )
+            files.append(file)
+    outputs.settle(files, seconds)
+    for file in files:
+        unit = file.pair.either if file.pair.task in swept else None
+        tally.files.append(FileOutcome(_name(file), unit, file.status, file.basis, _largest_move(file)))
+        tally.ignored += [
+            f"{_name(file)}:{rule.pattern}" for rule in file.tolerances.fields if rule.tolerance is None
+        ]
     return tally
 
 
-def _outcome(name: str, file: Output, is_swept: bool) -> FileOutcome:
-    unit = file.pair.either if is_swept else None
-    by_hash = file.status == DIFFERENT and not file.table and not file.detail.endswith("moved")
-    return FileOutcome(name, unit, file.status, BY_HASH if by_hash else BY_CONTENT)
+def _all_outputs(baseline: Run, other: Run, pairs: list[Pair]) -> Iterable[Output]:
+    """The ignored ones too, so that the verdict can name them."""
+    if not pairs:
+        return
+    tolerances = pairs[0].tolerances
+    unruled = [replace(pair, tolerances=Tolerances()) for pair in pairs]
+    for file in outputs.of_runs(baseline, other, list({pair.task for pair in pairs}), unruled):
+        yield replace(file, tolerances=tolerances.of_file(file.pair.task, file.path))
+
+
+def _name(file: Output) -> str:
+    return f"{file.pair.task}/{file.path}"
+
+
+def _largest_move(file: Output) -> FieldMove | None:
+    if file.status != DIFFERENT or file.basis != COMPARED:
+        return None
+    field = next((field for field in file.fields if field.status not in AGREEING and field.moved), None)
+    if not (field and field.values):
+        return FieldMove(file.detail, 0)
+    before, after = field.values
+    text = f"{field.name} went from {before} to {after}"
+    if field.place:
+        text += f" at {field.place}"
+    if 0 < field.l2 < math.inf and field.count > 1:
+        text += f" ({display.rounded(100 * field.l2)}% in the L2 norm)"
+    return FieldMove(text, field.l2)

@@ -1,5 +1,6 @@
 """One comparison of several runs: its table, and the evidence for its verdict and its check."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import cached_property
@@ -20,6 +21,9 @@ from runs.models import Run
 
 # Beyond this many swept units in all, points are aligned only on request.
 ALIGNED_UNITS = 50_000
+# How long a reply waits for files to be compared. One that is asked about them waits longer.
+GLANCE_SECONDS = 3
+OUTPUT_SECONDS = 20
 
 
 class Study:
@@ -39,6 +43,7 @@ class Study:
         self.baseline = self.runs[self.table.baseline.id]
         # A run that is given twice, and alone, is held against itself.
         self.others = self.table.others or [self.table.baseline] * (len(runs) - 1)
+        self._deadline = time.monotonic() + (OUTPUT_SECONDS if with_outputs else GLANCE_SECONDS)
         self._code: dict[int, CodeDiff] = {}
         self._outputs: dict[int, OutputTally] = {}
 
@@ -122,8 +127,13 @@ class Study:
     def outputs(self, other: Run) -> OutputTally:
         if other.id not in self._outputs:
             pairs = self.pairs(other, self.task_names(other))
-            self._outputs[other.id] = output_tally.of_runs(self.baseline, other, pairs, self.swept)
+            self._outputs[other.id] = output_tally.of_runs(
+                self.baseline, other, pairs, self.swept, self._seconds_left()
+            )
         return self._outputs[other.id]
+
+    def _seconds_left(self) -> float:
+        return max(self._deadline - time.monotonic(), 0)
 
     def evidence(self, others: Sequence[Record] | None = None) -> Evidence:
         """Of those runs, or of all, against the baseline."""
@@ -157,6 +167,7 @@ class Study:
             "left_out": verdict.left_out,
             "agree": check.agreement(evidence),
             "sweeps": self._sweep_counts(),
+            "pending": evidence.pending,
             "check": None,
         }
         if checked:

@@ -36,6 +36,7 @@ class Comparison(Shape):
     sections: dict[str, list[str]]
     verdict: str
     left_out: list[str]
+    pending: int
     check: Check | None
     aliases: list[str | None]
     agree: bool | None

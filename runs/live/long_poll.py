@@ -10,9 +10,11 @@ from urllib.parse import parse_qs
 from django.db import InterfaceError, OperationalError
 
 from runs.core.states import ACTIVE
+from runs.errors import NotFound
 from runs.live.subscriptions import identify, in_thread, listening
 from runs.messaging import notices
 from runs.models import Run, prepared
+from runs.queries import lookup
 
 DEFAULT_SECONDS, MAX_SECONDS = 30.0, 300.0
 LOOK_SECONDS = 2.0
@@ -34,10 +36,12 @@ def _timeout(scope: Mapping[str, Any]) -> float:
     return min(seconds, MAX_SECONDS) if math.isfinite(seconds) else 0
 
 
-async def hold(scope: Mapping[str, Any], run_id: int) -> None:
+async def hold(scope: Mapping[str, Any], run: str) -> None:
+    """`run` is a number, or @NAME."""
     loop = asyncio.get_running_loop()
     deadline = loop.time() + _timeout(scope)
-    with suppress(OperationalError, InterfaceError):
+    with suppress(OperationalError, InterfaceError, NotFound):
+        run_id = int(run) if run.isdecimal() else await in_thread(lookup.run_number, run)
         if not await in_thread(lambda: _is_active(run_id) and identify(scope)):
             return
         async with listening([notices.ended_group(run_id)]) as heard:

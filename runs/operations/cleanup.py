@@ -33,6 +33,7 @@ class Outcome:
     dry_run: bool
     runs: list[int] = field(default_factory=list)
     starred: list[int] = field(default_factory=list)
+    named: list[int] = field(default_factory=list)
     files: int = 0
     freed: int = 0
     recent: int = 0  # bytes that nothing refers to, but that are still in their grace period
@@ -53,8 +54,9 @@ def clean(
     now = timezone.now()
     chosen = _chosen(by, None if older_than is None else now - older_than, group, states)
     outcome = Outcome(dry_run, starred=list(chosen.filter(starred=True).values_list("id", flat=True)))
+    outcome.named = list(chosen.exclude(alias="").values_list("id", flat=True))
     with references.holding_files(to_remove=not dry_run):
-        _delete_runs(chosen.filter(starred=False), by, outcome)
+        _delete_runs(chosen.filter(starred=False, alias=""), by, outcome)
         _remove_files(now - max(grace, LEAST_GRACE), outcome)
         _remove_orphan_logs(outcome)
     if not dry_run:
@@ -80,7 +82,7 @@ def _delete_runs(chosen: QuerySet[Run], by: Identity, outcome: Outcome) -> None:
         size = logs.folder_size(run)
         if not outcome.dry_run:
             with changing(by):
-                if not chosen.filter(id=run).exists():  # starred, retried or deleted meanwhile
+                if not chosen.filter(id=run).exists():  # starred, named, retried or deleted meanwhile
                     continue
                 actions.delete(run, by)
         outcome.runs.append(run)

@@ -38,6 +38,7 @@ class EditForm(forms.Form):
     note = forms.CharField(required=False)
     tags = forms.CharField(required=False)
     group = forms.CharField(required=False)
+    alias = forms.CharField(required=False)
     starred = forms.BooleanField(required=False)
     priority = forms.IntegerField(required=False)
 
@@ -56,7 +57,10 @@ class EditForm(forms.Form):
             return bodies.Changes.model_validate(sent)
         except ValidationError as error:
             raise Invalid(
-                "; ".join(f"{found['loc'][0]}: {found['msg']}" for found in error.errors())
+                "; ".join(
+                    f"{found['loc'][0]}: {found['msg'].removeprefix('Value error, ')}"
+                    for found in error.errors()
+                )
             ) from None
 
 

@@ -14,7 +14,7 @@ from django.views.decorators.http import require_POST
 from pydantic import ValidationError
 
 from runs import bodies, submit
-from runs.core import secret_files, yaml_tree
+from runs.core import aliases, secret_files, yaml_tree
 from runs.core.problems import Invalid, Problem
 from runs.core.query_numbers import whole
 from runs.errors import Refusal
@@ -31,7 +31,10 @@ OFFERED_RUNS = 30
 def new_run(request: HttpRequest) -> HttpResponse:
     person, status = viewer(request), 200
     if request.method != "POST":
-        form = _first_form(whole(request.GET.get("from")), person)
+        origin = request.GET.get("from", "")
+        form = _first_form(
+            lookup.run_number(origin) if aliases.is_reference(origin) else whole(origin), person
+        )
         checked = _checked(form, person)
     else:
         form = request.POST.dict()
@@ -107,9 +110,10 @@ def _overrides(form: Form) -> dict[str, str]:
 
 def _source(form: Form) -> dict[str, Any]:
     if form.get("source") == "run":
-        if not (run_id := whole(form.get("source_run", "").strip().removeprefix("#"))):
-            raise Invalid("Give the number of the run whose snapshot to use.")
-        run = lookup.run(run_id)
+        wanted = form.get("source_run", "").strip().removeprefix("#")
+        if not (whole(wanted) or aliases.is_reference(wanted)):
+            raise Invalid("Give the number of the run whose snapshot to use, or its @NAME.")
+        run = lookup.run(lookup.run_number(wanted))
         return {"sources": run.sources, "directory": run.directory}
     if form.get("source") == "upload":
         if not form.get("snapshot"):

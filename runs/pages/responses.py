@@ -22,7 +22,9 @@ from django.utils.http import content_disposition_header, url_has_allowed_host_a
 from runs.core import csv_writer
 from runs.core.problems import Invalid
 from runs.errors import Refusal
+from runs.middleware import RUN_NAME
 from runs.models import Identity
+from runs.queries import lookup
 
 View = Callable[..., HttpResponseBase]
 
@@ -43,6 +45,8 @@ def explained(view: View) -> View:
         try:
             if "%00" in request.get_full_path():
                 raise Invalid("This address holds a NUL character.")
+            if name := request.META.get(RUN_NAME):
+                arguments["run"] = lookup.run_number(name)
             response = view(request, **arguments)
         except (Refusal, Invalid) as error:
             if request.method == "POST" and "Referer" in request.headers:

@@ -20,7 +20,7 @@ class RunFilter(filters.FilterSet):
     tag = filters.CharFilter(method="tagged")
     starred = filters.BooleanFilter(widget=filters.widgets.BooleanWidget)
     search = filters.CharFilter(
-        method="matching", help_text="Words, each in the id, name, group, note, tags or parameters."
+        method="matching", help_text="Words, each in the id, name, alias, group, note, tags or parameters."
     )
 
     def in_states(self, runs: QuerySet[Run], _: str, value: str) -> QuerySet[Run]:
@@ -40,6 +40,7 @@ class RunFilter(filters.FilterSet):
             found |= Q(tags__icontains=json.dumps(word)[1:-1]) | Q(params__icontains=json.dumps(word)[1:-1])
             if (number := word.removeprefix("#")).isdecimal() and len(number) < 18:
                 found |= Q(id=int(number))
+            found |= Q(alias__gt="", alias__icontains=word.removeprefix("@"))
             runs = runs.filter(found)
         return runs
 

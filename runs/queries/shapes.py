@@ -92,6 +92,7 @@ class Run(Shape):
     note: str
     tags: list[str]
     starred: bool
+    alias: str | None
     rerun_of: int | None
     submitted_at: datetime
     started_at: datetime | None

@@ -47,7 +47,7 @@ SECTIONS = {
         "cancel": ("changing", "Stop a run"),
         "retry": ("changing", "Run again what did not succeed, in the same run"),
         "rerun": ("changing", "Make a new run from the same snapshot"),
-        "edit": ("changing", "Change a run's note, tags, star, group or priority"),
+        "edit": ("changing", "Change a run's note, tags, star, alias, group or priority"),
         "delete": ("changing", "Delete a run that has ended"),
     },
     "Set up": {
@@ -109,7 +109,12 @@ def _dispatch(words: list[str]) -> int:
     verb = words[0]
     if verb not in VERBS:
         raise _unknown(verb)
-    return _function(verb, "run")(parser_of(verb).parse_args(words[1:]))
+    args = parser_of(verb).parse_args(words[1:])
+    if any("@" in word for word in words):
+        from simweb.cli.connection import number_runs
+
+        number_runs(args)
+    return _function(verb, "run")(args)
 
 
 def parser_of(verb: str) -> Parser:

@@ -3,7 +3,7 @@
 import argparse
 
 from simweb.cli.connection import add_labels, add_params, add_run, connect, labels, pairs
-from simweb.cli.printing import print_json
+from simweb.cli.printing import note, print_json
 from simweb.cli.starting import add_id, add_waiting, after_starting, check_id
 from simweb.client.errors import Invalid
 
@@ -40,6 +40,9 @@ def configure_edit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--starred", action=argparse.BooleanOptionalAction, help="cleanup spares starred runs"
     )
+    parser.add_argument(
+        "--alias", metavar="NAME", help="@NAME then stands for this run, and cleanup spares it; '' removes it"
+    )
     parser.add_argument("--group", metavar="G")
     parser.add_argument("--priority", type=int, metavar="N")
 
@@ -70,13 +73,19 @@ def run_rerun(args: argparse.Namespace) -> int:
 
 
 def run_edit(args: argparse.Namespace) -> int:
-    names = ("note", "tags", "starred", "group", "priority")
+    names = ("note", "tags", "starred", "alias", "group", "priority")
     fields = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     if not fields:
         raise Invalid(f"Say what to change, with any of: {', '.join(f'--{name}' for name in names)}.")
-    run = connect().edit(args.run, **fields)
+    client = connect()
+    before = client.status(args.run).get("alias") if "alias" in fields else None
+    run = client.edit(args.run, **fields)
+    if before and before != run["alias"]:
+        note(f"A run has one name, so @{before} no longer stands for any.")
     if args.json:
         print_json(run)
+    elif args.alias:
+        print(f"Changed run {run['id']}, which is now @{run['alias']}.")
     else:
         print(f"Changed run {run['id']}.")
     return 0

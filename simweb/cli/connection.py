@@ -3,6 +3,7 @@
 import argparse
 import re
 
+from runs.core import aliases
 from simweb.client.api import Client
 from simweb.client.errors import Invalid
 from workers.protocol.quantities import parse_time
@@ -18,11 +19,31 @@ def connect(patience: float = 1) -> Client:
     return client
 
 
-def run_number(text: str) -> int:
-    """A run's id, or the address of its page."""
-    match = re.fullmatch(r"(?:#|https?://.*/runs/)?([0-9]{1,18})/?", text)
+class RunName(str):
+    """@NAME as an argument, until `number_runs` has looked it up."""
+
+
+def number_runs(args: argparse.Namespace) -> None:
+    """Once for the whole command, so that it stays with its run even if the name moves meanwhile."""
+
+    def numbered(value: object) -> object:
+        if isinstance(value, list):
+            return [numbered(item) for item in value]
+        if isinstance(value, RunName):
+            return connect().status(value)["id"]
+        return value
+
+    for name, value in vars(args).items():
+        setattr(args, name, numbered(value))
+
+
+def run_number(text: str) -> int | RunName:
+    """A run's id, its @NAME, or the address of its page."""
+    match = re.fullmatch(rf"(?:#|https?://.*/runs/)?([0-9]{{1,18}}|{aliases.REFERENCE})/?", text)
     if not match:
-        raise argparse.ArgumentTypeError(f'"{text}" is not a run\'s number; simweb list shows them')
+        raise argparse.ArgumentTypeError(f'"{text}" is not a run\'s number, or @NAME; simweb list shows them')
+    if match[1].startswith("@"):
+        return RunName(match[1])
     return int(match[1])
 
 

@@ -33,7 +33,7 @@ def run_list(args: argparse.Namespace) -> int:
     runs = _fetch(args, "runs/", **{name: getattr(args, name) for name in (*FILTERS, "starred")})
     rows = (
         (
-            *(run["id"], run["name"], run["state"], run["agent"] or run["owner"], run["group"]),
+            *(run["id"], _name(run), run["state"], run["agent"] or run["owner"], run["group"]),
             *(moment(run["submitted_at"]), duration(run), assignments(run["params"], 4)),
         )
         for run in runs
@@ -41,6 +41,10 @@ def run_list(args: argparse.Namespace) -> int:
     return _show(
         args, ["run", "name", "state", "by", "group", "submitted", "time", "params"], rows, "No runs."
     )
+
+
+def _name(run: Mapping[str, Any]) -> str:
+    return f"{run['name']} @{run['alias']}" if run.get("alias") else run["name"]
 
 
 def run_events(args: argparse.Namespace) -> int:

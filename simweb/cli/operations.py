@@ -60,6 +60,8 @@ def run_cleanup(args: argparse.Namespace) -> int:
     print(f"{deleted} {_runs(done['runs'])}.")
     if done["starred"]:
         print(f"Spared for their stars: {_runs(done['starred'])}.")
+    if done.get("named"):
+        print(f"Spared for their names: {_runs(done['named'])}.")
     print(f"{freed} {format_size(done['freed'])}.")
     if done["recent"]:
         print(f"Another {format_size(done['recent'])} was used too recently; a later cleanup will free it.")

@@ -94,6 +94,7 @@ def print_run(run: Run) -> None:
     facts = [
         ("page", run["url"]),
         ("by", f"{run['agent']}, for {run['owner']}" if run["agent"] else run["owner"]),
+        ("alias", run.get("alias") and f"@{run['alias']}"),
         ("group", run["group"]),
         ("params", assignments(run["params"], 20)),
         *((source["name"], _code(source)) for source in run["sources"]),

@@ -27,6 +27,7 @@ Params = Mapping[str, object] | None
 
 # A server that is this late with the answer to a wait has hung, or the connection is dead.
 LATE_SECONDS = 30
+PENDING_PAUSE_SECONDS = 0.5
 
 
 class Client:
@@ -120,6 +121,7 @@ class Client:
             while True:
                 left = max(deadline - time.monotonic(), 0)
                 now = self._await(run, round(min(left, 0.5 if bar.shown else 30), 3), patience=left)
+                run = now  # a name may move to another run meanwhile
                 _draw(bar, now)
                 if now["state"] in FINAL or time.monotonic() >= deadline:
                     break
@@ -195,8 +197,19 @@ class Client:
         return save_outputs(self.transport, f"{task_path(run, task)}outputs/", folder, unit)
 
     def compare(self, runs: Iterable[RunOrId] = (), **options: object) -> Document:
-        """`columns`, and `rows` with a record for each run. Options are those of `GET compare/`."""
-        return self.transport.get("compare/", runs=[run_id(run) for run in runs] or None, **options)
+        """`columns`, and `rows` with a record for each run. Options are those of `GET compare/`.
+
+        With `outputs=True`, it waits until every file has been compared.
+        """
+        chosen = [run_id(run) for run in runs] or None
+        comparison = self.transport.get("compare/", runs=chosen, **options)
+        with Bar(self.progress) as bar:
+            total = comparison.get("pending", 0)
+            while options.get("outputs") and comparison.get("pending"):
+                bar.show("Comparing outputs", max(total - comparison["pending"], 0), total, "")
+                time.sleep(PENDING_PAUSE_SECONDS)
+                comparison = self.transport.get("compare/", runs=chosen, **options)
+        return comparison
 
     def compare_frame(self, runs: Iterable[RunOrId] = (), **options: object) -> Any:
         from simweb.client import frames
@@ -272,7 +285,7 @@ class Client:
         )
 
     def edit(self, run: RunOrId, **fields: object) -> Run:
-        """Change any of note, tags, starred, group and priority."""
+        """Change any of note, tags, starred, alias, group and priority."""
         return self.transport.send("PATCH", f"runs/{run_id(run)}/", fields)
 
     def delete(self, run: RunOrId) -> None:

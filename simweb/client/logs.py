@@ -31,6 +31,8 @@ class Page:
 class Log:
     def __init__(self, server: Transport, run: RunOrId, task: str, index: int) -> None:
         self._server = server
+        if isinstance(run, str):  # a name may move to another run while its log is read
+            run = server.get(f"runs/{run_id(run)}/")
         self._run = run_id(run)
         self._task = task
         self._path = f"{task_path(run, task)}units/{index}/"

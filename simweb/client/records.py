@@ -7,6 +7,9 @@ from collections.abc import Mapping
 from typing import Any, TypedDict
 from urllib.parse import quote
 
+from runs.core import aliases
+from simweb.client.errors import Invalid
+
 FINAL = frozenset({"succeeded", "failed", "cancelled", "skipped"})
 
 Document = dict[str, Any]
@@ -48,6 +51,7 @@ class Run(TypedDict):
     note: str
     tags: list[str]
     starred: bool
+    alias: str | None
     rerun_of: int | None
     submitted_at: str
     started_at: str | None
@@ -66,11 +70,23 @@ class Unit(TypedDict):
     attempts: list[Document]
 
 
-RunOrId = int | Mapping[str, Any]
+RunOrId = int | str | Mapping[str, Any]  # a text is a number, or @NAME
 
 
-def run_id(run: RunOrId) -> int:
-    return int(run["id"] if isinstance(run, Mapping) else run)
+class BadRun(Invalid, ValueError):
+    """Neither a number nor a name."""
+
+
+def run_id(run: RunOrId) -> int | str:
+    """As it stands in an address."""
+    if isinstance(run, Mapping):
+        return int(run["id"])
+    if isinstance(run, str) and aliases.is_reference(run):
+        return run
+    try:
+        return int(run)
+    except ValueError:
+        raise BadRun(f'"{run}" is not a run\'s number, or @NAME.') from None
 
 
 def task_path(run: RunOrId, task: str) -> str:

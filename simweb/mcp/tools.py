@@ -24,6 +24,7 @@ Source = Annotated[
         description="The folder of code to snapshot. Default: the file's git tree or folder; none for text."
     ),
 ]
+Run = Annotated[int | str, Field(description="Its number, or @NAME.")]
 Limit = Annotated[int, Field(ge=1, le=200)]
 Index = Annotated[int, Field(ge=0)]
 Tolerance = Annotated[float | None, Field(ge=0, description="Overrides the workflow's tolerances.")]
@@ -64,18 +65,18 @@ class Tools:
             return self.client.estimate(workflow, params, priority=priority, **options)
         return brief_run(self.client.submit(workflow, params, priority=priority, **options))
 
-    def wait(self, run: int, timeout: Annotated[float, Field(ge=0, le=600)] = 45) -> Document:
+    def wait(self, run: Run, timeout: Annotated[float, Field(ge=0, le=600)] = 45) -> Document:
         """The run as soon as it ends, or as it stands after `timeout` seconds."""
         try:
             return brief_run(self.client.wait(run, timeout))
         except TimedOut as error:
             return brief_run(error.run)
 
-    def status(self, run: int) -> Document:
+    def status(self, run: Run) -> Document:
         """A run's state, and its tasks with their summaries."""
         return brief_run(self.client.status(run))
 
-    def why(self, run: int) -> Document:
+    def why(self, run: Run) -> Document:
         """Why a run waits, host by host; or why it failed, with the end of each distinct failure's log."""
         return self.client.why(run)
 
@@ -92,12 +93,12 @@ class Tools:
         """Runs, newest first."""
         filters = {"state": state, "group": group, "project": project, "owner": owner, "agent": agent}
         runs = self.client.runs(limit=limit + 1, search=search, **filters)
-        keys = ("id", "name", "state", "group", "owner", "agent", "params", "submitted_at")
+        keys = ("id", "name", "alias", "state", "group", "owner", "agent", "params", "submitted_at")
         return {"runs": [picked(run, *keys) for run in runs[:limit]], "more": len(runs) > limit}
 
     def logs(
         self,
-        run: int,
+        run: Run,
         task: str,
         unit: Index = 0,
         offset: Annotated[int, Field(description="In bytes; negative counts from the end.")] = -4000,
@@ -110,7 +111,7 @@ class Tools:
         return {"text": page.data.decode(errors="replace"), **place}
 
     def units(
-        self, run: int, task: str, state: str | None = None, start: Index = 0, limit: Limit = 30
+        self, run: Run, task: str, state: str | None = None, start: Index = 0, limit: Limit = 30
     ) -> Document:
         """A task's units, with their swept parameters and summaries. `start` skips that many."""
         units = self.client.units(run, task, state=state, limit=start + limit + 1)[start:]
@@ -122,7 +123,7 @@ class Tools:
         return {"units": rows, "more": len(units) > limit}
 
     def outputs(
-        self, run: int, task: str, unit: Index | None = None, path: str | None = None, to: str | None = None
+        self, run: Run, task: str, unit: Index | None = None, path: str | None = None, to: str | None = None
     ) -> Document:
         """List a unit's outputs; read a small text file by `path`; or download all into the folder `to`."""
         if to:
@@ -140,7 +141,7 @@ class Tools:
 
     def compare(
         self,
-        runs: list[int] | None = None,
+        runs: list[Run] | None = None,
         group: str | None = None,
         only_differences: bool = True,
         rtol: Tolerance = None,
@@ -162,8 +163,8 @@ class Tools:
 
     def compare_units(
         self,
-        a: int,
-        b: int,
+        a: Run,
+        b: Run,
         task: str | None = None,
         unit: Annotated[int | None, Field(ge=0, description="Only this unit of run a.")] = None,
         rtol: Tolerance = None,
@@ -175,30 +176,33 @@ class Tools:
         options = {"task": task, "unit": unit, "rtol": rtol, "atol": atol, "ignore": ignore}
         return self.client.compare_units([a, b], differences=True, patches=patches, **options)
 
-    def diff(self, a: int, b: int) -> Document:
+    def diff(self, a: Run, b: Run) -> Document:
         """How the code changed from run a to run b, as a patch; and the workflow and environment."""
         diff = self.client.diff(a, b, binary=False)
         files = [picked(file, "path", "status", "lines_added", "lines_removed") for file in diff["files"]]
         return {"files": files, "patch": diff["patch"]} | picked(diff, "workflow", "environment")
 
-    def cancel(self, run: int) -> Document:
+    def cancel(self, run: Run) -> Document:
         """Stop a run and all its processes."""
         return brief_run(self.client.cancel(run))
 
-    def retry(self, run: int) -> Document:
+    def retry(self, run: Run) -> Document:
         """Run again what did not succeed, in the same run, with the same code."""
         return brief_run(self.client.retry(run))
 
-    def rerun(self, run: int, params: Params = None, workflow: Workflow | None = None) -> Document:
+    def rerun(self, run: Run, params: Params = None, workflow: Workflow | None = None) -> Document:
         """A new run of the same snapshot, with other params or workflow. For edited code, use submit."""
         return brief_run(self.client.rerun(run, params, workflow=workflow))
 
-    def annotate(self, run: int, note: str | None = None, tags: list[str] | None = None) -> Document:
-        """Leave a note or tags on a run, for the people who will read it."""
-        fields = {name: value for name, value in (("note", note), ("tags", tags)) if value is not None}
-        return picked(self.client.edit(run, **fields), "id", "note", "tags")
+    def annotate(
+        self, run: Run, note: str | None = None, tags: list[str] | None = None, alias: str | None = None
+    ) -> Document:
+        """Leave a note or tags on a run, for the people who will read it. @ALIAS then names it."""
+        given = {"note": note, "tags": tags, "alias": alias}
+        fields = {name: value for name, value in given.items() if value is not None}
+        return picked(self.client.edit(run, **fields), "id", "note", "tags", "alias")
 
-    def workflow(self, run: int) -> Document:
+    def workflow(self, run: Run) -> Document:
         """The workflow text that a run was submitted with."""
         return picked(self.client.workflow(run), "file", "text")
 
@@ -220,7 +224,7 @@ class Tools:
         ]
         return {"hosts": hosts, "you": picked(self.client.me(), "name", "person", "priority")}
 
-    def events(self, run: int | None = None, limit: Limit = 30) -> Document:
+    def events(self, run: Run | None = None, limit: Limit = 30) -> Document:
         """Who did what, newest first."""
         keys = ("at", "kind", "actor", "run", "task", "host", "message")
         return {"events": [picked(event, *keys) for event in self.client.events(run, limit=limit)]}

@@ -7,6 +7,7 @@ from functools import cached_property
 from runs.core.comparison.run_table import Record, Table
 from runs.core.comparison.tallies import Move, OutputTally, TaskTally
 from runs.core.comparison.values import Tolerance
+from simweb_formats.findings import PENDING
 
 
 @dataclass
@@ -62,6 +63,11 @@ class Evidence:
             if tally.statuses[status]
         }
         return {tolerance for tolerance in found if tolerance is not None}
+
+    @property
+    def pending(self) -> int:
+        """The outputs that are still being compared."""
+        return sum(len(tally.with_basis(PENDING)) for tally in self.outputs.values())
 
     @property
     def differing_runs(self) -> set[int]:

@@ -97,7 +97,7 @@ class Pair:
 
     @cached_property
     def _leaves(self) -> list[dict[str, Any]]:
-        return [dict(leaves(side and side.summary, f"{self.task}.")) for side in self.sides]
+        return [dict(leaves(side.summary if side else None, f"{self.task}.")) for side in self.sides]
 
     @property
     def ignored_keys(self) -> list[str]:

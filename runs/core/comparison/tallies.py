@@ -16,11 +16,7 @@ from runs.core.comparison.values import (
     REMOVED,
     UNREADABLE,
 )
-
-# How far the comparison of an output went.
-BY_CONTENT = "content"
-BY_HASH = "hash"
-PENDING = "pending"
+from simweb_formats.findings import PENDING
 
 
 class Move(NamedTuple):
@@ -140,7 +136,7 @@ class TaskTally:
 class FieldMove(NamedTuple):
     """The largest move within one file."""
 
-    description: str  # such as "p, by 0.31 (4.2%) at [3, 17]"
+    description: str  # such as "p went from 0.31 to 0.33 at [3, 17]"
     size: float  # relative, to rank files by
 
 
@@ -148,7 +144,7 @@ class FileOutcome(NamedTuple):
     name: str  # TASK/PATH
     unit: Result | None  # None where the task isn't swept
     status: str
-    depth: str  # BY_CONTENT, BY_HASH, UNREADABLE or PENDING
+    basis: str  # what the status rests on, as in `simweb_formats.findings`
     largest: FieldMove | None = None
 
     @property
@@ -168,10 +164,10 @@ class OutputTally:
     ignored: list[str] = field(default_factory=list)  # TASK/PATH, or TASK/PATH:FIELD
 
     def with_status(self, *statuses: str) -> list[FileOutcome]:
-        return [file for file in self.files if file.status in statuses and file.depth != PENDING]
+        return [file for file in self.files if file.status in statuses and file.basis != PENDING]
 
-    def with_depth(self, depth: str) -> list[FileOutcome]:
-        return [file for file in self.files if file.depth == depth]
+    def with_basis(self, basis: str) -> list[FileOutcome]:
+        return [file for file in self.files if file.basis == basis]
 
     def largest(self, most: int) -> list[FileOutcome]:
         """Of each name that differs, the file with the largest move. The largest of all comes first."""

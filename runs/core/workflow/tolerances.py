@@ -25,7 +25,7 @@ def read_tolerances(reader: Reader, node: Node | None) -> list[ToleranceRule]:
 def _rule(reader: Reader, pattern: str, node: Node) -> ToleranceRule | None:
     if node.value == IGNORE:
         return ToleranceRule(pattern=pattern, ignore=True)
-    if isinstance(node.value, dict) and node.value:
+    if isinstance(node.value, dict) and not all(child.is_null for child in node.value.values()):
         keys = reader.keys(node, "a tolerance", schema.TOLERANCE)
         numbers = reader.settings(keys, rtol=partial(read_number, "rtol"), atol=partial(read_number, "atol"))
         return ToleranceRule(pattern=pattern, **numbers)

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from runs.core.comparison import display
 from runs.core.comparison.evidence import Evidence
-from runs.core.comparison.tallies import BY_HASH, PENDING, FileOutcome
+from runs.core.comparison.tallies import FileOutcome
 from runs.core.comparison.tolerances import Rule
 from runs.core.comparison.values import UNREADABLE
 from runs.core.comparison.verdict.phrases import NAMED, is_or_are, sentence, some, was_or_were
 from runs.core.states import ACTIVE, FAILED, SUCCEEDED
 from runs.core.wording import counted, listed, nearest, quoted
+from simweb_formats.findings import BY_HASH, PENDING
 
 MOST_TROUBLES = 5
 
@@ -83,21 +84,21 @@ def _nans(evidence: Evidence) -> Iterator[str]:
         yield f"NaN in {where} counts as agreeing ({some(names)})."
 
 
-def files_with_depth(evidence: Evidence, depth: str) -> list[FileOutcome]:
-    return [file for tally in evidence.outputs.values() for file in tally.with_depth(depth)]
+def files_with_basis(evidence: Evidence, basis: str) -> list[FileOutcome]:
+    return [file for tally in evidence.outputs.values() for file in tally.with_basis(basis)]
 
 
 def pending_outputs(evidence: Evidence) -> Iterator[str]:
-    if files := files_with_depth(evidence, PENDING):
+    if files := files_with_basis(evidence, PENDING):
         subject = f"{counted(len(files), 'output')} with other bytes {is_or_are(len(files))}"
         yield f"{subject} yet to be compared ({_names(files)})."
 
 
 def _unopened_outputs(evidence: Evidence) -> Iterator[str]:
-    if files := files_with_depth(evidence, BY_HASH):
+    if files := files_with_basis(evidence, BY_HASH):
         subject = f"{counted(len(files), 'output')} {was_or_were(len(files))}"
         yield f"{subject} compared only by hash, so no tolerance applied ({_names(files)})."
-    if files := files_with_depth(evidence, UNREADABLE):
+    if files := files_with_basis(evidence, UNREADABLE):
         yield f"{counted(len(files), 'output')} could not be read ({_names(files)})."
     yield from pending_outputs(evidence)
     if not evidence.outputs and evidence.compared_keys:
