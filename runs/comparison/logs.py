@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from runs.core.comparison import line_diff
 from runs.core.comparison.line_diff import Hunk
@@ -13,6 +14,11 @@ from runs.store.logs import Log
 # How much of each log is compared line by line, and the steps in which their equal start is skipped.
 WINDOW = 1024**2
 STEP = 64 * 1024
+
+
+class LineStart(NamedTuple):
+    offset: int = 0
+    lines_before: int = 0
 
 
 @dataclass
@@ -35,18 +41,20 @@ class LogDiff:
         return [log.read(offset, limit) if log else b"" for log in self.logs]
 
     @cached_property
-    def _parting(self) -> tuple[int, int] | None:
-        """The offset and number of a line shortly before the first difference. None if there is none."""
-        earlier = here = (0, 0)
+    def _parting(self) -> LineStart | None:
+        """A line shortly before the first difference. None if there is no difference."""
+        earlier = here = LineStart()
         if self.fault:
             return here
         while True:
-            old, new = self._read(here[0], STEP)
+            old, new = self._read(here.offset, STEP)
             if old != new:
                 return earlier
             if len(old) < STEP:
                 return None
-            earlier, here = here, (here[0] + (old.rfind(b"\n") + 1 or STEP), here[1] + old.count(b"\n"))
+            earlier = here  # a step back, so that the diff has context above its first change
+            whole_lines = old.rfind(b"\n") + 1
+            here = LineStart(here.offset + (whole_lines or STEP), here.lines_before + old.count(b"\n"))
 
     @property
     def same(self) -> bool:
@@ -55,11 +63,13 @@ class LogDiff:
     @property
     def size(self) -> int:
         """The bytes that `hunks` compares."""
-        return sum(min(size - self._parting[0], WINDOW) for size in self.sizes) if self._parting else 0
+        if not self._parting:
+            return 0
+        return sum(min(size - self._parting.offset, WINDOW) for size in self.sizes)
 
     @property
     def complete(self) -> bool:
-        return not self._parting or max(self.sizes) - self._parting[0] <= WINDOW
+        return not self._parting or max(self.sizes) - self._parting.offset <= WINDOW
 
     @cached_property
     def hunks(self) -> list[Hunk]:
@@ -67,12 +77,14 @@ class LogDiff:
             return line_diff.hunks(b"", f"[simweb] {self.fault}\n".encode(), 0)
         if not self._parting:
             return []
-        offset, skipped = self._parting
-        old, new = (
-            text[: text.rfind(b"\n") + 1 or None] if offset + WINDOW < size else text
-            for text, size in zip(self._read(offset, WINDOW), self.sizes, strict=True)
-        )
-        return line_diff.hunks(old, new, skipped)
+        start = self._parting
+        texts = []
+        for text, size in zip(self._read(start.offset, WINDOW), self.sizes, strict=True):
+            is_cut = start.offset + WINDOW < size
+            if is_cut and b"\n" in text:  # half a line would look like a change
+                text = text[: text.rfind(b"\n") + 1]
+            texts.append(text)
+        return line_diff.hunks(texts[0], texts[1], start.lines_before)
 
 
 def of_pairs(runs: Sequence[Run], names: Sequence[str], pairs: Sequence[Pair]) -> list[LogDiff]:

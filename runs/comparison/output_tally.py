@@ -32,7 +32,7 @@ def of_runs(
     for file in files:
         unit = file.pair.either if file.pair.task in swept else None
         tally.files.append(FileOutcome(_name(file), unit, file.status, file.basis, _largest_move(file)))
-        tally.ignored += [
+        tally.ignored_fields += [
             f"{_name(file)}:{rule.pattern}" for rule in file.tolerances.fields if rule.tolerance is None
         ]
     return tally

@@ -172,7 +172,9 @@ def test_a_nan_at_one_point_hides_no_move_at_the_others(ran, compare, check):
 
 def test_only_shared_points_can_move(ran, compare, monkeypatch):
     runs = ran(doubled, sweep("[1, 2]")), ran(doubled, sweep("[1, 2, 10]"))
-    assert compare(*runs)["verdict"].endswith(
+    found = compare(*runs)
+    assert found["left_out"] == ["The table's statistics of s are over different points in each run."]
+    assert found["verdict"].count(
         "The one result in common is identical. "
         f"In s, the 2 shared points agree and 1 point is only in run {runs[1]}."
     )

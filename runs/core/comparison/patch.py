@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import string
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from workers.protocol.files import Entry
 
 Read = Callable[[str], bytes]
 _NO_OBJECT = "0" * 40
+_LENGTH_LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
 @dataclass
@@ -43,16 +45,22 @@ class FileChange:
     @property
     def size(self) -> int:
         """The bytes that must be read to show it."""
-        return (
-            0 if self.same_content else sum(entry.get("size", 0) for entry in (self.old, self.new) if entry)
-        )
+        if self.same_content:
+            return 0
+        return sum(entry.get("size", 0) for entry in (self.old, self.new) if entry)
 
     @cached_property
     def contents(self) -> tuple[bytes, bytes]:
-        return (b"", b"") if self.same_content else (self._content(self.old), self._content(self.new))
+        if self.same_content:
+            return b"", b""
+        return self._content(self.old), self._content(self.new)
 
     def _content(self, entry: Entry | None) -> bytes:
-        return b"" if not entry else raw(entry["link"]) if "link" in entry else self.read(entry["sha256"])
+        if not entry:
+            return b""
+        if "link" in entry:
+            return raw(entry["link"])
+        return self.read(entry["sha256"])
 
     @property
     def is_binary(self) -> bool:
@@ -74,7 +82,9 @@ def raw(text: str) -> bytes:
 def _mode(entry: Entry | None) -> str | None:
     if not entry:
         return None
-    return "120000" if "link" in entry else "100755" if entry.get("executable") else "100644"
+    if "link" in entry:
+        return "120000"
+    return "100755" if entry.get("executable") else "100644"
 
 
 def _content_id(entry: Entry) -> tuple[str | None, str | None]:
@@ -83,12 +93,16 @@ def _content_id(entry: Entry) -> tuple[str | None, str | None]:
 
 def changes(before: Iterable[Entry], after: Iterable[Entry], read: Read) -> list[FileChange]:
     """A file that moved with its content unchanged is one change."""
-    old, new = ({entry["path"]: entry for entry in tree} for tree in (before, after))
+    old = {entry["path"]: entry for entry in before}
+    new = {entry["path"]: entry for entry in after}
     gone = {entry["sha256"]: path for path, entry in old.items() if path not in new and entry.get("size")}
     found = []
     for path, entry in new.items():
-        origin = path if path in old else gone.pop(entry.get("sha256", ""), path)
-        if (earlier := old.pop(origin, None)) != entry:
+        origin = path
+        if path not in old:
+            origin = gone.pop(entry.get("sha256", ""), path)
+        earlier = old.pop(origin, None)
+        if earlier != entry:
             found.append(FileChange(earlier, entry, read))
     found += [FileChange(entry, None, read) for entry in old.values()]
     return sorted(found, key=lambda change: change.path)
@@ -109,12 +123,9 @@ def as_patch(change: FileChange, *, binary: bool = True, readable: bool = True) 
     elif not readable or (change.is_binary and not binary):
         head.append("Binary files {} and {} differ".format(*sides))
     elif change.is_binary:
-        ids = (
-            _object_id(data) if entry else _NO_OBJECT
-            for entry, data in zip((old, new), change.contents, strict=True)
-        )
-        head += ["index {}..{}".format(*ids), "GIT binary patch"]
-        body = (line for data in reversed(change.contents) for line in _literal(data))
+        before, after = change.contents
+        head += [f"index {_object_id(old, before)}..{_object_id(new, after)}", "GIT binary patch"]
+        body = [*_literal(after), *_literal(before)]  # the second lets git undo the patch
     elif change.hunks:
         head += [f"--- {sides[0]}", f"+++ {sides[1]}"]
         body = unified(change.hunks)
@@ -153,7 +164,9 @@ def _quoted(path: str) -> str:
     return f'"{"".join(spelled)}"'
 
 
-def _object_id(data: bytes) -> str:
+def _object_id(entry: Entry | None, data: bytes) -> str:
+    if not entry:
+        return _NO_OBJECT
     return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
 
 
@@ -161,8 +174,7 @@ def _literal(data: bytes) -> Iterator[bytes]:
     """Git's binary form: deflated, in base 85, each line led by a letter that gives its length."""
     yield b"literal %d\n" % len(data)
     packed = zlib.compress(data)
-    for start in range(0, len(packed), 52):
-        piece = packed[start : start + 52]
-        letter = len(piece) + (ord("A") - 1 if len(piece) <= 26 else ord("a") - 27)
-        yield bytes([letter]) + base64.b85encode(piece, pad=True) + b"\n"
+    for start in range(0, len(packed), len(_LENGTH_LETTERS)):
+        piece = packed[start : start + len(_LENGTH_LETTERS)]
+        yield _LENGTH_LETTERS[len(piece) - 1].encode() + base64.b85encode(piece, pad=True) + b"\n"
     yield b"\n"

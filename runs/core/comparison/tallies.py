@@ -161,7 +161,8 @@ class OutputTally:
     """The outputs of the points that succeeded in both runs, but for their summaries."""
 
     files: list[FileOutcome] = field(default_factory=list)
-    ignored: list[str] = field(default_factory=list)  # TASK/PATH, or TASK/PATH:FIELD
+    ignored: list[str] = field(default_factory=list)  # TASK/PATH
+    ignored_fields: list[str] = field(default_factory=list)  # TASK/PATH:FIELD
 
     def with_status(self, *statuses: str) -> list[FileOutcome]:
         return [file for file in self.files if file.status in statuses and file.basis != PENDING]

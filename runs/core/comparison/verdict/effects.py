@@ -158,4 +158,4 @@ def _largest_field(files: list[FileOutcome]) -> str:
         return ""
     if len(files) == 1 and not file.point:
         return f": {file.largest.description}"
-    return f"; most in {file.name}{at_point(file.point)}: {file.largest.description}"
+    return f"; the largest move is in {file.name}{at_point(file.point)}: {file.largest.description}"

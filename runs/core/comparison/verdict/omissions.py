@@ -19,6 +19,7 @@ def what_was_left_out(evidence: Evidence) -> Iterator[str]:
     yield from unsuccessful_runs(evidence)
     yield from uncompared_points(evidence)
     yield from unreadable_summaries(evidence)
+    yield from _unlike_statistics(evidence)
     yield from _nans(evidence)
     if not evidence.by_point:
         yield "The sweeps are large, so only their statistics were compared; a check goes point by point."
@@ -70,6 +71,13 @@ def unreadable_summaries(evidence: Evidence) -> Iterator[str]:
         yield f"The summary is unreadable, in whole or in part, for {which}; the unit's warning says why."
 
 
+def _unlike_statistics(evidence: Evidence) -> Iterator[str]:
+    """The table shows each run's own mean, which a point more or less is enough to change."""
+    tasks = [task.task for task in evidence.tasks if task.swept and task.keys and (task.has_lone_points or task.uneven)]
+    if tasks:
+        yield f"The table's statistics of {some(tasks)} are over different points in each run."
+
+
 def _nans(evidence: Evidence) -> Iterator[str]:
     """NaN equals NaN, which is no comfort to the one who reads "identical"."""
     names = []
@@ -114,6 +122,7 @@ def _ignored(evidence: Evidence) -> Iterator[str]:
         "task": list(evidence.ignored_tasks),
         "result": sorted({key for task in evidence.tasks for key in task.ignored}),
         "output": sorted({name for tally in evidence.outputs.values() for name in tally.ignored}),
+        "field": sorted({name for tally in evidence.outputs.values() for name in tally.ignored_fields}),
     }
     parts = [f"{counted(len(names), noun)} ({some(names)})" for noun, names in groups.items() if names]
     if parts:
