@@ -66,6 +66,14 @@ def test_a_point_leads_to_its_images_columns_progress_and_log(page, runs):
     expect(page.locator("#log mark", has_text="rk4")).to_be_visible()
 
 
+def test_the_sweep_plots_choice_lives_in_the_address(page, runs):
+    page.goto(address(runs[:2], "sweeps/"))
+    page.locator("#plot select[name=x]").select_option("x0")
+    expect(page).to_have_url(re.compile("x=x0"))
+    page.reload()
+    expect(page.locator("#plot .xtitle").first).to_have_text("x0")
+
+
 def test_a_comparison_fills_in_as_its_runs_end(page, stack, tmp_path):
     script = (
         f"until [ -e {tmp_path}/go ]; do sleep 0.05; done; echo '{{\"y\": 1}}' > $SIMWEB_OUT/summary.json"

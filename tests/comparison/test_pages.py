@@ -133,6 +133,12 @@ def test_failed_and_unfinished_points_are_called_that_on_every_page(admin, ran, 
     )
 
 
+def test_the_overview_says_how_a_check_would_end(ran, browse):
+    runs = [ran({"x": 1}, result={"outputs": {"u": str(n)}}) for n in (1, -1)]
+    page = words(browse(f"/compare/?runs={runs[0]},{runs[1]}"))
+    assert "Check of results passed" in page and "With outputs failed" in page
+
+
 def test_points_without_results_are_not_called_identical(ran, browse):
     runs = [ran(None, sweep("[1, 2]"), result={"outputs": {"u": str(n)}}) for n in (1, -1)]
     page = words(browse(f"/compare/sweeps/?runs={runs[0]},{runs[1]}"))

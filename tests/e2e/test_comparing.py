@@ -78,6 +78,30 @@ def test_the_check_never_passes_on_runs_that_failed_or_have_not_ended(stack, cli
     assert all(done.returncode == 2 and "is still" in done.stderr for done in refusals)
 
 
+def test_the_check_exits_by_what_it_could_compare(stack, client):
+    def run(script):
+        return client.wait(stack.submit(shell(script)))["id"]
+
+    plain, flipped = (run(f"echo {u} > $SIMWEB_OUT/u.txt") for u in ("1.5", "-1.5"))
+    codes = [stack.cli("compare", plain, flipped, "--check", *more).returncode for more in ((), ["--units"])]
+    assert codes == [2, 1]
+    assert stack.cli("compare", plain, flipped, "--check", "--outputs", "--atol", 3).returncode == 0
+    broken = run("echo 'error: ???' > $SIMWEB_OUT/summary.json")
+    done = stack.cli("reproduce", broken)
+    assert done.returncode == 2 and "Can't tell" in done.stdout and "unreadable" in done.stdout
+
+
+def test_a_name_serves_the_client_and_the_command_line(stack, client, tmp_path):
+    run = stack.submit(shell(f"until [ -e {tmp_path}/go ]; do sleep 0.05; done; echo done"))["id"]
+    client.edit(run, alias="slow-one")
+    assert client.transport.get("runs/@slow-one/wait/", timeout=0.05)["id"] == run
+    (tmp_path / "go").touch()
+    assert client.wait("@slow-one")["id"] == run and client.log("@slow-one", "a") == b"done\n"
+    assert json.loads(stack.cli("delete", "@slow-one", "--json", check=True).stdout) == {"deleted": run}
+    with pytest.raises(simweb.NotFound, match="No run is named @slow-one"):
+        client.wait("@slow-one")
+
+
 def test_the_demo_reproduces_identically(stack, study):
     done = stack.cli("reproduce", study[1])
     assert done.returncode == 0 and f"is identical to run {study[1]}." in done.stdout

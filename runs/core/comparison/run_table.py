@@ -89,7 +89,7 @@ class Table:
             return list(records)
         if key not in self.section_of:
             hint = suggestion(key, self.section_of)
-            raise UnknownSortKey(f"there is no key {quoted(key)} to sort by{hint}")
+            raise UnknownSortKey(f"There is no key {quoted(key)} to sort by{hint}")
         ranks = {record.id: _rank(self.number(record, key)) for record in records}
         ranked = [record for record in records if ranks[record.id]]
         ranked.sort(key=lambda record: ranks[record.id], reverse=self.options.sort.startswith("-"))

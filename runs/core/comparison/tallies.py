@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 from runs.core.comparison import display, points
@@ -146,6 +147,11 @@ class FileOutcome(NamedTuple):
     status: str
     basis: str  # what the status rests on, as in `simweb_formats.findings`
     largest: FieldMove | None = None
+
+    @property
+    def search(self) -> str:
+        """As much of its name as an address can carry; a file's name need not be UTF-8."""
+        return "".join(takewhile(str.isprintable, self.name))
 
     @property
     def size(self) -> float:

@@ -7,6 +7,7 @@ from django.views.decorators.http import require_safe
 
 from runs.comparison import outputs
 from runs.comparison.outputs import Output
+from runs.core.comparison import check
 from runs.core.comparison.values import AGREEING
 from runs.core.comparison.verdict.whole import verdict_of
 from runs.core.query_numbers import whole
@@ -30,6 +31,9 @@ def overview(request: HttpRequest) -> HttpResponse:
     table = scene.table
     evidence = scene.study.evidence()
     verdict = verdict_of(evidence)
+    checks = [check.check(evidence, outputs=False)] if evidence.records and evidence.by_point else []
+    if checks and any(tally.files for tally in evidence.outputs.values()):
+        checks.append(check.check(evidence, outputs=True))
     pairwise = None
     if len(table.others) > 1:
         evidence = scene.study.evidence([scene.record])
@@ -40,6 +44,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     return scene.render(
         "overview",
         verdict=verdict,
+        checks=checks,
         pairwise=pairwise,
         params=[cells.line(table, key, both) for key in table.changed_keys("parameters", scene.record)],
         moved=[cells.of_move(move) for move in evidence.moves[:LARGEST_SHOWN]],

@@ -73,7 +73,11 @@ def unreadable_summaries(evidence: Evidence) -> Iterator[str]:
 
 def _unlike_statistics(evidence: Evidence) -> Iterator[str]:
     """The table shows each run's own mean, which a point more or less is enough to change."""
-    tasks = [task.task for task in evidence.tasks if task.swept and task.keys and (task.has_lone_points or task.uneven)]
+    tasks = [
+        task.task
+        for task in evidence.tasks
+        if task.swept and task.keys and (task.has_lone_points or task.uneven)
+    ]
     if tasks:
         yield f"The table's statistics of {some(tasks)} are over different points in each run."
 
