@@ -38,6 +38,7 @@ class UnitComparison:
         names = study.task_names(self.other, self.task)
         pairs = self._chosen(list(study.pairs(self.other, names)))
         files = list(outputs.of_runs(*runs, names, pairs)) if self.with_outputs else []
+        outputs.settle(files)
         by_pair = defaultdict(list)
         for file in files:
             by_pair[id(file.pair)].append(file)
@@ -51,7 +52,7 @@ class UnitComparison:
             "counts": {
                 "units": points.count(unit["status"] for unit in units),
                 "values": points.count(value.status for pair in pairs for value in pair.values),
-                "outputs": points.count(file.status for file in files),
+                "outputs": points.count(map(_counted_status, files)),
             },
             "units": list(filter(_differs, units)) if study.options.differences else units,
         }
@@ -115,6 +116,11 @@ class UnitComparison:
             return False
         self._spent += size
         return True
+
+
+def _counted_status(file: Output) -> str:
+    """What a point left behind when it didn't succeed is counted as that, not as identical or different."""
+    return file.pair.unchecked_status or file.status
 
 
 def _whole_status(pair: Pair, files: list[Output]) -> str:

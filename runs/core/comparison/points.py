@@ -107,7 +107,7 @@ class Pair:
     @cached_property
     def values(self) -> list[Value]:
         before, after = self._leaves
-        unchecked = self._unchecked_status
+        unchecked = self.unchecked_status
         found = []
         for key in before | after:
             tolerance = self.tolerances.of_key(key)
@@ -127,7 +127,7 @@ class Pair:
         return bool(lacking and lacking.unreadable)
 
     @property
-    def _unchecked_status(self) -> str:
+    def unchecked_status(self) -> str:
         """For a point of both runs that didn't succeed in both."""
         if self.awaited:
             return UNFINISHED
@@ -139,7 +139,7 @@ class Pair:
 
     @cached_property
     def status(self) -> str:
-        if unchecked := self._unchecked_status:
+        if unchecked := self.unchecked_status:
             # To fail in one run and succeed in the other is a difference in itself.
             is_uneven = SUCCEEDED in self.states and UNFINISHED not in self.troubles
             return DIFFERENT if is_uneven else unchecked
