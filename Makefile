@@ -7,14 +7,14 @@ unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/pytest -n 3 --dist loadfile
 BIOME := @biomejs/biome@2.6.11
 
-.PHONY: demo test test-postgres test-installs test-all test-clusters chaos bench lint lint-scripts requirements
+.PHONY: demo test test-postgres test-installs test-all test-clusters chaos bench lint lint-scripts requirements auditor
 
 demo: $(VENV)/.runtime  ## Start simweb, run the example twice, and print a link to the comparison
 	@scripts/need redis-server
 	$(BIN)/simweb up --demo --data .demo $(FLAGS)
 
 test: $(VENV)/.dev  ## The suite, with real Redis, Celery workers and Chromium
-	@scripts/need redis-server chromium ngspice lmp nginx nft ip
+	@scripts/need redis-server chromium ngspice lmp cc nginx nft ip
 	$(PYTEST) $(ARGS)
 
 test-postgres: $(VENV)/.dev  ## The server's tests again, on a throw-away PostgreSQL
@@ -53,6 +53,9 @@ lint-scripts:  ## Shell and JavaScript alone. Only this target needs Node
 	@scripts/need shellcheck npx
 	scripts/lint-shell
 	npx --yes $(BIOME) lint --error-on-warnings
+
+auditor:  ## Build the library that records what units run, for each architecture
+	scripts/build-auditor
 
 requirements: $(BIN)/uv  ## Pin the dependencies of pyproject.toml again
 	$(BIN)/uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 pyproject.toml -o requirements.txt

@@ -10,12 +10,12 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
-from benchmarks import ceilings, comparison, growth, speed
+from benchmarks import ceilings, comparison, growth, recording, speed
 from benchmarks.bench import ROOT, TOOLS, Bench
 
 WORKLOADS = {
     function.__name__: function
-    for module in (speed, growth, comparison, ceilings)
+    for module in (speed, recording, growth, comparison, ceilings)
     for function in module.WORKLOADS
 }
 

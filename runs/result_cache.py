@@ -1,15 +1,14 @@
 """`cache: true`: a unit's result is reused when all that determines it is identical.
 
 The server knows the code, command, parameters and inputs, and hashes them into a key. Only a host
-knows its executable, packages, image and data. So the lease offers the fingerprints of those for
-which a result exists, and the host answers `Reused` if its own is among them.
+knows its programs, libraries, packages, image and data. So the lease offers what each result with that
+key depended on, and the host answers `Reused` if all of that still holds for one of them.
 """
 
 import hashlib
 import json
 import posixpath
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -22,19 +21,22 @@ from runs import working_trees
 from runs.core.spec import TaskSpec
 from runs.core.states import SUCCEEDED
 from runs.errors import Damaged
-from runs.models import Attempt, Run, Task
+from runs.models import Attempt, Platform, Run, Task
 from runs.models.task import read_spec
 from runs.store import blobs, trees
 from runs.store.logs import Log
 from runs.transitions.attempt_records import AttemptResult, OpenAttempt
 from runs.transitions.attempts import Attempts
 from workers.protocol import placeholders
+from workers.protocol.dependencies import Dependencies
 from workers.protocol.files import Entry, tree_id
 from workers.protocol.orders import Grant, UnitOrder, Work
 
 # How much source is searched for a use of the unit's index. With more, the index is taken to count.
 SEARCHED_FILES = 5000
 SEARCHED_BYTES = 64 * 1024**2
+# A unit is offered its results from this many of the latest environments, as a host has to check each.
+OFFERED_RESULTS = 8
 
 
 class Code(NamedTuple):
@@ -183,20 +185,31 @@ def _uses_index(work: Work, entries: list[Entry], directory: str) -> bool:
     return "SIMWEB_INDEX" in command or "index" in placeholders.names(command)
 
 
+class Offers(NamedTuple):
+    results: dict[str, list[str]]  # for each key, the platforms that have a result, newest first
+    dependencies: dict[str, Dependencies]  # of each of those platforms
+
+
 def _results(task: Task, host_id: int) -> QuerySet[Attempt]:
-    results = Attempt.objects.filter(outcome=SUCCEEDED, cache_key__gt="", lease__fingerprint__gt="")
+    """The latest to be computed comes first, so that `--no-cache` replaces a result that had gone stale."""
+    results = Attempt.objects.filter(
+        outcome=SUCCEEDED, cache_key__gt="", platform__dependencies__isnull=False
+    )
     if task.spec.work.keep == "host":  # its outputs are on no other
-        return results.filter(lease__host=host_id)
-    return results
+        results = results.filter(lease__host=host_id)
+    computed_by = Coalesce("cached_from", "lease__run", output_field=BigIntegerField())
+    return results.order_by(computed_by.desc(), "id")
 
 
-def offers(task: Task, host_id: int, wanted: list[str]) -> Mapping[str, list[str]]:
-    """For each key, the fingerprints that have a result."""
-    found: dict[str, list[str]] = {}
-    results = _results(task, host_id).filter(cache_key__in=wanted).order_by()
-    for key, fingerprint in results.values_list("cache_key", "lease__fingerprint").distinct():
-        found.setdefault(key, []).append(fingerprint)
-    return found
+def offers(task: Task, host_id: int, wanted: list[str]) -> Offers:
+    found = _results(task, host_id).filter(cache_key__in=wanted)
+    results: dict[str, list[str]] = {}
+    for key, platform in found.values_list("cache_key", "platform"):
+        platforms = results.setdefault(key, [])
+        if platform not in platforms and len(platforms) < OFFERED_RESULTS:
+            platforms.append(platform)
+    offered = Platform.objects.filter(id__in=set().union(*results.values())).defer("facts")
+    return Offers(results, {row.id: Dependencies.model_validate(row.dependencies) for row in offered})
 
 
 def _fault(result: Attempt, task: Task) -> Damaged | None:
@@ -213,14 +226,12 @@ def _fault(result: Attempt, task: Task) -> Damaged | None:
     return None
 
 
-def reuse(attempts: Attempts, attempt: OpenAttempt) -> None:
-    """End the attempt with the cached result that its host has accepted."""
+def reuse(attempts: Attempts, attempt: OpenAttempt, platform: str) -> None:
+    """End the attempt with the cached result whose dependencies its host has checked."""
     lease = attempts.lease
-    # The newest run that computed it, so that `--no-cache` replaces a result that had gone stale.
-    newest = Coalesce("cached_from", "lease__run", output_field=BigIntegerField()).desc()
-    results = _results(attempts.task, lease.host_id).select_related("unit", "lease").order_by(newest, "id")
-    original = results.filter(cache_key=attempt.cache_key, lease__fingerprint=lease.fingerprint).first()
-    if not original:  # its run was deleted meanwhile
+    results = _results(attempts.task, lease.host_id).filter(cache_key=attempt.cache_key, platform=platform)
+    original = results.select_related("unit", "lease").first()
+    if not original:  # its run was deleted meanwhile, or a worker of 0.1.0 checked too little
         attempts.release([attempt])
         return
     if fault := _fault(original, attempts.task):
@@ -243,6 +254,7 @@ def reuse(attempts: Attempts, attempt: OpenAttempt) -> None:
         outputs=original.outputs,
         warnings=original.warnings,
         summary=original.unit.summary,
+        platform=platform,
         cached_from=original.cached_from or original.lease.run_id,
     )
     attempts.end(attempt, result)

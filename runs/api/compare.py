@@ -115,4 +115,5 @@ class Diff(View):
             {"key": change.key, "values": [change.baseline, change.other], "tasks": change.tasks}
             for change in environments.changes(before.facts, after.facts)
         ]
-        return Response(code | {"environment": facts})
+        unchecked = environments.unchecked(before.facts, [after.facts])
+        return Response(code | {"environment": facts, "environment_unchecked": unchecked})

@@ -1,11 +1,12 @@
 """Runs as the records that are compared. However many they are, it takes three queries."""
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from django.db.models import Count, F, Max, Q, Sum
+from django.db.models import CharField, Count, F, Max, Q, Sum
+from django.db.models.functions import Coalesce
 
 from runs.core.comparison import environments
 from runs.core.comparison.environments import Facts
@@ -27,18 +28,27 @@ def tasks_of(runs: Sequence[Run]) -> dict[int, list[Task]]:
 
 def load(runs: Sequence[Run], tasks: dict[int, list[Task]]) -> list[Record]:
     usage = _usage(runs)
-    ids = {part["platform"] for parts in usage.values() for part in parts} - {None}
-    platforms = {row.id: environments.flatten(row.facts) for row in Platform.objects.filter(id__in=ids)}
+    ids = {part["ran_on"] for parts in usage.values() for part in parts} - {None}
+    # Of release 0.1.0's cluster workers, which had another formula for data, only their leases' jobs tell.
+    with_jobs = {part["ran_on"] for parts in usage.values() for part in parts if part["jobs"]}
+    platforms = {
+        row.id: environments.flatten(row.facts, on_cluster=row.id in with_jobs)
+        for row in Platform.objects.filter(id__in=ids).defer("dependencies")
+    }
     return [_record(run, tasks[run.id], usage[run.id], platforms) for run in runs]
 
 
 def _usage(runs: Sequence[Run]) -> dict[int, list[Usage]]:
     attempts = Attempt.objects.begun().filter(lease__run__in=[run.id for run in runs]).order_by()
     parts = attempts.values(
-        run=F("lease__run"), task=F("lease__task"), host=F("lease__host__name"), platform=F("lease__platform")
+        run=F("lease__run"),
+        task=F("lease__task"),
+        host=F("lease__host__name"),
+        ran_on=Coalesce("platform", "lease__platform", output_field=CharField()),
     ).annotate(
         attempts=Count("id"),
         counting=Count("id", filter=Q(number=F("unit__attempt"))),
+        jobs=Count("lease__job"),
         cached=Count("cached_from"),
         cpu=Sum("cpu_seconds"),
         memory=Max("peak_memory"),
@@ -53,16 +63,19 @@ def _record(run: Run, tasks: list[Task], usage: list[Usage], platforms: dict[str
     ran_on = defaultdict(list)
     for part in usage:
         if part["counting"]:  # an attempt that was replaced gave no result
-            ran_on[part["task"]].append({"host": part["host"]} | platforms.get(part["platform"], {}))
+            ran_on[part["task"]].append({"host": part["host"]} | platforms.get(part["ran_on"], {}))
     facts = {task.name: environments.merge(ran_on[task.id]) for task in tasks if task.id in ran_on}
     merged = environments.merge(one for many in ran_on.values() for one in many)
     sections = {
         "provenance": _provenance(run),
         "parameters": {f"params.{name}": text for name, text in run.params.items()},
-        "environment": {f"environment:{key}": text for key, text in merged.items()},
+        "environment": {f"environment:{key}": text for key, text in environments.shown(merged).items()},
         "cost": {f"cost:{key}": figure for key, figure in _cost(run, usage).items() if figure is not None},
         "summaries": {key: value for task in tasks for key, value in results_of(task)},
     }
+    reused: Counter[int] = Counter()
+    for task in tasks:
+        reused.update({reuse["run"]: reuse["units"] for reuse in task.reused_from})
     code = tuple(source["snapshot"] for source in run.sources)
     swept = frozenset(task.name for task in tasks if task.swept)
     return Record(
@@ -74,6 +87,7 @@ def _record(run: Run, tasks: list[Task], usage: list[Usage], platforms: dict[str
         facts=facts,
         swept=swept,
         rules=read_rules(run.tolerances),
+        reused=reused,
         alias=run.alias,
         commit=next((source["commit"] for source in run.sources if source.get("commit")), ""),
         edited=tuple(path for source in run.sources for path in source.get("changed_files") or ()),

@@ -119,3 +119,4 @@ class Diff(Shape):
     complete: bool
     workflow: str
     environment: list[ChangedFact]
+    environment_unchecked: list[str]

@@ -56,7 +56,7 @@ class LeaseEvents:
                 case protocol.Finished(index=index) if index in unended:
                     self._finish(unended.pop(index), event)
                 case protocol.Reused(index=index) if index in unended:
-                    result_cache.reuse(self.attempts, unended.pop(index))
+                    result_cache.reuse(self.attempts, unended.pop(index), event.result)
                 case protocol.Released():
                     self._release(unended, event.indexes)
                 case protocol.Described():
@@ -112,9 +112,10 @@ class LeaseEvents:
         self.change.wake = True
 
     def _describe(self, event: protocol.Described) -> None:
-        key = hashlib.sha256(json.dumps(event.facts, sort_keys=True).encode()).hexdigest()
+        dependencies = event.dependencies.model_dump() if event.dependencies else None
+        key = hashlib.sha256(json.dumps([event.facts, dependencies], sort_keys=True).encode()).hexdigest()
         if not prepared.get(Platform, key):
-            prepared.create(Platform(key, event.facts))
+            prepared.create(Platform(key, event.facts, dependencies))
         self.lease.platform_id = key
         self.lease.fingerprint = event.fingerprint
 
@@ -149,6 +150,7 @@ class LeaseEvents:
             folder=event.folder,
             outputs=event.outputs,
             warnings=event.warnings,
+            platform=self.lease.platform_id,
         )
         if problem := next(tree_problems(event.outputs), None):
             result.outcome = FAILED

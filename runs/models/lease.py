@@ -1,4 +1,5 @@
 from functools import lru_cache
+from typing import Any
 
 from django.db import models
 from django.db.models import Q
@@ -17,10 +18,11 @@ def read_grant(text: str) -> Grant:
 
 
 class Platform(models.Model):
-    """What a lease's units ran on (`Described.facts`), stored once however many leases share it."""
+    """What units ran on, as a `Described` told it, stored once however many share it."""
 
-    id = models.CharField(max_length=64, primary_key=True)  # the hash of `facts`
+    id = models.CharField(max_length=64, primary_key=True)  # the hash of the rest
     facts = ExactJSON()
+    dependencies = ExactJSON(null=True)  # a result is reused only if its platform has them
 
 
 class Lease(models.Model):
@@ -89,6 +91,8 @@ class Attempt(models.Model):
     outputs = ExactJSON(null=True)  # entries; None if it had none
     inputs = ExactJSON(null=True)  # name to tree, for its inputs from `each`; the task has the others
 
+    # Until it has ended, and in what release 0.1.0 stored, its lease's platform stands for this.
+    platform = models.ForeignKey(Platform, models.PROTECT, null=True, related_name="+", db_index=False)
     cache_key = models.CharField(max_length=64, blank=True)
     cached_from = models.BigIntegerField(null=True)  # a run's id, which outlives that run
 
@@ -104,3 +108,8 @@ class Attempt(models.Model):
                 fields=["unit"], condition=Q(outcome=SUCCEEDED), name="one_result_a_unit"
             ),
         ]
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        platform = self.platform or self.lease.platform
+        return platform.facts if platform else {}

@@ -52,6 +52,8 @@ class Task(models.Model):
     paths = ExactJSON(null=True)  # that a host must have, so hosts are asked about them
     input_trees = ExactJSON(null=True)  # name to tree, from its first lease on
 
+    reused = ExactJSON(null=True)  # how many of its units have each earlier run's results, by that run's id
+
     measured = models.PositiveIntegerField(default=0)  # the units that ran to success
     measured_seconds = models.FloatField(default=0)
     summary = ExactJSON(null=True)  # of its only unit
@@ -80,6 +82,10 @@ class Task(models.Model):
     @property
     def swept(self) -> bool:
         return self.spec.sweep is not None
+
+    @property
+    def reused_from(self) -> list[dict[str, int]]:
+        return [{"run": int(run), "units": units} for run, units in (self.reused or {}).items()]
 
     @property
     def counts(self) -> dict[str, int]:

@@ -16,7 +16,7 @@ from runs.core.states import RUNNING, SUCCEEDED
 from runs.errors import Damaged, NotFound, Refusal
 from runs.hosts import live_files
 from runs.models import Attempt
-from runs.pages import log_search, previews
+from runs.pages import environment, log_search, previews
 from runs.pages.place import Place, find_unit
 from runs.pages.responses import page, paged
 from runs.results import failures
@@ -163,16 +163,15 @@ def files(request: HttpRequest, **address: Any) -> HttpResponse:
 def provenance(request: HttpRequest, **address: Any) -> HttpResponse:
     place = find_unit(request, **address)
     attempt = place.attempt
-    facts = dict(attempt.lease.platform.facts) if attempt and attempt.lease.platform else {}
-    packages = (facts.get("python") or {}).get("packages") or {}
-    listed = {key: value for key, value in summaries.leaves(facts) if not key.startswith("python.packages")}
+    facts = attempt.facts if attempt else {}
     return _render(
         request,
         place,
         "provenance",
         work=_work(place),
-        facts={key: ", ".join(map(str, v)) if isinstance(v, list) else v for key, v in listed.items() if v},
-        packages=packages,
+        facts=environment.overview(facts),
+        listings=environment.listings(facts),
+        unseen=environment.unseen(facts) if attempt and attempt.outcome else [],
         inputs=(place.task.input_trees or {}) | ((attempt and attempt.inputs) or {}),
     )
 

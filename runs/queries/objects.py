@@ -65,6 +65,7 @@ def _task(task: Task, outlook: why_waiting.Outlook) -> Object:
         "depends_on": task.depends_on,
         "total": task.total,
         "counts": {state: count for state, count in task.counts.items() if count},
+        "reused_from": task.reused_from,
         "summary": task.summary,
         "stats": task.stats,
         "waiting_for": outlook.waiting_for,
@@ -112,7 +113,7 @@ def units(run: Run, task: Task, listed: Sequence[Unit], *, detailed: bool = Fals
     leases = Lease.objects.filter(id__in=found.values("lease")).select_related("host").defer("order")
     by_id = {lease.id: lease for lease in (leases.select_related("platform") if detailed else leases)}
     attempts = defaultdict(list)
-    for attempt in found:
+    for attempt in found.select_related("platform") if detailed else found:
         lease = by_id.get(attempt.lease_id)
         # A job in a cluster's queue is worth showing before it starts.
         if lease and (attempt.started_at or attempt.outcome or lease.job):
@@ -153,8 +154,9 @@ def _attempt(attempt: Attempt, lease: Lease) -> Object:
 
 
 def _provenance(task: Task, attempt: Attempt, lease: Lease) -> Object:
+    platform = attempt.platform or lease.platform
     return {
-        "environment": lease.platform.facts if lease.platform else {},
+        "environment": platform.facts if platform else {},
         "inputs": (task.input_trees or {}) | (attempt.inputs or {}),
         "resources": lease.grant.model_dump(),
     }

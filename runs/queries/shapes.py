@@ -56,6 +56,11 @@ class RecordedSource(Shape):
     projects: list[dict[str, str]] = []
 
 
+class Reuse(Shape):
+    run: int
+    units: int
+
+
 class Task(Shape):
     id: str
     state: str
@@ -65,6 +70,7 @@ class Task(Shape):
     depends_on: list[str]
     total: int | None
     counts: dict[str, int]
+    reused_from: list[Reuse]
     summary: dict[str, Any] | None
     stats: dict[str, dict[str, float | str]] | None
     waiting_for: list[str]

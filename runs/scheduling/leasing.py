@@ -117,10 +117,12 @@ def _lease(
         cached = not working_trees.old_worker_warning(run, task)
     if cached:
         cache_keys = result_cache.keys(run, task, place.grant, unit_orders)
+    dependencies = {}
     if cached and run.use_cache:
         offers = result_cache.offers(task, place.host, cache_keys)
+        dependencies = offers.dependencies
         unit_orders = [
-            unit_order.model_copy(update={"reusable": offers.get(key, [])})
+            unit_order.model_copy(update={"results": offers.results.get(key, [])})
             for unit_order, key in zip(unit_orders, cache_keys, strict=True)
         ]
     order = orders.Lease(
@@ -136,6 +138,8 @@ def _lease(
         inputs=task.input_trees,
         provenance=provenance,
         limits=orders.Limits(log=settings.MAX_LOG, summary=settings.MAX_SUMMARY, upload=settings.MAX_UPLOAD),
+        cached=task.spec.cache,
+        dependencies=dependencies,
         units=unit_orders,
     )
     lease = Lease(

@@ -50,6 +50,7 @@ class AttemptResult:
     outputs: list[Entry] | None = None
     warnings: list[str] | None = None
     summary: Summary | None = None
+    platform: str | None = None  # the id of what it ran on
     cached_from: int | None = None  # the run that computed it
     presumed: bool = False  # its host fell silent, and may yet come back with the real result
 
@@ -91,6 +92,7 @@ class AttemptUpdate(NamedTuple):
     folder: str
     outputs: str | None  # JSON
     warnings: str | None  # JSON
+    platform: str | None
     cached_from: int | None
     presumed: bool
     where_id: int

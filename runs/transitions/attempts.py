@@ -109,6 +109,7 @@ class Attempts:
                 folder=result.folder,
                 outputs=to_json(result.outputs or None),
                 warnings=to_json(result.warnings or None),
+                platform=result.platform,
                 cached_from=result.cached_from,
                 presumed=result.presumed,
                 where_id=attempt.id,
@@ -202,6 +203,7 @@ class Attempts:
 
         if result.outcome == SUCCEEDED:
             self._keep_measurements(result)
+            self._count_reuse(result)
             self._keep_first_warning(attempt, result)
         elif result.outcome != CANCELLED and not result.presumed and self.task.failed <= NOTED_FAILURES:
             self._note_setback(attempt, result)
@@ -251,6 +253,12 @@ class Attempts:
         history.seconds = [*history.seconds, seconds][-REMEMBERED:]
         if result.peak_memory:
             history.peaks = [*history.peaks, result.peak_memory][-REMEMBERED:]
+
+    def _count_reuse(self, result: AttemptResult) -> None:
+        if result.cached_from is not None:
+            counts = self.task.reused or {}
+            run = str(result.cached_from)
+            self.task.reused = counts | {run: counts.get(run, 0) + 1}
 
     def _keep_first_warning(self, attempt: OpenAttempt, result: AttemptResult) -> None:
         if self.task.warning or not result.warnings:

@@ -193,7 +193,11 @@ def run_diff(args: argparse.Namespace) -> int:
             [c["key"], *(v or display.ABSENT for v in c["values"]), ", ".join(c["tasks"])]
             for c in diff["environment"]
         )
-        print_table(["KEY", f"RUN {a}", f"RUN {b}", "TASKS"], facts, "The environments are the same.")
+        unchecked = diff.get("environment_unchecked")
+        same = "Nothing that was checked differs." if unchecked else "The environments are the same."
+        print_table(["KEY", f"RUN {a}", f"RUN {b}", "TASKS"], facts, same)
+        if unchecked:
+            print(f"Not checked: {cell('; '.join(unchecked))}.")
     elif args.stat:
         files = ([f["path"], f["status"], f["lines_added"], f["lines_removed"]] for f in diff["files"])
         print_table(["FILE", "STATUS", "ADDED", "REMOVED"], files, "The files are the same.")

@@ -83,9 +83,8 @@ def run_units(args: argparse.Namespace) -> int:
     rows = []
     for unit, record in zip(units, records, strict=True):
         last = unit["attempts"][-1] if unit["attempts"] else {}
-        rows.append(
-            [*(shortened(cell(record.get(name)), 40) for name in shown), last.get("host"), duration(last)]
-        )
+        took = f"reused from run {last['cached_from']}" if last.get("cached_from") else duration(last)
+        rows.append([*(shortened(cell(record.get(name)), 40) for name in shown), last.get("host"), took])
     print_table([*shown, "host", "time"], rows, "No units.")
     return 0
 

@@ -160,9 +160,12 @@ def _code(source: Mapping[str, Any]) -> str:
 
 
 def _counts(task: Task) -> str:
+    reuses = task.get("reused_from", [])  # a server of 0.1.0 doesn't tell
     if not task["swept"]:
-        return ""
-    return ", ".join(f"{number:,} {state}" for state, number in task["counts"].items())
+        return ", ".join(f"reused from run {reuse['run']}" for reuse in reuses)
+    parts = [f"{number:,} {state}" for state, number in task["counts"].items()]
+    parts += [f"{reuse['units']:,} reused from run {reuse['run']}" for reuse in reuses]
+    return ", ".join(parts)
 
 
 def _remark(task: Task) -> str:

@@ -259,6 +259,10 @@ def _readme(run: Run, kept: list[str]) -> str:
         "- `logs/`: each unit's log.",
         "- `provenance.json`: parameters, summaries, hosts, environments and costs, unit by unit.",
     ]
+    for task in run["tasks"]:
+        for reuse in task.get("reused_from", []):
+            units = f"{reuse['units']:,} of {task['total']:,}"
+            lines.append(f"\nUnits of {task['id']} that were reused from run {reuse['run']}: {units}.")
     if kept:
         lines.append(f"\nThe outputs of these tasks stayed on their hosts: {', '.join(kept)}.")
     return "\n".join(lines) + "\n"

@@ -24,6 +24,7 @@ class Task(TypedDict):
     depends_on: list[str]
     total: int | None
     counts: dict[str, int]
+    reused_from: list[dict[str, int]]
     summary: Document | None
     stats: dict[str, Document] | None
     waiting_for: list[str]

@@ -117,7 +117,9 @@ class Tools:
         units = self.client.units(run, task, state=state, limit=start + limit + 1)[start:]
         rows = [
             picked(unit, "index", "point", "state", "summary")
-            | picked((unit["attempts"] or [{}])[-1], "host", "exit_code", "message", "warnings")
+            | picked(
+                (unit["attempts"] or [{}])[-1], "host", "exit_code", "message", "warnings", "cached_from"
+            )
             for unit in units[:limit]
         ]
         return {"units": rows, "more": len(units) > limit}

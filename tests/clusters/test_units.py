@@ -208,13 +208,12 @@ def test_a_unit_is_reused_until_its_data_changes(site):
     data.write_text("1")
     work = {"run": ["./tool"], "data": {"d": str(data)}}
     files = {"tool": "#!/bin/sh\n"}
-    described = site.described(site.run_one(work, files, run=10))
+    result = site.run_one(work, files, run=10, cached=True)
+    described = site.described(result)
     assert described.facts["executable"] == {"path": "./tool", "sha256": site.blob(b"#!/bin/sh\n")}
-    units = [{"reusable": [described.fingerprint]}]
-    lease = site.lease(work, files, units, run=11)
-    assert site.results(lease) == [] and site.of(lease, "reused")
+    assert site.is_reused(result, work, files)
     data.write_text("2")
-    site.run_one(work, files, units, run=12)
+    assert not site.is_reused(result, work, files)
 
 
 def test_kept_outputs_never_leave_the_cluster_and_feed_the_next_task(site):

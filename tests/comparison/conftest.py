@@ -21,7 +21,8 @@ def ran(admin, host):
         number = admin.submit(workflow, files, **fields)
         while leases := on.leases():
             for lease in leases:
-                on.report({"kind": "described", "lease": lease.id, "facts": facts or {}, "fingerprint": "f"})
+                told = {"programs": {}} | (facts or {})
+                on.report({"kind": "described", "lease": lease.id, "facts": told, "fingerprint": "f"})
                 on.finish(lease, summary=summary, **(result or {}))
         return number
 

@@ -10,10 +10,11 @@ FILES = {"sim.py": "1", "lib/m.py": "1", "plot.py": "1", "deck.in": "{{ dt }}", 
 
 
 class Lab:
-    """A host that, like a real one, answers `reused` when it is offered its own fingerprint."""
+    """A host that, like a real one, answers `reused` when it is offered a result whose dependencies hold."""
 
     def __init__(self, admin, host):
         self.admin, self.host = admin, host
+        self.records = True  # as a worker of 0.1.0 doesn't
 
     def computed(
         self, task=(), files=(), *, top=(), given="in", fingerprint="f", fails=False, lib="1", **fields
@@ -38,13 +39,17 @@ class Lab:
         return sorted((*unit.point.values(), unit.replicate) for unit in ran)
 
     def work(self, lease, fingerprint, outcome):
-        fresh = [unit for unit in lease.units if fingerprint not in unit.reusable]
+        holding = {key for key, needs in lease.dependencies.items() if needs.fingerprint == fingerprint}
+        fresh = [unit for unit in lease.units if holding.isdisjoint(unit.results)]
         reused = [
-            {"kind": "reused", "lease": lease.id, "index": u.index} for u in lease.units if u not in fresh
+            {"kind": "reused", "lease": lease.id, "index": unit.index, "result": result}
+            for unit in lease.units
+            for result in holding.intersection(unit.results)
         ]
-        self.host.report(
-            {"kind": "described", "lease": lease.id, "facts": {}, "fingerprint": fingerprint}, *reused
-        )
+        described = {"kind": "described", "lease": lease.id, "facts": {}, "fingerprint": fingerprint}
+        if self.records:
+            described["dependencies"] = {"fingerprint": fingerprint}
+        self.host.report(described, *reused)
         result = {"summary": lambda unit: {"seed": unit.seed}, "outputs": {"o": "made"}, "log": b"worked"}
         self.host.finish(lease, outcome, indexes=[unit.index for unit in fresh], **result)
         return fresh
@@ -74,6 +79,26 @@ def test_an_identical_unit_is_reused_whole_and_names_its_first_run(lab, admin):
     path = f"runs/{lab.run}/tasks/sim/units/0/"
     assert admin.call("GET", f"{path}log/").getvalue() == b"worked"
     assert admin.read(f"{path}outputs/")["results"][0]["sha256"] == hashlib.sha256(b"made").hexdigest()
+
+
+def test_a_result_that_came_without_its_dependencies_is_never_reused(lab):
+    lab.records = False
+    assert lab.computed() and lab.computed()
+    lab.records = True
+    assert lab.computed() and not lab.computed()
+
+
+def test_a_task_counts_its_reused_units_by_the_run_that_computed_them(lab, admin):
+    lab.computed({"sweep": {"grid": {"x": [1, 2]}}})
+    first = lab.run
+    lab.computed({"sweep": {"grid": {"x": [1, 2, 3]}}})
+    second = lab.run
+    assert not lab.computed({"sweep": {"grid": {"x": [1, 2, 3]}}})
+    assert admin.task(first, "sim")["reused_from"] == []
+    assert admin.task(lab.run, "sim")["reused_from"] == [
+        {"run": first, "units": 2},
+        {"run": second, "units": 1},
+    ]
 
 
 CHANGES = {

@@ -196,12 +196,9 @@ def test_a_unit_outlives_its_worker_and_runs_once_with_its_log_whole(host, tmp_p
 # Provenance
 
 
-def test_a_unit_whose_fingerprint_has_a_result_is_reused_and_not_run(host, tmp_path):
+def test_a_unit_whose_dependencies_hold_is_reused_and_not_run(host, tmp_path):
     script = f"echo >>{tmp_path}/ran"
-    fingerprint = host.described(host.run_one(script)).fingerprint
-    lease = host.lease(script, units=[{"reusable": [fingerprint]}])
-    assert host.results(lease) == []
-    assert host.of(lease, "reused")
+    assert host.is_reused(host.run_one(script, cached=True), script)
     assert (tmp_path / "ran").read_text() == "\n"
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import itertools
 import json
 import os
 import signal
@@ -26,6 +27,7 @@ from workers.protocol.orders import Lease, Orders, UnitOrder, Work
 from workers.protocol.reports import Hello, Reply, Report, Welcome
 
 TOKEN = "host-token-for-tests"
+RUNS = itertools.count(1000)
 PREFIX = "h:1:"
 COMMANDS = "+ping +hello +select +brpop +lpush +llen +exists +sadd +smembers +multi +exec"
 
@@ -266,6 +268,13 @@ class Rig:
 
     def summary(self, result):
         return json.loads(self.files(result.outputs)["summary.json"])
+
+    def is_reused(self, result, *args, **fields):
+        """Whether a later run of this work takes `result`, which ran with `cached=True`. If not, it runs."""
+        offer = {"earlier": self.described(result).dependencies}
+        units = [{"results": ["earlier"]}]
+        lease = self.lease(*args, units=units, dependencies=offer, cached=True, run=next(RUNS), **fields)
+        return not self.results(lease) and [event.result for event in self.of(lease, "reused")] == ["earlier"]
 
     def described(self, result):
         return [event for event in self.events if event.kind == "described" and event.lease == result.lease][

@@ -260,8 +260,10 @@ def test_facts_list_pythons_packages_and_notice_an_upgrade(rig, tmp_path):
     assert packages()["my-solver"] == "2.0"
 
 
-def test_a_unit_with_a_result_for_this_fingerprint_is_reused_and_not_run(rig):
-    fingerprint = rig.described(rig.run_one("echo ran")).fingerprint
-    lease = rig.lease("echo ran", units=[{"reusable": [fingerprint]}, {"reusable": ["another"]}])
+def test_a_unit_with_a_result_whose_dependencies_hold_is_reused_and_not_run(rig):
+    holding = rig.described(rig.run_one("echo ran", cached=True)).dependencies
+    offers = {"same": holding, "other": {"fingerprint": "another"}}
+    units = [{"results": ["other", "same"]}, {"results": ["other"]}]
+    lease = rig.lease("echo ran", units=units, dependencies=offers)
     assert [result.index for result in rig.results(lease)] == [1]
     assert [event.index for event in rig.of(lease, "reused")] == [0]

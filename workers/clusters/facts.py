@@ -70,7 +70,7 @@ class Describer:
         login_node = self._channel.login_node
         files = UnitFiles(login_node, lease, f"{login_node.info.root}/incoming/{lease.id}")
         answers = probing.read_answers(self._run_probe(files, sources))
-        facts: Facts = {}
+        facts: Facts = {"variables": probing.search_variables(answers, files.folder)}
         if path := answers.get("program"):
             path = posixpath.normpath(path).replace(f"{files.folder}/work/", "./", 1)
             facts["executable"] = {"path": path, "sha256": answers.get("sha256", "")[:64] or None}
@@ -81,7 +81,15 @@ class Describer:
     def _run_probe(self, files: UnitFiles, sources: Mapping[str, str]) -> str:
         work = files.lease.work
         python = probing.python_in_command(work, files.command)
-        probe = ["bash", "-c", _PROBE, "probe", files.command[0], python, PYTHON_PROBE]
+        probe = [
+            "bash",
+            "-c",
+            probing.VARIABLES_PROBE + _PROBE,
+            "probe",
+            files.command[0],
+            python,
+            PYTHON_PROBE,
+        ]
         # As in a job: the cluster's set-up, the unit's variables, and then the task's set-up.
         inner = f"{files.exports()}; {call('exec', *after_setup(files.setup(), probe))}"
         command = after_setup(self._channel.login_node.cluster.setup, ["bash", "-c", inner])

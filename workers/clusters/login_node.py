@@ -13,6 +13,7 @@ from workers.clusters.files.archive import Archive
 from workers.clusters.transports import local, ssh
 from workers.clusters.transports.session import NOTHING, Payload, ScriptFailed, Session
 from workers.units.call_request import HARNESS
+from workers.units.recording.trace import AUDITORS
 from workers.units.working_trees import IMPORT_HOOK, IMPORT_HOOK_NAME
 
 SCRIPTS = Path(__file__).with_name("scripts")
@@ -75,6 +76,7 @@ class Channel:
         files = {path.name: path.read_bytes() for path in sorted(SCRIPTS.iterdir())}
         files["simweb_harness.py"] = HARNESS.read_bytes()
         files[IMPORT_HOOK_NAME] = IMPORT_HOOK.read_bytes()
+        files |= {f"auditor-{path.name}": path.read_bytes() for path in sorted(AUDITORS.glob("*.so"))}
         version = hashlib.sha256(repr(files).encode()).hexdigest()[:12]
         archive = Archive()
         for name, content in files.items():

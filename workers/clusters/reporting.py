@@ -7,7 +7,7 @@ from workers.clusters.state import Job, Unit
 from workers.link.spool import Spool
 from workers.protocol import reports
 from workers.units.endings import Ending, FinalReport
-from workers.units.probing import fingerprint_of
+from workers.units.probing import Facts, fingerprint_of
 
 
 class Reports:
@@ -27,16 +27,16 @@ class Reports:
             self._spool.add(reports.Started(lease=unit.lease.id, index=unit.order.index, at=unit.started))
 
     def described(self, unit: Unit) -> None:
-        if facts := unit.facts:
-            unit.facts = None
-            whole = facts | {"cpu": unit.cpu_model} if unit.cpu_model else facts
+        if unit.facts and not unit.described:
+            unit.described = True
+            facts = _with_cpu(unit)
             self._spool.add(
-                reports.Described(lease=unit.lease.id, facts=whole, fingerprint=fingerprint_of(facts))
+                reports.Described(lease=unit.lease.id, facts=facts, fingerprint=fingerprint_of(facts))
             )
 
-    def reused(self, unit: Unit) -> None:
+    def reused(self, unit: Unit, result: str) -> None:
         self.described(unit)
-        self._spool.add(reports.Reused(lease=unit.lease.id, index=unit.order.index))
+        self._spool.add(reports.Reused(lease=unit.lease.id, index=unit.order.index, result=result))
 
     def ended(
         self, unit: Unit, ending: Ending, warnings: list[str], files: Download | None, folder: str
@@ -57,8 +57,21 @@ class Reports:
                 report.add_checkpoint(files.checkpoint, files.saved)
             if files.stays:
                 report.folder = folder
-        self.described(unit)
+        if files and files.recording:
+            is_cached = unit.lease.cached
+            self._spool.add(files.recording.described(unit.lease.id, _with_cpu(unit), is_cached=is_cached))
+            if is_cached:
+                report.warnings += files.recording.cache_warnings()
+        else:
+            self.described(unit)
         self._spool.add(report.event(unit.lease.id, unit.order.index, unit.copied.get("log", 0)))
+
+
+def _with_cpu(unit: Unit) -> Facts:
+    facts = dict(unit.facts or {})
+    if unit.cpu_model:
+        facts["cpu"] = unit.cpu_model
+    return facts
 
 
 def _state_and_reason(unit: Unit, job: Job) -> tuple[str, str]:

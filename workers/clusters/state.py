@@ -136,7 +136,8 @@ class Unit:
     # Its upload.
     may_be_there: bool = False  # an upload has been tried, so a pack may have taken it
     trouble: str = ""  # why its files can't be copied for now
-    facts: dict[str, Any] | None = None  # what it runs on, until that has been reported
+    facts: dict[str, Any] | None = None  # what it runs on, as known before it runs
+    described: bool = False  # those have been reported
 
     # Its job.
     job: Job | None = None

@@ -175,7 +175,7 @@ class UnitLifecycle:
             elif result.failure:
                 self.end(unit, Ending("failed", result.failure))
             elif result.reused:
-                self._reports.reused(unit)
+                self._reports.reused(unit, result.reused)
                 self._close(unit)
             else:
                 unit.move_to(Phase.QUEUED)
@@ -206,7 +206,7 @@ class UnitLifecycle:
             ending = ending_of(unit, self._cluster, now)
             if not ending or not self._has_whole_log(unit, now):
                 self._follow(unit, now)
-            elif not _has_files(unit, ending):
+            elif not _may_have_run(unit):
                 self.end(unit, ending)
             elif now >= unit.retry_at:
                 to_collect.append(EndedUnit(unit, ending))
@@ -343,22 +343,21 @@ class UnitLifecycle:
         self.trouble = trouble
 
 
-def _has_files(unit: Unit, ending: Ending) -> bool:
-    """Whether there may be anything to download."""
-    if unit.missing_at is not None or not unit.may_have_started:
-        return False
-    return not unit.exit or unit.exit.listed or ending.outcome != "succeeded"
+def _may_have_run(unit: Unit) -> bool:
+    """If so there is something to download, if only its trace."""
+    return unit.missing_at is None and unit.may_have_started
 
 
 def _download_of(unit: Unit, ending: Ending, last_try: bool) -> Download:
     # A job lists its unit's files as it ends, but the signal that ended it may have cut that list short.
     doubts_list = last_try and ending.outcome != "succeeded"
-    folders = "out checkpoint"
+    folders: str | None = "out checkpoint"
     if unit.exit and unit.exit.listed and not doubts_list:
         folders = ""
-    return Download(
-        unit.lease, folders, stays=ending.outcome in FOLDER_STAYS_AFTER, last_try=last_try, saved=unit.saved
-    )
+    elif unit.exit and ending.outcome == "succeeded":
+        folders = None
+    stays = ending.outcome in FOLDER_STAYS_AFTER
+    return Download(unit.lease, folders, stays, last_try, saved=unit.saved, facts=unit.facts)
 
 
 def _will_end_by_itself(unit: Unit, job: Job) -> bool:

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -18,9 +18,12 @@ from workers.local.keeper.messages import Busy, Job, KeeperState, Result, StopJo
 from workers.local.keeper_jobs import step_job, step_token, unit_job, unit_token
 from workers.local.resources import HostResources
 from workers.local.slots import Slot
+from workers.local.tracing import SlotTrace
 from workers.protocol.orders import Lease, UnitOrder
 from workers.protocol.reports import Described, Reused
 from workers.units.endings import Ending, as_sentence
+from workers.units.probing import Facts, fingerprint_of
+from workers.units.recording.recorder import Place, Recording
 from workers.units.variables import CannotRun, UnitView
 
 log = logging.getLogger(__name__)
@@ -43,14 +46,17 @@ class LaunchNote(NamedTuple):
     slot: str
     at: float
     after: str  # the keeper's job before this one; if that is still its last, it never got this unit
+    trace_offset: int | None = None  # where its part of the slot's trace begins, if it is traced
 
 
 @dataclass
 class LeaseMemory:
     """What a lease's units hand on to each other."""
 
-    program: str | None = None  # the one that `fingerprint` describes
-    fingerprint: str = ""
+    program: str | None = None  # the one that `facts` describe
+    facts: Facts = field(default_factory=dict)  # as known before a unit runs
+    told: Recording | None = None  # what the last `Described` added to them
+    checked: dict[str, bool] = field(default_factory=dict)  # whether each offered result's dependencies hold
     invocation: Invocation | None = None
 
 
@@ -68,6 +74,7 @@ class Attempt:
         self._stop_outcome: StopOutcome = "preempted"
         self._busy_keeper: KeeperLink | None = None  # while it has a job of this attempt's
         self._job_token = ""
+        self._trace: SlotTrace | None = None  # once it is being traced
 
     def take_slot(self, slot: Slot) -> None:
         """Comes before `run` or `adopt`."""
@@ -84,9 +91,12 @@ class Attempt:
             memory.invocation = invocation
             if invocation.program != memory.program:
                 self._describe(view, invocation, memory)
-            if memory.fingerprint in self.unit.reusable:
-                self._spool.add(Reused(lease=self.lease.id, index=self.unit.index))
+            if result := self._reusable_result(memory):
+                self._spool.add(Reused(lease=self.lease.id, index=self.unit.index, result=result))
                 return True
+            if self._host.tracing.is_on:
+                self._trace = self._host.tracing.of_slot(self.slot.name, workspace.root)
+                self._trace.start(self.lease, invocation)
             self.slot.warm = bool(invocation.warm)
             self._hand_over(unit_job(self._host, self.slot, self.lease, self.unit, invocation))
         except Interrupted:
@@ -96,23 +106,27 @@ class Attempt:
         except (OSError, KeeperGone) as error:
             return self._fail_to_prepare(error)
         else:
-            self._follow(invocation.argv[0])
+            self._follow(invocation.argv[0], memory)
         return not self._reports.disk_is_full
 
-    def adopt(self, started_at: float, state: KeeperState | None) -> None:
+    def adopt(self, note: LaunchNote, state: KeeperState | None, facts: Facts) -> None:
         """Take over a unit that an earlier worker launched. `state` is what its keeper said or left."""
         self.launched = True
-        self._reports.resume(started_at)
+        self._reports.resume(note.at)
+        memory = LeaseMemory(facts=facts)
+        if note.trace_offset is not None:
+            self._trace = self._host.tracing.of_slot(self.slot.name, self.slot.workspace.root)
+            self._trace.resume(self.lease, note.at, note.trace_offset)
         program = (self.lease.work.run or ["bash"])[0]
         if isinstance(state, Result):
-            self._reports.ended(state, program)
+            self._reports.ended(state, program, self._record(memory))
         elif isinstance(state, Busy):
             with self._lock:
                 self._busy_keeper = self.slot.link
                 self._job_token = state.running
             if self._interrupt.is_set():
                 self.stop(self._stop_outcome, self.lease.work.grace)
-            self._follow(program)
+            self._follow(program, memory)
         else:
             self._lose()
 
@@ -181,12 +195,36 @@ class Attempt:
             self.slot.workspace.prepare(view, self._interrupt)
 
     def _describe(self, view: UnitView, invocation: Invocation, memory: LeaseMemory) -> None:
-        facts, fingerprint = self._host.describer.describe(view, invocation, self.slot.workspace, self)
-        self._spool.add(Described(lease=self.lease.id, facts=facts, fingerprint=fingerprint))
+        facts = self._host.describer.describe(view, invocation, self.slot.workspace, self)
+        self._spool.add(Described(lease=self.lease.id, facts=facts, fingerprint=fingerprint_of(facts)))
         memory.program = invocation.program
-        memory.fingerprint = fingerprint
+        memory.facts = facts
+        memory.told = None
+        memory.checked.clear()
         if self.slot.last_token == step_token(self.lease, self.unit.index):
             self._lay_out(view)  # a step has run in the folder, and may have changed it
+
+    def _reusable_result(self, memory: LeaseMemory) -> str | None:
+        """The first of the offered results whose dependencies still hold."""
+        for result in self.unit.results:
+            if result not in memory.checked:
+                place = Place(self.lease.run, self.slot.workspace.root, is_cached=True)
+                dependencies = self.lease.dependencies[result]
+                memory.checked[result] = self._host.tracing.recorder.holds(dependencies, memory.facts, place)
+            if memory.checked[result]:
+                return result
+        return None
+
+    def _record(self, memory: LeaseMemory) -> list[str]:
+        """Tell what it ran, unless the unit before it ran the same. Gives warnings for its result."""
+        memory.checked.clear()  # time has passed
+        if not self._trace:
+            return []
+        recording = self._trace.finish()
+        if recording is not memory.told:
+            memory.told = recording
+            self._spool.add(recording.described(self.lease.id, memory.facts, is_cached=self.lease.cached))
+        return recording.cache_warnings() if self.lease.cached else []
 
     def _hand_over(self, job: Job) -> KeeperLink:
         keeper = self.slot.link or self.slot.keeper()
@@ -205,17 +243,19 @@ class Attempt:
         now = time.time()
         self._reports.started_at = now
         note = LaunchNote(index=self.unit.index, slot=self.slot.name, at=now, after=self.slot.last_token)
+        if self._trace:
+            note = note._replace(trace_offset=self._trace.offset)
         self._spool.note(self.lease.id, note._asdict())
         self.launched = True
 
-    def _follow(self, program: str) -> None:
+    def _follow(self, program: str, memory: LeaseMemory) -> None:
         try:
             result = self._wait_for_result()
         except KeeperGone:
             self._lose()
         else:
             self._busy_keeper = None
-            self._reports.ended(result, program)
+            self._reports.ended(result, program, self._record(memory))
 
     def _wait_for_result(self) -> Result:
         keeper = self.slot.link
@@ -229,6 +269,8 @@ class Attempt:
             if time.monotonic() >= tick_at:
                 tick_at = time.monotonic() + TICK_SECONDS
                 self._reports.still_running()
+                if self._trace:
+                    self._trace.still_running(self.slot.control)
             news = keeper.receive(max(tick_at - time.monotonic(), 0))
         return news.state
 

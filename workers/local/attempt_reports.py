@@ -58,7 +58,7 @@ class AttemptReports:
     def ended_without_result(self, ending: Ending) -> None:
         self._send(FinalReport(ending, self.started_at, ended_at=time.time()), inline={})
 
-    def ended(self, result: Result, program: str) -> None:
+    def ended(self, result: Result, program: str, warnings: list[str]) -> None:
         report = FinalReport(
             ending_of(result, self._lease.grant, program),
             started_at=result.started_at,
@@ -66,6 +66,7 @@ class AttemptReports:
             exit_code=exit_code_of(result),
             peak_memory=result.peak_memory,
             cpu_seconds=result.cpu_seconds,
+            warnings=warnings,
         )
         if result.warning:
             report.warnings.append(result.warning)

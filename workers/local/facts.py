@@ -1,4 +1,4 @@
-"""What a lease's units run on, for their provenance and the result cache."""
+"""What is known of a lease's units before they run, for their provenance and the result cache."""
 
 import os
 
@@ -20,10 +20,7 @@ class Describer:
         self._probes = EnvironmentProbes()
         self._hashes = FileHashes()
 
-    def describe(
-        self, view: UnitView, invocation: Invocation, workspace: Workspace, steps: Steps
-    ) -> tuple[Facts, str]:
-        """The facts, and their fingerprint."""
+    def describe(self, view: UnitView, invocation: Invocation, workspace: Workspace, steps: Steps) -> Facts:
         lease = view.lease
         facts: Facts = {"os": self._host.os_release, "arch": self._host.arch}
         facts |= self._software(view, invocation, workspace, steps)
@@ -36,11 +33,11 @@ class Describer:
         facts["cpu"] = self._host.cpu_model
         if models := [gpu.model for gpu in self.gpus if gpu.id in lease.grant.gpus and gpu.model]:
             facts["gpus"] = models
-        return facts, probing.fingerprint_of(facts)
+        return facts
 
     def _software(self, view: UnitView, invocation: Invocation, workspace: Workspace, steps: Steps) -> Facts:
         """The executable, and the Python with its packages."""
-        facts: Facts = {}
+        facts: Facts = {"variables": probing.search_variables(invocation.env, workspace.root)}
         cwd = workspace.start_folder(view.lease)
         in_image = bool(invocation.surroundings.container)
         # Either of these has a PATH of its own, so only a probe from within can find the program.
@@ -52,6 +49,7 @@ class Describer:
             if probed.python:
                 facts["python"] = probed.python
             if has_own_path:
+                facts["variables"] = probed.variables
                 path = os.path.join(cwd, probed.program) if probed.program else None
         if path:
             facts["executable"] = self._executable(os.path.normpath(path), workspace, in_image)

@@ -1,4 +1,4 @@
-"""The hashes of this host's executables and the fingerprints of its `data` paths."""
+"""The hashes of this host's programs and libraries, and the fingerprints of its `data` paths."""
 
 import hashlib
 import os
@@ -12,7 +12,7 @@ from workers.units import data_fingerprints
 from workers.units.data_fingerprints import END_BYTES, HASHED_DATA_BYTES, DataFile
 from workers.units.folders import signature, walk
 
-MOST_REMEMBERED = 1000
+MOST_REMEMBERED = 5000
 # A file written within one tick of the file system's clock could change again with the same signature.
 CLOCK_TICK_SECONDS = 2
 

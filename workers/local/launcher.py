@@ -18,6 +18,7 @@ from workers.local.peek import peek
 from workers.local.recovery import Recovery
 from workers.local.resources import HostResources
 from workers.local.slots import Slots
+from workers.local.tracing import Tracing
 from workers.local.workspace.scratch import Scratch
 from workers.protocol.orders import Lease, Peek, Recall, Stop, UnitOrder
 from workers.protocol.reports import Peeked, Released
@@ -42,8 +43,9 @@ class LocalLauncher:
         self._slots = Slots(settings.data / "slots", self._scratch.slots, services.cache, account, cgroup)
         commands = Commands(services, self._scratch.root, account, self._probe.fixed.container_runtime)
         self._describer = Describer(self._probe.fixed)
+        tracing = Tracing(self._scratch.root, account, services.environ)
         self._host = HostResources(
-            services, self._scratch, commands, self._describer, account, cgroup, self._make_room
+            services, self._scratch, commands, self._describer, tracing, account, cgroup, self._make_room
         )
         self._offers = {**commands.offers(), "memory_enforcement": "cgroup" if cgroup else "watch"}
         self._scratch_size = 0

@@ -8,12 +8,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from workers.link.blob_cache import Interrupted, Unavailable
-from workers.local.attempt import Attempt, LeaseMemory, StopOutcome
+from workers.local.attempt import Attempt, LaunchNote, LeaseMemory, StopOutcome
 from workers.local.keeper.messages import KeeperState
 from workers.local.resources import HostResources
 from workers.local.slots import Slot, Slots
 from workers.protocol.orders import Lease, UnitOrder
 from workers.protocol.reports import INLINE_BYTES, Closed, Released
+from workers.units.probing import Facts
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +23,9 @@ class Adoption(NamedTuple):
     """A lease's first unit was launched by an earlier worker."""
 
     slot: Slot
-    started_at: float
+    note: LaunchNote
     state: KeeperState | None  # None if its keeper was killed
+    facts: Facts  # what was known of it before it ran
 
 
 class LeaseRunner:
@@ -75,7 +77,7 @@ class LeaseRunner:
                 attempt.take_slot(slot)
                 try:
                     if adoption:
-                        attempt.adopt(adoption.started_at, adoption.state)
+                        attempt.adopt(adoption.note, adoption.state, adoption.facts)
                     elif not attempt.run(memory):
                         self.recall(0)
                 except Exception as error:

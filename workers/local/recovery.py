@@ -1,7 +1,7 @@
 """After a restart: matches the last worker's open leases with the keepers and exit files that it left."""
 
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from workers.link.spool import Recovered
 from workers.local.attempt import LaunchNote
@@ -11,6 +11,7 @@ from workers.local.keeper_jobs import unit_token
 from workers.local.lease_runner import Adoption
 from workers.local.slots import Slot, Slots
 from workers.protocol.orders import Lease, UnitOrder
+from workers.units.probing import RECORDED_KEYS, Facts
 
 
 class Resumed(NamedTuple):
@@ -39,7 +40,7 @@ class Recovery:
     def resume(self, recovered: Recovered) -> Resumed:
         lease = recovered.lease
         unsettled = set(recovered.unsettled())
-        notes = [LaunchNote(*(note[name] for name in LaunchNote._fields)) for note in recovered.notes]
+        notes = [_read_note(note) for note in recovered.notes]
         unlaunched = unsettled - {note.index for note in notes}
         units = [unit for unit in lease.units if unit.index in unlaunched]
         # A lease's units run in turn, so only the last one launched can be without a result.
@@ -47,7 +48,7 @@ class Recovery:
             return Resumed(lease, units, None)
         note = notes[-1]
         launched = next(unit for unit in lease.units if unit.index == note.index)
-        return Resumed(lease, [launched, *units], self._adoption(lease, note))
+        return Resumed(lease, [launched, *units], self._adoption(lease, note, _facts_before(recovered)))
 
     def clear_out_the_rest(self) -> None:
         """End whatever runs in a slot that no lease has claimed."""
@@ -58,13 +59,25 @@ class Recovery:
                     slot.link.wait_for_result()
             self._slots.give_back(slot)
 
-    def _adoption(self, lease: Lease, note: LaunchNote) -> Adoption | None:
+    def _adoption(self, lease: Lease, note: LaunchNote, facts: Facts) -> Adoption | None:
         """None if the keeper never got the unit, which can then be launched afresh."""
         if found := self._unclaimed.get(note.slot):
             if found.state and token_of(found.state) == note.after:
                 return None
             if not found.state or token_of(found.state) == unit_token(lease, note.index):
                 del self._unclaimed[note.slot]
-                return Adoption(found.slot, note.at, found.state)
+                return Adoption(found.slot, note, found.state, facts)
         # Its slot is gone or has had other work since, so it is reported as lost from any slot.
-        return Adoption(self._slots.borrow(lease), note.at, None)
+        return Adoption(self._slots.borrow(lease), note, None, facts)
+
+
+def _read_note(note: dict[str, Any]) -> LaunchNote:
+    return LaunchNote(**{name: note[name] for name in LaunchNote._fields if name in note})
+
+
+def _facts_before(recovered: Recovered) -> Facts:
+    """The last that were told, without what an earlier unit's recording added."""
+    for event in reversed(recovered.events):
+        if event.kind == "described":
+            return {key: value for key, value in event.facts.items() if key not in RECORDED_KEYS}
+    return {}

@@ -8,6 +8,7 @@ from workers.local.environments.commands import Commands
 from workers.local.facts import Describer
 from workers.local.machine.cgroups import Delegated
 from workers.local.machine.run_as import Account
+from workers.local.tracing import Tracing
 from workers.local.workspace.scratch import Scratch
 
 
@@ -17,6 +18,7 @@ class HostResources:
     scratch: Scratch
     commands: Commands
     describer: Describer
+    tracing: Tracing
     account: Account | None
     cgroup: Delegated | None
     make_room: Callable[[], None]  # removes all that is only kept in case it is wanted

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, SkipValidation
 
+from workers.protocol.dependencies import Dependencies
 from workers.protocol.message import Message
 from workers.protocol.results import Rule
 
@@ -73,8 +74,9 @@ class UnitOrder(Message):
     point: dict[str, str] = {}  # overrides the lease's params
     inputs: dict[str, Entries] = {}  # its own inputs, from `each`
     checkpoint: Entries = []
-    # If the lease's `Described.fingerprint` is among these, report `Reused` and run nothing.
-    reusable: list[str] = []
+    # Keys of the lease's `dependencies`, newest first. If one still holds, report `Reused` and run nothing.
+    # Release 0.1.0 had `reusable` here, which checked less. That name must never be sent again.
+    results: list[str] = []
 
 
 class PythonProject(Message):
@@ -109,6 +111,8 @@ class Lease(Message):
     inputs: dict[str, str] = {}  # name to tree
     provenance: dict[str, Any] = {}  # the content of $SIMWEB_PROVENANCE
     limits: Limits = Limits()
+    cached: bool = False  # its results may be reused, so `Described.dependencies` is wanted
+    dependencies: dict[str, Dependencies] = {}  # of the results that its units are offered
     units: list[UnitOrder]
 
     def times_of(self, source: str) -> str:

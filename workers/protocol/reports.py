@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, PlainSerializer
 
 from workers.protocol.capabilities import Capabilities
+from workers.protocol.dependencies import Dependencies
 from workers.protocol.message import Message
 from workers.protocol.orders import Entries
 from workers.protocol.results import Curve, Taken
@@ -43,16 +44,20 @@ class Welcome(Message):
 
 
 class Described(Message):
-    """What a lease's units run on: gathered once a lease or less, and sent before its first result.
+    """What a lease's units run on. It holds for each result that follows, until the next of its kind.
 
     Keys of `facts`, where they apply: cpu, gpus (models), os, arch, executable {path, sha256},
-    python {version, packages {name: version}}, image {name, digest}, data {name: fingerprint}.
+    python {version, packages {name: version}}, image {name, digest}, data {name: fingerprint},
+    variables {name: search path}. Once a unit has run, also: programs and libraries {path: sha256},
+    pythons {path: {version, packages, contents {name: hash}}}, conda {folder: {name: version}}, and
+    unseen (what could not be checked, in words).
     """
 
     kind: Literal["described"] = "described"
     lease: str
     facts: dict[str, Any]
-    fingerprint: str  # a hash of the facts that determine a result: all but hardware models and paths
+    fingerprint: str  # a hash of the facts known before a unit runs, but for hardware models and paths
+    dependencies: Dependencies | None = None  # without them, a result is never reused
 
 
 class Job(Message):
@@ -107,6 +112,7 @@ class Reused(Message):
     kind: Literal["reused"] = "reused"
     lease: str
     index: int
+    result: str = ""  # which of the unit's `results`
 
 
 class Released(Message):

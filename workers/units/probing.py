@@ -11,11 +11,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from workers.protocol.orders import Work
+from workers.units.recording.host_files import UNIT
 
 # As in `Described.facts`, which lists the keys.
 Facts = dict[str, Any]
 
 PROBE_SECONDS = 300
+# These decide which programs, libraries and packages a unit finds.
+SEARCH_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE")
+VARIABLES_PROBE = "".join(f'printf "\\nsimweb-{name}:%s\\n" "${{{name}-}}"; ' for name in SEARCH_VARIABLES)
+# The keys of facts that are known only once a unit has run.
+RECORDED_KEYS = ("programs", "libraries", "pythons", "conda", "unseen")
 _PYTHON_NAME = re.compile(r"(?<![\w./-])((?:[\w.~/-]*/)?(?:python|pypy)[\d.]*)(?![\w./-])")
 _ANSWER = re.compile(r"simweb-(\w+):(.*)")
 
@@ -67,9 +73,14 @@ def read_python(answers: Mapping[str, str]) -> PythonAnswer | None:
         return None
 
 
+def search_variables(values: Mapping[str, str], unit_folder: str) -> dict[str, str]:
+    """From a unit's variables, or from the answers to `VARIABLES_PROBE`."""
+    return {name: values[name].replace(unit_folder, UNIT) for name in SEARCH_VARIABLES if values.get(name)}
+
+
 def fingerprint_of(facts: Facts) -> str:
     """A hash of the facts that determine a result: all but hardware models and paths."""
-    counted = {key: value for key, value in facts.items() if key not in ("cpu", "gpus")}
+    counted = {key: value for key, value in facts.items() if key not in ("cpu", "gpus", "variables")}
     if "executable" in facts:
         counted["executable"] = facts["executable"].get("sha256")
     if "image" in facts:

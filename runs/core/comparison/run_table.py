@@ -15,7 +15,10 @@ from runs.core.sweeps.points import as_number
 from runs.core.wording import quoted, suggestion
 
 SECTIONS = ("provenance", "parameters", "environment", "cost", "summaries")
-PACKAGES = "environment:python.packages."
+PACKAGES = tuple(
+    f"environment:{kind}."
+    for kind in ("python.packages", "python.contents", "conda", "programs", "libraries")
+)
 # No two runs cost exactly the same, so cost differs only beyond this.
 COST_NOISE = Tolerance(rtol=0.2, atol=0.5)
 
@@ -39,6 +42,7 @@ class Record:
     code: tuple[str, ...] = ()  # its snapshots
     workflow: tuple[str, ...] = ()  # its text, and where units start
     facts: dict[str, dict[str, str]] = field(default_factory=dict)  # what each task ran on
+    reused: dict[int, int] = field(default_factory=dict)  # how many units have each earlier run's results
     swept: frozenset[str] = frozenset()
     rules: tuple[Rule, ...] = ()  # its workflow's tolerances
     alias: str = ""
@@ -166,7 +170,7 @@ class Table:
         def wanted(key: str) -> bool:
             if not all(word in key.casefold() for word in words):
                 return False
-            # An environment's hundreds of equal packages show only to one who searches for them.
+            # Hundreds of equal packages and libraries show only to one who searches for them.
             only_if_different = self.options.differences or (key.startswith(PACKAGES) and not words)
             return key in self.differing or not only_if_different
 

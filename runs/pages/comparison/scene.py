@@ -146,4 +146,5 @@ class Scene:
             shown.insert(0, diffs.of_hunks(self.other.file, diff.workflow, most_lines))
             shown[0].notes.append("the workflow as submitted")
         facts = environments.changes(self.table.baseline.facts, self.record.facts)
-        return {"listings": shown, "file_count": len(diff.files), "facts": facts}
+        unchecked = environments.unchecked(self.table.baseline.facts, [self.record.facts])
+        return {"listings": shown, "file_count": len(diff.files), "facts": facts, "unchecked": unchecked}

@@ -12,6 +12,7 @@ from workers.clusters.files.archive import files_in
 from workers.clusters.files.listings import Listing, Tree, read_listing
 from workers.clusters.files.upload import blob_name
 from workers.clusters.login_node import Channel, as_payload, call
+from workers.clusters.tracing import Ran, Tracing
 from workers.clusters.transports.session import ScriptFailed
 from workers.link.blob_cache import BlobCache
 from workers.protocol.files import Entry
@@ -19,6 +20,8 @@ from workers.protocol.orders import Lease, Peek
 from workers.protocol.quantities import format_size
 from workers.protocol.reports import Peeked
 from workers.units import live_files
+from workers.units.probing import Facts
+from workers.units.recording.recorder import Recording
 
 
 @dataclass
@@ -26,13 +29,15 @@ class Download:
     """One unit's files. Until the `last_try`, any that isn't there yet only makes it not `whole`."""
 
     lease: Lease
-    folders: str  # to look through now; empty takes the list that the job made
+    folders: str | None  # to look through now; empty takes the list that the job made, and None no files
     stays: bool = False  # its folder, since it failed
     last_try: bool = False
     saved: list[Entry] | None = None  # the checkpoint that the server has
     outputs: Tree = field(default_factory=Tree)
     checkpoint: Tree = field(default_factory=Tree)
     whole: bool = True
+    facts: Facts | None = None  # as known before it ran, if what it ran is wanted
+    recording: Recording | None = None
 
 
 class Wanted(NamedTuple):
@@ -58,8 +63,18 @@ class Collector:
     def __init__(self, channel: Channel, cache: BlobCache) -> None:
         self._channel = channel
         self._cache = cache
+        self._tracing = Tracing(channel)
 
     def collect(self, downloads: Sequence[Download]) -> Sequence[Download]:
+        if with_files := [each for each in downloads if each.folders is not None]:
+            self._collect_files(with_files)
+        if ran := [Ran(each.lease, each.facts) for each in downloads if each.facts]:
+            recordings = self._tracing.record(ran)
+            for each in downloads:
+                each.recording = recordings.get(each.lease.id)
+        return downloads
+
+    def _collect_files(self, downloads: Sequence[Download]) -> None:
         answer = self._channel.ask(
             "\n".join(call("list_files", each.lease.id, each.folders) for each in downloads)
         )
@@ -74,7 +89,6 @@ class Collector:
                 each.stays = True
         if failed := [call("mark_failed", each.lease.id) for each in downloads if each.stays]:
             self._channel.ask("\n".join(failed))
-        return downloads
 
     def save(self, lease: Lease, saved: list[Entry] | None) -> list[Entry] | None:
         """A running unit's checkpoint, if it is new and held still while it was copied."""

@@ -13,11 +13,11 @@ from workers.clusters.facts import Describer
 from workers.clusters.files.archive import Archive, dated_outline
 from workers.clusters.files.unit_folder import UnitFiles, times_tree
 from workers.clusters.login_node import Channel, as_payload, call
+from workers.clusters.tracing import Tracing
 from workers.link.blob_cache import BlobCache, Unavailable, checked
 from workers.protocol.files import EMPTY_TREE, Entry, tree_id
 from workers.protocol.orders import Lease
 from workers.units.endings import as_sentence
-from workers.units.probing import fingerprint_of
 from workers.units.variables import CannotRun
 
 
@@ -29,7 +29,7 @@ class Staged:
     ticket: str
     trees: dict[str, str] = field(default_factory=dict)  # by their places in the unit's folder
     facts: dict[str, Any] | None = None
-    reused: bool = False
+    reused: str = ""  # which of the offered results
     failure: str = ""
 
 
@@ -39,10 +39,12 @@ class Stager:
     def __init__(self, channel: Channel, cache: BlobCache) -> None:
         self._channel, self._cache = channel, cache
         self._describer = Describer(channel)
+        self._tracing = Tracing(channel)
         self._entries: dict[str, list[Entry]] = {}
 
     def stage(self, units: Sequence[Staged]) -> Sequence[Staged]:
         self._entries.clear()
+        self._tracing.look_afresh()
         for unit in units:
             self._try(self._name_trees, unit)
         self._send_trees(units)
@@ -175,8 +177,8 @@ class Stager:
             place: tree for place, tree in unit.trees.items() if place.startswith(("work", "sources/"))
         }
         unit.facts = self._describer.describe(files, sources)
-        if files.order.reusable and fingerprint_of(unit.facts) in files.order.reusable:
-            unit.reused = True
+        unit.reused = self._tracing.reusable_result(lease, unit.facts)
+        if unit.reused:
             return
         folder = f"units/{lease.id}"
         for place in ("out", *unit.trees):

@@ -15,7 +15,7 @@ shift 3
 . "$library/files.sh"
 cd "$root" || exit
 
-began=$SIMWEB_JOB_BEGAN closing=0 signalled='' cpu_model='' temporary='' claimed=()
+began=$SIMWEB_JOB_BEGAN closing=0 signalled='' cpu_model='' temporary='' auditor='' claimed=()
 unset SIMWEB_JOB_BEGAN
 export PATH=$PATH:$library
 # These run for each unit. They are looked up once, and spared from loading a locale.
@@ -36,6 +36,12 @@ find_cpu_model() {
     while IFS=: read -r label value && [[ $label ]]; do
         [[ $label == 'model name'* ]] && cpu_model=${value# } && return
     done </proc/cpuinfo
+}
+
+# Sets `auditor` if this node can load it without a word. See docs/design/recording.md.
+find_auditor() {
+    local build=$library/auditor-$HOSTTYPE.so
+    [[ -r $build && ! $(LD_AUDIT=$build /bin/sh -c exit 2>&1) ]] && auditor=$build
 }
 
 # One line for each CPU of the allocation.
@@ -83,6 +89,9 @@ give_up() {
 # launch COMMAND...: for unit.sh, once it has set the unit's variables.
 launch() {
     type -P -- "$1" >/dev/null || [[ $1 == */* ]] || echo no-command >"${SIMWEB_NODEFILE%/*}/cause"
+    if [[ $auditor ]] && : >"${SIMWEB_NODEFILE%/*}/trace"; then
+        export LD_AUDIT=${LD_AUDIT-$auditor} SIMWEB_TRACE=${SIMWEB_NODEFILE%/*}/trace
+    fi
     exec -- "$@"
 }
 
@@ -337,6 +346,7 @@ pack() {
 }
 
 find_cpu_model
+find_auditor
 case $mode in
 unit)
     begin "$1" || exit 0

@@ -219,6 +219,13 @@ list_files() (
     echo
 )
 
+# send_trace LEASE BYTES
+send_trace() {
+    printf 'trace %s ' "$1"
+    [[ ! -s units/$1/trace ]] || head -c "$2" -- "units/$1/trace" | encoded
+    echo
+}
+
 # A failed unit's folder stays, and its `stop` file ends whatever may still run there.
 mark_failed() { [[ ! -d units/$1 ]] || : >"units/$1/failed" 2>"units/$1/stop"; }
 

@@ -26,6 +26,7 @@ Signatures = dict[str, tuple[int, ...] | None]  # None for a path that isn't the
 class Probed(NamedTuple):
     program: str
     python: Facts | None
+    variables: dict[str, str]
     watched: Signatures  # the answer holds until one of these paths changes
 
     def is_stale(self) -> bool:
@@ -113,7 +114,15 @@ def _is_pyenv_shim(python: str, path: str | None) -> bool:
 def _run_probe(
     invocation: Invocation, python: str, python_path: str | None, workspace: Workspace, steps: Steps
 ) -> Probed:
-    command = ["/bin/sh", "-c", _PROBE, "probe", invocation.program, python, probing.PYTHON_PROBE]
+    command = [
+        "/bin/sh",
+        "-c",
+        probing.VARIABLES_PROBE + _PROBE,
+        "probe",
+        invocation.program,
+        python,
+        probing.PYTHON_PROBE,
+    ]
     _, output = steps.step(invocation.wrap(command), invocation.env, probing.PROBE_SECONDS)
     answers = probing.read_answers(output)
     python_answer = probing.read_python(answers)
@@ -128,6 +137,7 @@ def _run_probe(
     return Probed(
         program=answers.get("program", ""),
         python=python_answer.facts if python_answer else None,
+        variables=probing.search_variables(answers, workspace.root),
         watched=_signatures([path for path in watch if not path.startswith(unwatched)]),
     )
 

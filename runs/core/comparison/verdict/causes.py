@@ -12,6 +12,12 @@ from runs.core.wording import counted, listed
 
 
 def what_went_in(evidence: Evidence) -> str:
+    others = {record.id: record.facts for record in evidence.records}
+    files = environments.file_sentences(evidence.baseline.id, evidence.baseline.facts, others)
+    return " ".join([_overall(evidence), *files])
+
+
+def _overall(evidence: Evidence) -> str:
     baseline = evidence.baseline
     records = evidence.records
     parts = list(_code(evidence))
@@ -19,9 +25,13 @@ def what_went_in(evidence: Evidence) -> str:
         parts.append(f"{counted(len(names), 'parameter')} ({some(names)})")
     if names := _respelled(baseline, records):
         parts.append(f"the spelling of {some(names)}")
-    if names := _facts(baseline, records, hardware=False):
+    others = [record.facts for record in records]
+    # Other code may well start other programs, with no change to the environment.
+    if names := environments.differing(baseline.facts, others, with_use=not parts):
         parts.append(f"the environment ({some(names)})")
     same = "the same code, parameters and environment"
+    if environments.unchecked(baseline.facts, others):
+        same = "the same code, parameters and, as far as it was checked, environment"
     if evidence.is_single and parts:
         return f"Run {records[0].id} differs from run {baseline.id} in {listed(parts)}."
     if evidence.is_single:
@@ -43,6 +53,8 @@ def unexplained(evidence: Evidence) -> Iterator[str]:
     if not twins:
         return
     subject = "Nothing that went in differs"
+    if environments.unchecked(baseline.facts, [record.facts for record in twins]):
+        subject = "Nothing that was checked differs"
     if not evidence.is_single:
         subject += f" for run {some(str(record.id) for record in twins)}"
     if _respelled(baseline, twins):
@@ -104,7 +116,7 @@ def _respelled(baseline: Record, records: Sequence[Record]) -> list[str]:
 
 def _facts(baseline: Record, records: Sequence[Record], hardware: bool) -> list[str]:
     found = (
-        change.key.removeprefix("python.packages.")
+        change.name
         for record in records
         for change in environments.changes(baseline.facts, record.facts)
         if change.is_hardware == hardware

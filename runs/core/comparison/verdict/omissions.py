@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from runs.core.comparison import display
+from runs.core.comparison import display, environments
 from runs.core.comparison.evidence import Evidence
 from runs.core.comparison.tallies import FileOutcome
 from runs.core.comparison.tolerances import Rule
@@ -21,6 +21,9 @@ def what_was_left_out(evidence: Evidence) -> Iterator[str]:
     yield from unreadable_summaries(evidence)
     yield from _unlike_statistics(evidence)
     yield from _nans(evidence)
+    yield from _reused_units(evidence)
+    if gaps := environments.unchecked(evidence.baseline.facts, [record.facts for record in evidence.records]):
+        yield f"Not checked: {'; '.join(gaps[:MOST_TROUBLES])}."
     if not evidence.by_point:
         yield "The sweeps are large, so only their statistics were compared; a check goes point by point."
     yield from _unopened_outputs(evidence)
@@ -40,6 +43,17 @@ def unsuccessful_runs(evidence: Evidence) -> Iterator[str]:
             notes.append(f"run {record.id} was {record.state}")
     if notes:
         yield sentence(f"{listed(dict.fromkeys(notes), most=NAMED)}, so results may be missing")
+
+
+def _reused_units(evidence: Evidence) -> Iterator[str]:
+    """A result that came from the cache is bound to agree with the run that computed it."""
+    notes = []
+    for record in (evidence.baseline, *evidence.records):
+        if record.reused:
+            units = counted(sum(record.reused.values()), "unit")
+            notes.append(f"run {record.id} reused {units} from run {some(map(str, sorted(record.reused)))}")
+    if notes:
+        yield sentence(listed(dict.fromkeys(notes), most=NAMED))
 
 
 def _troubled(evidence: Evidence) -> Iterator[tuple[str, str, str]]:

@@ -1,0 +1,212 @@
+"""Reads what `auditor/auditor.c` wrote while a unit ran.
+
+A trace is a row of blocks. A block is fields that end in NUL, and its last is a full stop. A field is a
+letter and its text:
+
+    c  the working folder, for the paths that follow    l  a library that was loaded
+    p  a program: a new process starts here             t  a path at which a library was looked for
+    a  one of that process's arguments                  s  a library that /etc/ld.so.cache led to
+    v  one of its variables, as NAME=VALUE              o  this process's libraries won't be told
+"""
+
+import os
+import posixpath
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from workers.units.recording.host_files import UNIT
+
+AUDITORS = Path(__file__).with_name("auditor")  # holds ARCH.so
+FULL_TRACE_BYTES = 256 * 1024**2  # the auditor adds nothing to a larger one
+END_OF_BLOCK = b"\0.\0"
+
+# The folder that a launcher makes for one unit. What lies there is the unit's own.
+_OWN_TMPDIR = re.compile(rb"\0vTMPDIR=(/[^\0]*?/simweb-\w+)\0")
+_PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
+SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"}
+_INTERPRETER = re.compile(r"(perl|ruby|lua|tclsh|julia|node|java|octave|gnuplot|[gm]?awk|R|Rscript)[\d.]*")
+# Programs whose arguments name another, which may be one that the auditor can't enter.
+_LAUNCHER = re.compile(r"mpirun.*|mpiexec.*|srun|env|time|timeout|nice|nohup|taskset|numactl|stdbuf|xargs")
+_OPTIONS_WITH_VALUE = ("-W", "-X", "-o", "-O")
+
+
+class Python(NamedTuple):
+    """A Python, with all that decides where it imports from."""
+
+    path: str
+    options: tuple[str, ...]
+    variables: tuple[tuple[str, str], ...]
+    first_folder: str  # its script's, or else its working folder
+
+
+class Mention(NamedTuple):
+    """Text that may name programs, with what it takes to find them."""
+
+    text: str
+    folder: str
+    search_path: str
+
+
+@dataclass
+class Process:
+    program: str
+    folder: str
+    arguments: list[str] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
+    tells_libraries: bool = True
+
+    def absolute(self, path: str) -> str:
+        return absolute(self.folder, path)
+
+    @property
+    def search_path(self) -> str:
+        return self.variables.get("PATH", "")
+
+
+@dataclass
+class Footprint:
+    """The files that a unit reached. Arguments are boiled down, so a sweep's units mostly have equal ones."""
+
+    programs: set[str] = field(default_factory=set)
+    scripts: set[str] = field(default_factory=set)  # arguments of interpreters, which need not be files
+    libraries: set[str] = field(default_factory=set)
+    system_libraries: set[str] = field(default_factory=set)  # those found through /etc/ld.so.cache
+    passed_over: set[str] = field(default_factory=set)  # a file here would have been taken instead
+    pythons: set[Python] = field(default_factory=set)
+    shell_texts: set[Mention] = field(default_factory=set)
+    shell_scripts: set[Mention] = field(default_factory=set)  # each text is a script's path
+    launched: set[Mention] = field(default_factory=set)  # each text is an argument of a launcher
+    unaudited: set[tuple[str, str]] = field(default_factory=set)  # a program, and its LD_LIBRARY_PATH
+    is_whole: bool = True
+
+    def add_trace(self, trace: bytes, unit_folder: str) -> None:
+        trace = trace.replace(os.fsencode(unit_folder), os.fsencode(UNIT))
+        if temporary := _OWN_TMPDIR.search(trace):
+            trace = trace.replace(temporary[1], os.fsencode(f"{UNIT}/tmp"))
+        *blocks, rest = trace.split(END_OF_BLOCK)
+        if rest:
+            self.is_whole = False
+        for block in set(blocks):
+            self._add_block(os.fsdecode(block))
+
+    def _add_block(self, block: str) -> None:
+        folder = "/"
+        process = Process("", folder)
+        for item in block.split("\0"):
+            text = item[1:]
+            match item[:1]:
+                case "c":
+                    folder = text
+                case "p":
+                    process = Process(absolute(folder, text), folder)
+                case "a":
+                    process.arguments.append(text)
+                case "v":
+                    name, _, value = text.partition("=")
+                    process.variables[name] = value
+                case "o":
+                    process.tells_libraries = False
+                case "l":
+                    self.libraries.add(absolute(folder, text))
+                case "s":
+                    self.system_libraries.add(text)
+                case "t":
+                    self.passed_over.add(absolute(folder, text))
+                case _:  # over NFS, two nodes that append at once can overwrite each other
+                    self.is_whole = False
+        if process.program:
+            self.add_process(process)
+
+    def add_process(self, process: Process) -> None:
+        program = process.program
+        first_argument = process.arguments[0] if process.arguments else ""
+        # The kernel starts a script as `INTERPRETER [OPTION] SCRIPT`.
+        is_script = first_argument.startswith("/") and program in map(
+            process.absolute, process.arguments[1:3]
+        )
+        binary = first_argument if is_script else program
+        self.programs |= {program, binary}
+        self.passed_over.update(earlier_on_path(program, process.folder, process.search_path))
+        if not process.tells_libraries:
+            self.unaudited.add((binary, process.variables.get("LD_LIBRARY_PATH", "")))
+
+        name = posixpath.basename(binary)
+        if _PYTHON.fullmatch(name):
+            self._add_python(binary, process)
+        elif name in SHELLS:
+            self._add_shell(process)
+        elif _INTERPRETER.fullmatch(name):
+            self._add_script(process)
+        elif _LAUNCHER.fullmatch(name):
+            words = (word for word in process.arguments[1:] if re.fullmatch(r"[A-Za-z./][^=\s]*", word))
+            self.launched.update(Mention(word, process.folder, process.search_path) for word in words)
+
+    def _add_python(self, path: str, process: Process) -> None:
+        options, operand = _split_options(process.arguments)
+        first_folder = process.folder
+        if operand and not set(options) & set("cm"):
+            script = process.absolute(operand)
+            self.scripts.add(script)
+            first_folder = posixpath.dirname(script)
+        isolating = tuple(f"-{letter}" for letter in "EIsS" if letter in options)
+        variables = tuple(
+            sorted(item for item in process.variables.items() if item[0] not in ("PATH", "TMPDIR"))
+        )
+        self.pythons.add(Python(path, isolating, variables, first_folder))
+
+    def _add_shell(self, process: Process) -> None:
+        options, operand = _split_options(process.arguments)
+        if "c" in options:
+            self.shell_texts.add(Mention(operand, process.folder, process.search_path))
+        elif operand:
+            script = process.absolute(operand)
+            self.scripts.add(script)
+            self.shell_scripts.add(Mention(script, process.folder, process.search_path))
+
+    def _add_script(self, process: Process) -> None:
+        for argument in process.arguments[1:]:
+            word = argument.removeprefix("--file=")  # as Rscript hands it to R
+            if not word.startswith("-"):
+                self.scripts.add(process.absolute(word))
+                return
+
+
+def is_noted(variable: str) -> bool:
+    """Whether the auditor notes it for what it says of where programs, libraries and packages are."""
+    return variable in ("PATH", "LD_LIBRARY_PATH", "SIMWEB_WORKING_TREES") or variable.startswith("PYTHON")
+
+
+def absolute(folder: str, path: str) -> str:
+    """Each `..` stays, since the folder before it may be a link."""
+    parts = posixpath.join(folder, path).split("/")
+    return "/" + "/".join(part for part in parts if part not in ("", "."))
+
+
+def places_on_path(name: str, folder: str, search_path: str) -> list[str]:
+    """Where a shell in `folder` looks for a command, in order."""
+    if "/" in name:
+        return [absolute(folder, name)]
+    return [absolute(folder, f"{place or '.'}/{name}") for place in search_path.split(":")]
+
+
+def earlier_on_path(program: str, folder: str, search_path: str) -> list[str]:
+    places = places_on_path(posixpath.basename(program), folder, search_path)
+    if program not in places:
+        return []
+    return places[: places.index(program)]
+
+
+def _split_options(arguments: list[str]) -> tuple[str, str]:
+    """The letters of a shell's or a Python's options, and the first argument after them."""
+    letters = ""
+    remaining = iter(arguments[1:])
+    for argument in remaining:
+        if not argument.startswith("-"):
+            return letters, argument
+        if argument.endswith("o") or argument in _OPTIONS_WITH_VALUE:  # as in `-euo pipefail`
+            next(remaining, None)
+        elif not argument.startswith(("--", *_OPTIONS_WITH_VALUE)):
+            letters += argument[1:]
+    return letters, ""

@@ -1,0 +1,75 @@
+"""Finds, by other means, what the auditor can't see: static programs, sourced files, and some libraries."""
+
+import re
+from collections.abc import Collection, Iterable
+
+from workers.units.recording.host_files import UNIT, HostFiles
+from workers.units.recording.trace import Footprint, Mention, absolute, earlier_on_path, places_on_path
+
+_COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
+_WORD = re.compile(r"(?<![\w$./+-])[A-Za-z./][\w./+-]*")
+_SOURCED = re.compile(r"""(?:^|[;&|(\s])(?:source|\.)[ \t]+["']?([\w./+-]+)["']?(?=$|[;&|)\s])""")
+_LOADER = re.compile(rb"/ld(-linux|64)[\w.-]*\.so")  # as a program that uses glibc's loader names it
+_LINKED = re.compile(r"(?:^\s*|=> )(/.*) \(0x", re.MULTILINE)  # in what ldd prints
+MOST_WORDS = 2000
+SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
+
+
+class Unaudited:
+    """Adds to a footprint."""
+
+    def __init__(self, footprint: Footprint, files: HostFiles, unit_folder: str, *, was_traced: bool) -> None:
+        self._footprint = footprint
+        self._files = files
+        self._unit_folder = unit_folder
+        self._was_traced = was_traced
+
+    def add_all(self) -> None:
+        footprint = self._footprint
+        texts = [*footprint.shell_texts, *self._script_texts()]
+        words: set[Mention] = set()
+        for text, folder, search_path in texts:
+            code = _COMMENT.sub("", text.replace(UNIT, self._unit_folder))
+            footprint.scripts.update(absolute(folder, path) for path in _SOURCED.findall(code))
+            distinct = list(dict.fromkeys(_WORD.findall(code)))
+            words.update(Mention(word, folder, search_path) for word in distinct[:MOST_WORDS])
+        self._add_named_programs(words | footprint.launched)
+        for program, library_path in footprint.unaudited:
+            variables = {"PATH": SYSTEM_PATH, "LD_LIBRARY_PATH": self._placed(library_path)}
+            listed = self._files.output(["ldd", self._placed(program)], variables)
+            footprint.libraries.update(_LINKED.findall(listed.replace(self._unit_folder, UNIT)))
+
+    def _script_texts(self) -> Iterable[Mention]:
+        scripts = self._footprint.shell_scripts
+        heads = self._heads([script.text for script in scripts])
+        for script in scripts:
+            yield script._replace(text=heads.get(script.text, b"").decode(errors="replace"))
+
+    def _add_named_programs(self, words: set[Mention]) -> None:
+        """A program that was named and not seen counts if it could have run unseen."""
+        footprint = self._footprint
+        places = {word: places_on_path(*word) for word in words}
+        stamps = self._files.stamps({self._placed(path) for paths in places.values() for path in paths})
+        runnable = {path for path, stamp in stamps.items() if stamp.is_file and stamp.is_executable}
+        unseen = {}
+        for word, paths in places.items():
+            program = next((path for path in paths if self._placed(path) in runnable), None)
+            if program and program not in footprint.programs:
+                unseen[word] = program
+        heads = self._heads(set(unseen.values()))
+        for word, program in unseen.items():
+            head = heads.get(program, b"")
+            is_dynamic = bool(_LOADER.search(head))
+            is_static = head.startswith(b"\x7fELF") and not is_dynamic
+            if is_static or word in footprint.launched or not self._was_traced:
+                footprint.programs.add(program)
+                footprint.passed_over.update(earlier_on_path(program, word.folder, word.search_path))
+                if is_dynamic:
+                    footprint.unaudited.add((program, ""))
+
+    def _heads(self, paths: Collection[str]) -> dict[str, bytes]:
+        heads = self._files.heads([self._placed(path) for path in paths])
+        return {path: heads.get(self._placed(path), b"") for path in paths}
+
+    def _placed(self, path: str) -> str:
+        return path.replace(UNIT, self._unit_folder)
