@@ -6,7 +6,7 @@ from runs.bodies import Changes
 from runs.core.states import ACTIVE
 from runs.errors import Conflict, Forbidden
 from runs.messaging import notices
-from runs.models import Attempt, Identity, Lease, Run, Unit
+from runs.models import Attempt, Identity, Lease, Readings, Run, Unit
 from runs.scheduling import run_priority
 from runs.store import logs
 from runs.transitions import changing, consequences, reopening
@@ -95,6 +95,7 @@ def delete(run_id: int, by: Identity) -> None:
         # In SQL, as the ORM would load every unit to look for cascades.
         for doomed in (
             Attempt.objects.filter(lease__in=Lease.objects.filter(run=run)),
+            Readings.objects.filter(lease__in=Lease.objects.filter(run=run)),
             Unit.objects.filter(task__in=run.tasks.all()),
             Lease.objects.filter(run=run),
         ):

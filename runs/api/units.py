@@ -14,7 +14,7 @@ from runs.core.wording import suggestion
 from runs.errors import NotFound
 from runs.models import Attempt, Run, Task, Unit
 from runs.queries import lookup, objects, shapes
-from runs.results import inputs
+from runs.results import inputs, readings
 from runs.store import archives, blobs
 from runs.store.logs import Log
 from workers.protocol.files import Entry
@@ -102,6 +102,15 @@ class UnitProgress(UnitLog):
     )
     def get(self, request: Request, run: int, task: str, index: int) -> HttpResponseBase:
         return self.serve("progress", *self.find(run, task, index))
+
+
+class UnitCurves(UnitView):
+    @route(
+        "get_curves", "The values behind an attempt's results", {200: shapes.Curves}, query={"attempt": int}
+    )
+    def get(self, request: Request, run: int, task: str, index: int) -> HttpResponseBase:
+        _, attempt = self.find(run, task, index)
+        return Response({"curves": readings.curves_of(attempt)})
 
 
 class Outputs(UnitView):

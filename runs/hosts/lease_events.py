@@ -6,21 +6,18 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cached_property
 
-from django.conf import settings
-
 from runs import result_cache, working_trees
-from runs.core import summaries, taken_results
+from runs.core import taken_results
 from runs.core.states import FAILED, SUCCEEDED
 from runs.messaging import notices
 from runs.models import Lease, Platform, prepared
-from runs.store import blobs
+from runs.results import readings
 from runs.transitions import leases
 from runs.transitions.attempt_records import AttemptResult, OpenAttempt
 from runs.transitions.attempts import Attempts
 from runs.transitions.change import Change
 from workers.protocol import reports as protocol
 from workers.protocol.files import Entry, tree_problems
-from workers.protocol.quantities import format_size
 
 # Below this, a difference between clocks can't be told from the report's time in transit.
 SKEW_SECONDS = 2.0
@@ -53,6 +50,9 @@ class LeaseEvents:
                     self.attempts.start(unended[index], self._moment(event.at))
                 case protocol.Checkpointed(index=index) if index in unended:
                     self._checkpoint(unended[index], event.files)
+                case protocol.Plotted(index=index) if index in unended and index not in finishing:
+                    readings.keep(self.lease.id, index, {}, event.curves)
+                    self.change.groups.add(notices.progress_group(self.lease.run_id))
                 case protocol.Finished(index=index) if index in unended:
                     self._finish(unended.pop(index), event)
                 case protocol.Reused(index=index) if index in unended:
@@ -129,6 +129,9 @@ class LeaseEvents:
                 self.attempts.checkpoint(attempt, [])
         elif event.checkpoint is not None:
             self._checkpoint(attempt, event.checkpoint)
+        # Values are in the summary. They are kept apart too only for the cache's sake.
+        if event.curves or (event.results and attempt.cache_key):
+            readings.keep(self.lease.id, attempt.index, event.results, event.curves)
         self.attempts.end(attempt, result)
 
     @cached_property
@@ -157,7 +160,7 @@ class LeaseEvents:
             result.message = f"its outputs were refused: {problem}"
             result.outputs = None
         elif event.outputs:
-            result.summary, warnings = _summary(event.outputs)
+            result.summary, warnings = readings.written_summary(event.outputs)
             result.warnings = [*event.warnings, *warnings]
         rules = self.attempts.task.spec.work.results
         if rules and (event.results or result.outcome == SUCCEEDED):
@@ -177,18 +180,9 @@ class LeaseEvents:
 def _indexes(event: protocol.Event) -> list[int]:
     if isinstance(event, protocol.Released):
         return event.indexes
-    if isinstance(event, protocol.Started | protocol.Checkpointed | protocol.Finished | protocol.Reused):
+    if isinstance(
+        event,
+        protocol.Started | protocol.Checkpointed | protocol.Plotted | protocol.Finished | protocol.Reused,
+    ):
         return [event.index]
     return []
-
-
-def _summary(outputs: list[Entry]) -> tuple[summaries.Summary | None, list[str]]:
-    """What `summary.json` holds, and warnings about it."""
-    sha256 = next((entry.get("sha256") for entry in outputs if entry["path"] == "summary.json"), None)
-    if not sha256:
-        return None, []
-    data = blobs.read(sha256, settings.MAX_SUMMARY + 1)
-    if len(data) > settings.MAX_SUMMARY:
-        limit = format_size(settings.MAX_SUMMARY)
-        return None, [f"summary.json is over {limit} (SIMWEB_MAX_SUMMARY), so it is kept only as a file"]
-    return summaries.parse(data)

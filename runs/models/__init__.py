@@ -4,6 +4,7 @@ from runs.models.identity import Identity, SignInLink, Token
 from runs.models.lease import Attempt, Lease, Platform
 from runs.models.notification import Delivery, WebhookAddress
 from runs.models.policy import Fleet, Profile, Project
+from runs.models.readings import Readings
 from runs.models.run import Run, RunValue, Snapshot
 from runs.models.task import History, Task, Unit
 
@@ -19,6 +20,7 @@ __all__ = [
     "Platform",
     "Profile",
     "Project",
+    "Readings",
     "Run",
     "RunValue",
     "SignInLink",

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.urls import reverse
 
 from runs.core import summaries
 from runs.core.query_numbers import whole
@@ -71,7 +72,12 @@ def log_line(request: HttpRequest, **address: Any) -> HttpResponse:
 
 
 def progress(request: HttpRequest, **address: Any) -> HttpResponse:
-    return _render(request, find_unit(request, **address), "progress")
+    place = find_unit(request, **address)
+    sources = []
+    if place.attempt and place.task.spec.work.results:
+        source = reverse("api-curves", args=[place.run.id, place.task.name, place.unit.index])
+        sources = [f"{source}?attempt={place.attempt.number}"]
+    return _render(request, place, "progress", curve_sources=sources)
 
 
 def curves(request: HttpRequest, **address: Any) -> HttpResponse:

@@ -137,6 +137,19 @@ class Unit(Shape):
     attempts: list[Attempt]
 
 
+class Curve(Shape):
+    name: str
+    against: str
+    x: list[float]
+    y: list[float | None]
+    skipped_until: float | None
+    sampled: bool
+
+
+class Curves(Shape):
+    curves: list[Curve]
+
+
 class File(Shape):
     path: str
     sha256: str = ""

@@ -174,6 +174,10 @@ class Client:
 
         return frames.frame(*frames.unit_records(self.units(run, task)), index="index")
 
+    def curves(self, run: RunOrId, task: str, unit: int = 0) -> list[Document]:
+        """The values behind a unit's `results`, each with `name`, `x` and `y`. Long ones are thinned."""
+        return self.transport.get(f"{task_path(run, task)}units/{unit}/curves/")["curves"]
+
     def outputs(self, run: RunOrId, task: str, unit: int = 0) -> list[Document]:
         return list(self.transport.pages(f"{task_path(run, task)}units/{unit}/outputs/"))
 

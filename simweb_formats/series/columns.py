@@ -140,18 +140,17 @@ class _Search:
             table.is_open = is_new_page and table.is_continued_by(row)
         elif any(len(header.names) == len(row) for header in self._last_headers()):
             table.is_open = False
-            if table.is_continued_by(row) and not self._is_new_page_or_run():
-                table.is_open = True
+            # One line of words between rising rows may be a header or a remark. After more, it is a header.
+            is_torn = self._last_words.lstrip()[:1].isdigit()
+            if is_torn or (table.is_continued_by(row) and self._texts <= 1):
                 table.problem = table.problem or self._doubt(number)
         elif self._texts and table.rises:
             table.is_open = table.is_continued_by(row)
+            if not table.is_open and self._last_words.lstrip()[:1].isdigit():  # a remark tore a row apart
+                table.problem = table.problem or self._doubt(number)
         elif self._texts:
             table.problem = table.problem or self._doubt(number)
         return table.is_open
-
-    def _is_new_page_or_run(self) -> bool:
-        """One line of words between rising rows may be a header or a remark. After more, it is a header."""
-        return self._texts > 1
 
     def _doubt(self, number: int) -> str:
         return f"it is unclear whether line {number}, after {excerpt(self._last_words)}, is of the same table"

@@ -82,6 +82,7 @@ class ClusterLauncher:
         threading.Thread(target=self._run, name="cluster", daemon=True).start()
 
     def status(self, check_paths: Sequence[str]) -> Status:
+        self._services.taker.tidy()
         mounts = tuple(os.path.join(mount, "") for mount in self._services.settings.mounts)
         allowed = [path for path in check_paths if f"{path}/".startswith(mounts) and "\0" not in path]
         if allowed != self._check_paths:

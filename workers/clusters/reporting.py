@@ -51,6 +51,7 @@ class Reports:
             report.cpu_seconds = unit.exit.cpu_seconds
             report.peak_memory = unit.exit.peak_memory
         if files:
+            report.add_results(unit.lease.work.results, files.results)
             report.add_outputs(files.outputs)
             # By its own ending, since a job that succeeds lists no checkpoint, which would read as empty.
             if ending.outcome != "succeeded":

@@ -17,6 +17,7 @@ from workers.clusters.schedulers.adapter import Seen
 from workers.protocol.files import Entry
 from workers.protocol.orders import Lease, UnitOrder
 from workers.protocol.reports import Outcome
+from workers.units.results.live import LiveCurves
 
 OWN = "own"  # the pool of the units that get a job each
 
@@ -138,6 +139,8 @@ class Unit:
     trouble: str = ""  # why its files can't be copied for now
     facts: dict[str, Any] | None = None  # what it runs on, as known before it runs
     described: bool = False  # those have been reported
+
+    curves: LiveCurves | None = None  # once it runs
 
     # Its job.
     job: Job | None = None

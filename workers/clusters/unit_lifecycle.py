@@ -11,6 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from workers.clusters.endings import Ending, ending_of
+from workers.clusters.files import results
 from workers.clusters.files.download import Collector, Download
 from workers.clusters.files.logs import Streams
 from workers.clusters.files.transfers import Transfers
@@ -26,7 +27,10 @@ from workers.link.blob_cache import hashes_of
 from workers.protocol.files import Entry
 from workers.protocol.orders import Lease, Peek
 from workers.protocol.reports import Checkpointed, Closed, Outcome, Peeked
+from workers.protocol.results import lacks_end
 from workers.units.endings import FOLDER_STAYS_AFTER
+from workers.units.results.live import LiveCurves
+from workers.units.results.taking import Places
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +38,7 @@ log = logging.getLogger(__name__)
 # waits for a gap between arrivals, though not for ever.
 GATHER_SECONDS = 0.03
 MAX_GATHER_SECONDS = 1
+CURVES_A_POLL = 10
 UNITS_A_TRANSFER = 1000
 RETRY_SECONDS = 2
 # How long after its grace a unit's job may live before the scheduler is asked to end it.
@@ -66,7 +71,7 @@ class UnitLifecycle:
         self._uploads = Transfers(Channel(login_node), deliver)
         self._downloads = Transfers(Channel(login_node), deliver)
         self._stager = Stager(self._uploads.channel, services.cache)
-        self._collector = Collector(self._downloads.channel, services.cache)
+        self._collector = Collector(self._downloads.channel, services.cache, services.taker)
 
         self.board = Board()
         self.streams = Streams(self._spool)
@@ -216,6 +221,8 @@ class UnitLifecycle:
                 self._start_collecting(to_collect[:UNITS_A_TRANSFER], now)
             else:
                 self._save_a_checkpoint(now)
+        if self._downloads.is_ready:
+            self._look_at_curves()
         self._close_lingering()
 
     def _report_job(self, unit: Unit, pack: Job | None, now: float) -> None:
@@ -262,6 +269,32 @@ class UnitLifecycle:
         unit.saved = entries
         self._spool.add(Checkpointed(lease=unit.lease.id, index=unit.order.index, files=entries))
 
+    # Results
+
+    def _look_at_curves(self) -> None:
+        running = [unit for unit in self.board.polled_units() if unit.started and not unit.exit]
+        due = []
+        for unit in running:
+            if not unit.curves:
+                unit.curves = LiveCurves(self._spool, self._services.taker, unit.lease, unit.order.index)
+            if unit.curves.is_due:
+                due.append((unit.lease, unit.curves, self._places(unit)))
+        due.sort(key=lambda look: look[1].due_at)
+
+        def work() -> None:
+            for lease, curves, places in due[:CURVES_A_POLL]:
+                results.look(self._downloads.channel, lease, curves, places)
+
+        if due:
+            self._downloads.start(work, lambda _: None, partial(log.info, "No curves: %s"))
+
+    def _places(self, unit: Unit) -> Places:
+        return Places(
+            log=self._spool.stream_path(unit.lease.id, unit.order.index),
+            log_lacks_start=bool(unit.order.checkpoint),
+            log_lacks_end=lacks_end(self.streams.warnings(unit)),
+        )
+
     # Collecting
 
     def _start_collecting(self, ended: Sequence[EndedUnit], now: float) -> None:
@@ -270,7 +303,11 @@ class UnitLifecycle:
             unit.move_to(Phase.COLLECTING)
             unit.collecting_at = unit.collecting_at or now
             last_try = now - unit.collecting_at >= self._cluster.file_delay
-            downloads.append(_download_of(unit, ending, last_try))
+            download = _download_of(unit, ending, last_try)
+            download.succeeded = ending.outcome == "succeeded"
+            if unit.lease.work.results:
+                download.places = self._places(unit)
+            downloads.append(download)
         work = partial(self._collector.collect, downloads)
         self._downloads.start(work, partial(self._collected, ended), partial(self._collecting_failed, ended))
 

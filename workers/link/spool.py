@@ -57,7 +57,7 @@ class Recovered:
 
     lease: Lease
     notes: list[dict[str, Any]]
-    events: list[Event]  # all that it ever had, sent or not, except `Started`
+    events: list[Event]  # all that it ever had, sent or not, except `Started` and `Plotted`
 
     def unsettled(self) -> list[int]:
         """The indexes of the units with no result, that were not released either."""
@@ -157,8 +157,8 @@ class Spool:
             if outbox is None:
                 return
             pending = self._queue(outbox, event, encoded)
-            # A launcher that takes a unit up again reports its start again, so that needs no record.
-            if event.kind != "started":
+            # A launcher that takes a unit up again repeats its start and its curves, so those need no record.
+            if event.kind not in ("started", "plotted"):
                 self._record(outbox, pending)
             if event.kind == "closed":
                 outbox.closed = True

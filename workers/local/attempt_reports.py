@@ -16,6 +16,7 @@ from workers.units.endings import FOLDER_STAYS_AFTER, PROGRESS_WAS_CUT, Ending, 
 from workers.units.folders import open_inside
 from workers.units.log_limits import MAX_PROGRESS_BYTES
 from workers.units.outputs import Collection
+from workers.units.results.live import LiveCurves
 from workers.units.results.taking import Places
 
 PROGRESS_CHUNK_BYTES = 1024**2
@@ -33,6 +34,7 @@ class AttemptReports:
         self.disk_is_full = False
         self._checkpoints: Checkpoints | None = None  # made when needed, which a short unit never does
         self._progress_size = 0
+        self._curves = LiveCurves(self._spool, host.services.taker, lease, unit.index)
 
     def resume(self, started_at: float) -> None:
         """Go on from where an earlier worker left off."""
@@ -51,6 +53,8 @@ class AttemptReports:
     def still_running(self) -> None:
         self._copy_progress()
         self._own_checkpoints().save_if_due()
+        if self._curves.is_due:
+            self._curves.look_in_background(self._places([]))
 
     def released(self) -> None:
         self._spool.add(Released(lease=self._lease.id, indexes=[self._unit.index]))

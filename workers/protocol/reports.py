@@ -86,6 +86,15 @@ class Checkpointed(Message):
     files: Entries
 
 
+class Plotted(Message):
+    """A running unit's curves, in place of those before."""
+
+    kind: Literal["plotted"] = "plotted"
+    lease: str
+    index: int
+    curves: dict[str, Curve]
+
+
 class Finished(Message):
     """Sent with or after the last of its log and files."""
 
@@ -140,7 +149,7 @@ class Peeked(Message):
 
 
 Event = Annotated[
-    Described | Job | Started | Checkpointed | Finished | Reused | Released | Closed | Peeked,
+    Described | Job | Started | Checkpointed | Plotted | Finished | Reused | Released | Closed | Peeked,
     Field(discriminator="kind"),
 ]
 

@@ -1,5 +1,6 @@
 """A task's `results`: where each value stands in what a program writes, and what was found there."""
 
+from fnmatch import fnmatchcase
 from typing import Literal
 
 from workers.protocol.message import Message
@@ -48,3 +49,32 @@ def failure(rules: dict[str, Rule], taken: dict[str, Taken]) -> str:
 def lacks_end(warnings: list[str]) -> bool:
     """Whether a unit's warnings say that its log is cut short, which nothing in the log itself shows."""
     return any(warning.startswith("The end of the log") for warning in warnings)
+
+
+def is_match(glob: str, path: str) -> bool:
+    """As a shell with `**` would have it."""
+    return _is_match(glob.split("/"), path.split("/"))
+
+
+def _is_match(parts: list[str], names: list[str]) -> bool:
+    if not parts or not names:
+        return not parts and not names
+    if parts[0] == "**" and _is_match(parts[1:], names):
+        return True
+    if names[0].startswith(".") and not parts[0].startswith("."):
+        return False
+    if parts[0] == "**":
+        return _is_match(parts, names[1:]) or len(parts) == len(names) == 1
+    return (names[0] == parts[0] or fnmatchcase(names[0], parts[0])) and _is_match(parts[1:], names[1:])
+
+
+def no_match(glob: str) -> str:
+    return f'no file matches "{glob}"'
+
+
+def several_match(glob: str, paths: list[str]) -> str:
+    return f'{len(paths)} files match "{glob}", such as {paths[0]} and {paths[1]}, and it must be one'
+
+
+def came_with_the_code(path: str) -> str:
+    return f"{path} came with the code, and the unit did not write it"

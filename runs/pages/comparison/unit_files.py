@@ -18,6 +18,7 @@ from runs.models import Attempt, Run
 from runs.pages import previews
 from runs.pages.comparison import diffs
 from runs.pages.comparison.diffs import Listing
+from runs.results import readings
 from runs.store import blobs
 from runs.store.logs import Log
 
@@ -98,4 +99,15 @@ class UnitFiles:
             f"{address}progress/curves/" if stream and stream.size else None
             for address, stream in zip(self.addresses, self._streams("progress"), strict=True)
         ]
+        return found if any(found) else []
+
+    @cached_property
+    def curves(self) -> list[str | None]:
+        """Where the values behind each run's `results` are served."""
+        found: list[str | None] = []
+        for run, attempt in zip(self.runs, self.attempts, strict=True):
+            source = None
+            if attempt and readings.curves_of(attempt):
+                source = reverse("api-curves", args=[run.id, self.pair.task, attempt.index])
+            found.append(source)
         return found if any(found) else []

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from workers.clusters.files import results
 from workers.clusters.files.archive import files_in
 from workers.clusters.files.listings import Listing, Tree, read_listing
 from workers.clusters.files.upload import blob_name
@@ -19,9 +20,11 @@ from workers.protocol.files import Entry
 from workers.protocol.orders import Lease, Peek
 from workers.protocol.quantities import format_size
 from workers.protocol.reports import Peeked
+from workers.protocol.results import failure
 from workers.units import live_files
 from workers.units.probing import Facts
 from workers.units.recording.recorder import Recording
+from workers.units.results.taking import Places, Results, Taker
 
 
 @dataclass
@@ -38,6 +41,9 @@ class Download:
     whole: bool = True
     facts: Facts | None = None  # as known before it ran, if what it ran is wanted
     recording: Recording | None = None
+    succeeded: bool = False
+    places: Places | None = None  # set if its task has `results`
+    results: Results = field(default_factory=Results)
 
 
 class Wanted(NamedTuple):
@@ -60,7 +66,8 @@ class Wanted(NamedTuple):
 class Collector:
     """For one thread."""
 
-    def __init__(self, channel: Channel, cache: BlobCache) -> None:
+    def __init__(self, channel: Channel, cache: BlobCache, taker: Taker) -> None:
+        self._taker = taker
         self._channel = channel
         self._cache = cache
         self._tracing = Tracing(channel)
@@ -68,6 +75,8 @@ class Collector:
     def collect(self, downloads: Sequence[Download]) -> Sequence[Download]:
         if with_files := [each for each in downloads if each.folders is not None]:
             self._collect_files(with_files)
+        self._take_results([each for each in downloads if each.places])
+        self._mark_failed(downloads)
         if ran := [Ran(each.lease, each.facts) for each in downloads if each.facts]:
             recordings = self._tracing.record(ran)
             for each in downloads:
@@ -83,12 +92,6 @@ class Collector:
             _take_listing(each, listings.get(each.lease.id))
         self._keep([each for each in downloads if each.lease.work.keep == "host"])
         self._fetch(downloads)
-        for each in downloads:
-            is_final = each.whole or each.last_try
-            if is_final and each.outputs.failure:
-                each.stays = True
-        if failed := [call("mark_failed", each.lease.id) for each in downloads if each.stays]:
-            self._channel.ask("\n".join(failed))
 
     def save(self, lease: Lease, saved: list[Entry] | None) -> list[Entry] | None:
         """A running unit's checkpoint, if it is new and held still while it was copied."""
@@ -126,6 +129,43 @@ class Collector:
                 files.append(live_files.LiveFile(int(modified_at), path, int(length)))
         return live_files.listing(order, files)
 
+    def _mark_failed(self, downloads: Sequence[Download]) -> None:
+        for each in downloads:
+            is_final = each.whole or each.last_try
+            if is_final and (each.outputs.failure or _lacks_a_required_result(each)):
+                each.stays = True
+        if failed := [call("mark_failed", each.lease.id) for each in downloads if each.stays]:
+            self._channel.ask("\n".join(failed))
+
+    def _take_results(self, downloads: Sequence[Download]) -> None:
+        listed = results.list_files(self._channel, [each.lease for each in downloads])
+        for each in downloads:
+            files = listed[each.lease.id]
+            if files is None:
+                # A job that was killed leaves no list, but only one that succeeded has results to wait for.
+                each.whole = each.whole and not each.succeeded
+                files = results.unlisted(each.lease)
+            self._fetch_result_files(each, files)
+            if each.places and (each.whole or each.last_try):
+                each.results = results.take(self._taker, self._cache, each.lease, files, each.places)
+
+    def _fetch_result_files(self, download: Download, files: results.ResultFiles) -> None:
+        lease = download.lease.id
+        here = {file.entry["sha256"] for file in _for_server(download)}
+        sources = {entry["sha256"]: f"units/{lease}/{entry['source']}" for entry in files.found.values()}
+        if lacking := {sha256: source for sha256, source in sources.items() if sha256 not in here}:
+            here |= self._receive(lease, lacking)
+        for pattern, entry in list(files.found.items()):
+            if entry["sha256"] not in here:
+                download.whole = False
+                files.mark_missing(pattern)
+
+    def _receive(self, lease: str, sources: dict[str, str]) -> set[str]:
+        """Copy these files into the cache. Gives the hashes of what arrived."""
+        names = as_payload(b"".join(os.fsencode(source) + b"\0" for source in sources.values()))
+        contents = files_in(self._channel.stream("send_files || true", names))
+        return {self._cache.add(lease, content).sha256 for content in contents}
+
     def _keep(self, downloads: Sequence[Download]) -> None:
         """Put the outputs of `keep: host` among the cluster's kept files."""
         files = [Wanted(each, each.outputs, entry) for each in downloads for entry in each.outputs.files()]
@@ -142,12 +182,8 @@ class Collector:
         if not files:
             return
         sources = {file.entry["sha256"]: file.source for file in files}
-        names = as_payload(b"".join(os.fsencode(source) + b"\0" for source in sources.values()))
         # The first lease keeps them all in the cache until each has been given its own.
-        holder = downloads[0].lease.id
-        arrived = set()
-        for content in files_in(self._channel.stream("send_files || true", names)):
-            arrived.add(self._cache.add(holder, content).sha256)
+        arrived = self._receive(downloads[0].lease.id, sources)
         for file in files:
             if file.entry["sha256"] in arrived:
                 self._cache.pin(file.download.lease.id, [file.entry["sha256"]])
@@ -181,3 +217,7 @@ def _for_server(download: Download) -> list[Wanted]:
     if download.checkpoint.entries != download.saved:
         files += [Wanted(download, download.checkpoint, entry) for entry in download.checkpoint.files()]
     return files
+
+
+def _lacks_a_required_result(download: Download) -> bool:
+    return download.succeeded and bool(failure(download.lease.work.results, download.results.taken))

@@ -9,6 +9,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
+from workers.clusters.files.results import job_globs
 from workers.clusters.login_node import LoginNode, call
 from workers.protocol.files import EMPTY_TREE, is_inside
 from workers.protocol.orders import Lease
@@ -117,6 +118,7 @@ unit_idle={math.ceil((grant.idle_time or 0) * 1000)}
 unit_grace={math.ceil(work.grace * 1000)}
 unit_start={shlex.quote(self.start)}
 unit_outputs=({shlex.join(work.outputs)})
+unit_results=({shlex.join(job_globs(self.lease))})
 lay_out() {{
     {lay_out}
 }}

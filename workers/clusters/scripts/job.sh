@@ -109,6 +109,7 @@ start_unit() {
         # A unit's other nodes would lack the folder.
         [[ ! $temporary ]] || ((unit_nodes > 1)) || export TMPDIR=$temporary
         lay_out || give_up unprepared 1
+        list_result_files before
         list_nodes >"$unit/nodes"
         cd "$unit/$unit_start" || give_up unprepared 1
         export SIMWEB_JOB=$job_name
@@ -117,6 +118,11 @@ start_unit() {
     child=$!
     set +m
     exec 4>&-
+}
+
+# list_result_files before|after: a file that is the same in both lists was not written by the unit.
+list_result_files() {
+    ((${#unit_results[@]} == 0)) || (cd "$unit" && survey . '' "${unit_results[@]}" >"results.$1")
 }
 
 # Sets `cause` if the unit has to be stopped.
@@ -216,7 +222,7 @@ end_unit() {
 
 # The exit file comes last, and says what else there is, since NFS may show it first.
 run_unit() {
-    local cause='' logging=1 child code before after log_size=0 listed=0 folders=out found=()
+    local cause='' logging=1 child code before after log_size=0 listed=0 folders=out found=() unit_results=()
     # shellcheck source=/dev/null
     . "$unit/unit.sh"
     local peak=0
@@ -244,6 +250,7 @@ run_unit() {
         listed=1
         (cd "$unit" && survey "$unit_start" "$folders" "${unit_outputs[@]}" >files)
     fi
+    list_result_files after
     echo "$code ${cause:--} $now $log_size $listed ${peak:-0} $before $after end" >"$unit/exit"
     return "$code"
 }

@@ -226,6 +226,26 @@ send_trace() {
     echo
 }
 
+list_result_files() {
+    local when
+    for when in before after; do
+        [[ ! -e units/$1/results.$when ]] || { printf '%s %s ' "$when" "$1" && encoded "units/$1/results.$when" && echo; }
+    done
+}
+
+# send_growing_file LEASE MOST_BYTES GLOB FOLDER...: the one file that matches in the first folder that has any.
+send_growing_file() (
+    cd -P "units/$1" 2>/dev/null || exit 0
+    IFS=
+    for folder in "${@:4}"; do
+        found=()
+        for path in "$folder"/$3; do [[ ! -f $path ]] || found+=("$path"); done
+        ((${#found[@]} == 0)) || break
+    done
+    ((${#found[@]} == 1)) && [[ $(readlink -f -- "${found[0]}") == "$PWD"/* ]] || exit 0
+    (($(stat -L -c %s -- "${found[0]}") > $2)) || head -c "$2" -- "${found[0]}" 2>/dev/null || true
+)
+
 # A failed unit's folder stays, and its `stop` file ends whatever may still run there.
 mark_failed() { [[ ! -d units/$1 ]] || : >"units/$1/failed" 2>"units/$1/stop"; }
 

@@ -4,13 +4,13 @@ import io
 import json
 import math
 import os
-import stat
 from typing import IO, Any
 
 from simweb_formats import errors
 from simweb_formats.errors import Unreadable
 from simweb_formats.series import columns, lines, patterns, values
 from simweb_formats.series.values import Series
+from workers.protocol.results import came_with_the_code, is_match, no_match, several_match
 from workers.units.folders import matches, open_inside
 
 CURVE_POINTS = 400
@@ -67,14 +67,24 @@ def _open(glob: str, places: dict[str, Any]) -> tuple[str, IO[bytes]]:
         if not os.path.exists(places["log"]):  # an empty log has no file
             return "the log", open(os.devnull, "rb", buffering=0)
         return "the log", open(places["log"], "rb", buffering=0)
+    if copy := places["copies"].get(glob):
+        if copy["problem"]:
+            raise Unreadable(copy["problem"])
+        return copy["name"], open(copy["path"], "rb", buffering=0)
+    return _open_own(glob, places)
+
+
+def _open_own(glob: str, places: dict[str, Any]) -> tuple[str, IO[bytes]]:
     home = os.path.realpath(places["home"])
-    problem = f'no file matches "{glob}"'
+    problem = no_match(glob)
     for folder in places["folders"]:
         found = []
         for path, info in sorted(matches(folder, glob)):
+            if not is_match(glob, path):  # it lies in a folder that matches
+                continue
             if _was_laid_out(info, places["started_at"]):
-                problem = f"{path} came with the code, and the unit did not write it"
-            elif not stat.S_ISDIR(info.st_mode):
+                problem = came_with_the_code(path)
+            else:
                 found.append(path)
         if len(found) > 1:
             raise Unreadable(several_match(glob, found))
@@ -89,10 +99,6 @@ def _open(glob: str, places: dict[str, Any]) -> tuple[str, IO[bytes]]:
 def _was_laid_out(info: os.stat_result, started_at: float) -> bool:
     """A snapshot's files are made before the unit starts, and then given an earlier time."""
     return info.st_mtime + 0.05 < info.st_ctime <= started_at
-
-
-def several_match(glob: str, paths: list[str]) -> str:
-    return f'{len(paths)} files match "{glob}", such as {paths[0]} and {paths[1]}, and it must be one'
 
 
 def _curve(series: Series, skipped: int) -> dict[str, Any] | None:

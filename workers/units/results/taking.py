@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from simweb_formats.child import Child, Limits
 from simweb_formats.errors import Unreadable
@@ -12,6 +12,15 @@ from workers.protocol.results import Curve, Rule, Taken
 
 LIMITS = Limits(seconds=120, memory=2 * 1024**3)
 IDLE_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Copy:
+    """The file that a glob matched elsewhere, or why there is none."""
+
+    name: str = ""
+    path: str = ""
+    problem: str = ""
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,10 @@ class Places:
     started_at: float = 0  # files that were laid out before this are not the unit's
     log_lacks_start: bool = False  # the unit went on from a checkpoint
     log_lacks_end: bool = False
+    copies: dict[str, Copy] = field(default_factory=dict)  # by glob, in place of `folders`
+
+    def with_copies(self, copies: dict[str, Copy]) -> "Places":
+        return replace(self, copies=copies)
 
 
 @dataclass
@@ -60,10 +73,13 @@ class Taker:
 
     def tidy(self) -> None:
         """End the children if none has been needed of late."""
+        if time.monotonic() - self._used_at > IDLE_SECONDS:
+            self.close()
+
+    def close(self) -> None:
         with self._lock:
-            if time.monotonic() - self._used_at > IDLE_SECONDS:
-                while self._idle:
-                    self._idle.pop().close()
+            while self._idle:
+                self._idle.pop().close()
 
     @contextmanager
     def _child(self) -> Iterator[Child]:

@@ -1,0 +1,66 @@
+"""Curves of a running unit's patterns and columns. Each look reads the text anew, so looks are spaced out."""
+
+import threading
+import time
+
+from workers.link.spool import Spool
+from workers.protocol.orders import Lease
+from workers.protocol.reports import Plotted
+from workers.protocol.results import Curve, Rule
+from workers.units.results.taking import Places, Taker
+
+SHORTEST_PAUSE = 1.0
+# A look costs at most this share of one CPU, and curves change less the longer a unit has run.
+CPU_SHARE = 1 / 50
+SHARE_OF_AGE = 1 / 30
+
+_looking = threading.Semaphore()  # one unit at a time, since the host's CPUs are for the units
+
+
+def plotted(rules: dict[str, Rule]) -> dict[str, Rule]:
+    return {name: rule for name, rule in rules.items() if not rule.field}
+
+
+class LiveCurves:
+    def __init__(self, spool: Spool, taker: Taker, lease: Lease, index: int) -> None:
+        self._spool = spool
+        self._taker = taker
+        self._lease = lease
+        self._index = index
+        self._began_at = time.monotonic()
+        self._sent: dict[str, Curve] = {}
+        self.rules = plotted(lease.work.results)
+        self.due_at = self._began_at + SHORTEST_PAUSE
+
+    @property
+    def is_due(self) -> bool:
+        if not self.rules or time.monotonic() < self.due_at:
+            return False
+        with self._spool.lock:
+            outbox = self._spool.outboxes.get(self._lease.id)
+            # While the server is out of reach, curves must not pile up.
+            return bool(outbox and not any(item.event.kind == "plotted" for item in outbox.pending))
+
+    def look_in_background(self, places: Places) -> None:
+        def look() -> None:
+            try:
+                self.look(places)
+            finally:
+                _looking.release()
+
+        if _looking.acquire(blocking=False):
+            threading.Thread(target=look, name="live curves", daemon=True).start()
+
+    def look(self, places: Places) -> None:
+        """The server passes over what arrives after the unit's end."""
+        started_at = time.monotonic()
+        curves = self._taker.take(self.rules, places, growing=True).curves
+        now = time.monotonic()
+        pause = max((now - started_at) / CPU_SHARE, (now - self._began_at) * SHARE_OF_AGE, SHORTEST_PAUSE)
+        if not self._sent:
+            pause = min(pause, max(now - self._began_at, SHORTEST_PAUSE))  # the first look starts a process
+        self.due_at = now + pause
+        curves = self._sent | curves  # a file may be half rewritten just now
+        if curves != self._sent:
+            self._sent = curves
+            self._spool.add(Plotted(lease=self._lease.id, index=self._index, curves=curves))
