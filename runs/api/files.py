@@ -108,10 +108,11 @@ class Snapshots(View):
     def post(self, request: Request) -> HttpResponseBase:
         if "json" in request.content_type:
             files = [_entry(given) for given in self.body(Manifest).files]
-            return _snapshot(trees.make_snapshot(files), 201, left_out=[])
+            return _snapshot(trees.make_snapshot(files), 201, left_out=[], times=None)
         trees.check_snapshot_size(0, self.length // 2)
-        snapshot, secrets = archives.make_snapshot(self.stream)
-        return _snapshot(snapshot, 201, left_out=[{"path": path, "reason": "secret"} for path in secrets])
+        unpacked = archives.make_snapshot(self.stream)
+        left_out = [{"path": path, "reason": "secret"} for path in unpacked.secrets]
+        return _snapshot(unpacked.snapshot, 201, left_out=left_out, times=unpacked.times)
 
 
 class OneSnapshot(View):

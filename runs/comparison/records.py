@@ -108,6 +108,8 @@ def _provenance(run: Run) -> dict[str, Any]:
         own = source | {"changed_files": len(source.get("changed_files") or ())}
         for key in ("commit", "branch", "changed_files", "diff_sha256", "snapshot"):
             found[f"{source['name']}.{key}"] = own.get(key)
+        for path, commit in source.get("submodules", {}).items():
+            found[f"{source['name']}.submodules.{path}"] = commit
     return found
 
 

@@ -120,6 +120,7 @@ def _source(form: Form) -> dict[str, Any]:
             raise Invalid("Choose a folder or an archive to upload.")
         left_out = [{"path": path, "reason": "secret"} for path in _text(form, "secrets").splitlines()]
         source = {"name": "source", "snapshot": form["snapshot"], "left_out": left_out}
+        source["times"] = form.get("times") or None
         return {"sources": [source], "directory": form.get("directory")}
     return {}
 

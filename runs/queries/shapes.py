@@ -166,6 +166,7 @@ class Snapshot(Shape):
 
 
 class NewSnapshot(Snapshot):
+    times: str | None
     left_out: list[dict[str, str]]
 
 

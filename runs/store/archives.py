@@ -6,11 +6,12 @@ import posixpath
 import stat
 import tarfile
 import tempfile
+import time
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import IO
+from typing import IO, NamedTuple
 
 from django.conf import settings
 
@@ -18,11 +19,13 @@ from runs.core import secret_files
 from runs.core.problems import Invalid
 from runs.models import Snapshot
 from runs.store import blobs, trees
-from workers.protocol.files import Entry
+from workers.protocol.file_times import FileTimes, folders_of, parents
+from workers.protocol.files import Entry, is_inside
 
 _BROKEN = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError)
 # What an archiver or a version control system adds, and no run needs. `.git` can hold credentials.
 _CLUTTER = {".git", "__MACOSX"}
+_LATEST_TIME = 2**33  # in seconds; what is later can't be counted in 64 bits of nanoseconds
 _HEADERS = (
     tarfile.XHDTYPE,
     tarfile.XGLTYPE,
@@ -55,8 +58,14 @@ def store_members(stream: IO[bytes]) -> int:
     return count
 
 
-def make_snapshot(stream: IO[bytes]) -> tuple[Snapshot, list[str]]:
-    """From a tar (compressed or not) or a zip. Also gives the paths that were left out as secrets."""
+class Unpacked(NamedTuple):
+    snapshot: Snapshot
+    times: str  # the blob of its files' times
+    secrets: list[str]  # the paths that were left out
+
+
+def make_snapshot(stream: IO[bytes]) -> Unpacked:
+    """From a tar (compressed or not) or a zip."""
     with tempfile.TemporaryFile(dir=settings.DATA) as file:
         for chunk in blobs.chunks_of(stream):
             blobs.require_room(len(chunk))
@@ -70,7 +79,9 @@ def make_snapshot(stream: IO[bytes]) -> tuple[Snapshot, list[str]]:
             collected.read_zip(file) if is_zip else collected.read_tar(file)
         except (*_BROKEN, RuntimeError, UnicodeError):
             raise Invalid("the upload is not a whole tar or zip file, or it is encrypted") from None
-    return trees.make_snapshot(list(collected.files.values())), sorted(collected.secrets)
+    snapshot = trees.make_snapshot(list(collected.files.values()))
+    times, _ = blobs.put([collected.times().encode()])
+    return Unpacked(snapshot, times, sorted(collected.secrets))
 
 
 class _Collector:
@@ -80,11 +91,21 @@ class _Collector:
         self.files: dict[str, Entry] = {}
         self.secrets: set[str] = set()
         self.count = self.size = 0
+        self._modified: dict[str, int] = {}  # of each member, folders included
+
+    def times(self) -> FileTimes:
+        """A folder that is no member itself is dated as the oldest file, so that it makes nothing stale."""
+        files = [self._modified[path] for path in sorted(self.files)]
+        members = self._modified.keys() - self.files.keys() - self.secrets
+        own = [path for path in members if is_inside(path) and self.files.keys().isdisjoint(parents(path))]
+        folders = folders_of([*self.files, *own]).union(own)
+        oldest = min(files, default=0)
+        return FileTimes(files, {path: self._modified.get(path, oldest) for path in folders})
 
     def read_tar(self, file: IO[bytes]) -> None:
         with tarfile.open(fileobj=file, tarinfo=_Member) as archive:
             for member in archive:
-                if not (path := self._admit(member.name, member.size)) or member.isdir():
+                if not (path := self._admit(member.name, member.size, member.mtime)) or member.isdir():
                     continue
                 if member.issym():
                     self.files[path] = {"path": path, "link": member.linkname}
@@ -101,7 +122,8 @@ class _Collector:
         with zipfile.ZipFile(file) as archive:
             for member in archive.infolist():
                 name = member.filename.replace("\\", "/") if member.create_system == 0 else member.filename
-                if not (path := self._admit(name, member.file_size)) or name.endswith("/"):
+                modified = time.mktime((*member.date_time, 0, 0, -1))
+                if not (path := self._admit(name, member.file_size, modified)) or name.endswith("/"):
                     continue
                 # `zipfile` unpacks the other methods with no bound on memory.
                 if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -113,11 +135,15 @@ class _Collector:
                     else:
                         self._add(path, content, mode)
 
-    def _admit(self, name: str, size: int) -> str:
+    def _admit(self, name: str, size: int, modified: float) -> str:
         self.count += 1
         self.size += size
         trees.check_snapshot_size(self.count, self.size)
-        return "" if _CLUTTER.intersection(name.split("/")) else posixpath.normpath(name)
+        if _CLUTTER.intersection(name.split("/")):
+            return ""
+        path = posixpath.normpath(name)
+        self._modified[path] = round(modified * 10**9) if abs(modified) < _LATEST_TIME else 0
+        return path
 
     def _add(self, path: str, content: IO[bytes], mode: int) -> None:
         start = content.read(secret_files.SEARCHED_BYTES)

@@ -10,8 +10,9 @@ from typing import IO
 
 from simweb.client.downloads import fetch_archive
 from simweb.client.errors import Damaged, Invalid, Refused
-from simweb.client.records import Run
+from simweb.client.records import Document, Run
 from simweb.client.transport import Transport
+from workers.protocol.file_times import read_times
 from workers.protocol.files import Entry, tree_problems
 
 HASHES_A_REQUEST = 2000
@@ -19,18 +20,37 @@ HASHES_A_REQUEST = 2000
 
 def source_files(server: Transport, run: Run, source: str | None = None) -> list[Entry]:
     """With several sources, each one's paths begin with its name."""
-    chosen = [own for own in run["sources"] if source in (None, own["name"])]
-    if source and not chosen:
-        names = ", ".join(own["name"] for own in run["sources"]) or "none"
-        raise Invalid(f'Run {run["id"]} has no source "{source}"; it has {names}.')
     entries: list[Entry] = [
-        entry | {"path": f"{own['name']}/{entry['path']}"} if len(chosen) > 1 else entry
-        for own in chosen
+        entry | {"path": prefix + entry["path"]}
+        for prefix, own in _chosen(run, source).items()
         for entry in server.pages(f"snapshots/{own['snapshot']}/files/")
     ]
     if problem := next(tree_problems(entries), None):
         raise Refused(f"The sources of run {run['id']} can't be written: {problem}.")
     return entries
+
+
+def _chosen(run: Run, source: str | None) -> dict[str, Document]:
+    """Each source, by what its paths begin with."""
+    chosen = [own for own in run["sources"] if source in (None, own["name"])]
+    if source and not chosen:
+        names = ", ".join(own["name"] for own in run["sources"]) or "none"
+        raise Invalid(f'Run {run["id"]} has no source "{source}"; it has {names}.')
+    if len(chosen) == 1:
+        return {"": chosen[0]}
+    return {f"{own['name']}/": own for own in chosen}
+
+
+def source_times(server: Transport, source: Document, entries: Sequence[Entry], near: Path) -> dict[str, int]:
+    """Of one source's files and folders, by path. Empty if they weren't recorded."""
+    if not source.get("times"):
+        return {}
+    blob: Entry = {"path": f"the file times of {source['name']}", "sha256": source["times"]}
+    [content] = [file.read() for _, file in contents(server, [blob], near)]
+    try:
+        return read_times(content, entries).by_path(entries)
+    except ValueError as error:
+        raise Refused(f"The file times of {source['name']} can't be used: {error}.") from None
 
 
 def contents(server: Transport, entries: Sequence[Entry], near: Path) -> Iterator[tuple[Entry, IO[bytes]]]:
@@ -74,9 +94,27 @@ def checkout(server: Transport, run: Run, folder: Path, source: str | None) -> l
         for entry in entries:
             if "link" in entry:
                 _place(draft, entry).symlink_to(entry["link"])
+        times = _times(server, _chosen(run, source), entries, draft)
+        for path in times.keys() - {"", *(entry["path"] for entry in entries)}:
+            _place(draft, {"path": path}).mkdir(exist_ok=True)
         for child in draft.iterdir():
             child.rename(folder / child.name)
+    # Last, since moving and removing anything changes the time of its folder.
+    for path, modified in times.items():
+        if not (folder / path).is_symlink():
+            os.utime(folder / path, ns=(modified, modified))
     return entries
+
+
+def _times(
+    server: Transport, sources: dict[str, Document], entries: list[Entry], near: Path
+) -> dict[str, int]:
+    times = {}
+    for prefix, source in sources.items():
+        paths = [entry["path"].removeprefix(prefix) for entry in entries if entry["path"].startswith(prefix)]
+        own = source_times(server, source, [{"path": path} for path in paths], near)
+        times |= {(prefix + path).rstrip("/"): modified for path, modified in own.items()}
+    return times
 
 
 def _place(folder: Path, entry: Entry) -> Path:

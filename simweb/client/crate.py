@@ -23,6 +23,7 @@ from simweb.client.errors import Refused
 from simweb.client.interface import RunClient
 from simweb.client.records import FINAL, Document, Run, Task, Unit, task_path
 from workers.protocol import RELEASE
+from workers.protocol.file_times import folders_of
 from workers.protocol.files import is_inside
 
 CONTEXT = [
@@ -71,6 +72,12 @@ def _spelled(path: str) -> str:
     return path.encode(errors="backslashreplace").decode()
 
 
+def _zip_time(nanoseconds: int) -> tuple[int, int, int, int, int, int]:
+    """A zip holds only the years from 1980 to 2107."""
+    moment = time.localtime(nanoseconds // 10**9)[:6]
+    return min(max(moment, (1980, 1, 1, 0, 0, 0)), (2107, 12, 31, 0, 0, 0))
+
+
 class _Crate:
     def __init__(self, client: RunClient, run: Run, archive: zipfile.ZipFile, near: Path) -> None:
         self.client = client
@@ -79,6 +86,7 @@ class _Crate:
         self.near = near
         self.graph: list[Document] = []
         self.files: list[Document] = []
+        self.times: dict[str, int] = {}  # of the sources' files, which `make` goes by
         self.kept: list[str] = []  # the tasks whose outputs the server doesn't have
 
     def fill(self, licence: str | None) -> None:
@@ -113,7 +121,7 @@ class _Crate:
         return self.graph[-1]
 
     def _store(self, path: str, mode: int) -> IO[bytes]:
-        member = zipfile.ZipInfo(_spelled(path), time.localtime()[:6])
+        member = zipfile.ZipInfo(_spelled(path), _zip_time(self.times.get(path, time.time_ns())))
         member.external_attr = mode << 16
         member.compress_type = zipfile.ZIP_DEFLATED
         return self.archive.open(member, "w", force_zip64=True)
@@ -152,7 +160,12 @@ class _Crate:
         for source in self.run["sources"]:
             folder = f"sources/{source['name']}/"
             entries = checkout.source_files(server, self.run, source["name"])
+            times = checkout.source_times(server, source, entries, self.near)
+            self.times |= {folder + path: modified for path, modified in times.items()}
             self.archive.mkdir(folder)
+            paths = [entry["path"] for entry in entries]
+            for empty in sorted(times.keys() - folders_of(paths) - set(paths)):
+                self.archive.mkdir(_spelled(folder + empty))
             parts = [
                 _link(self._file(folder + entry["path"], content, entry.get("executable", False)))
                 for entry, content in checkout.contents(server, entries, self.near)

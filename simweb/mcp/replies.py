@@ -13,7 +13,7 @@ LONGEST_REPLY = 24_000
 
 _RUN_KEYS = ("alias", "id", "url", "name", "state", "message", "group", "priority", "params", "eta_seconds")
 _TASK_KEYS = ("id", "state", "message", "warning", "counts", "reused_from", "summary", "stats", "waiting_for")
-_SOURCE_KEYS = ("name", "commit", "branch", "changed_files")
+_SOURCE_KEYS = ("name", "commit", "branch", "changed_files", "submodules")
 _AFTER_A_RUN = {
     "queued": "Call wait, or why to see what it is waiting for.",
     "running": "Call wait.",

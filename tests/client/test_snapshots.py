@@ -269,3 +269,36 @@ def test_a_home_folder_is_never_sent_by_default(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert draft({"tasks": []}).roots == {}
     assert draft({"tasks": []}, ".").roots == {"source": tmp_path}
+
+
+def test_a_sparse_checkout_is_not_recorded_as_its_clean_commit(repo):
+    write(repo, {"docs/deep/a.md": "", "docs/b.md": ""})
+    git(repo, "add", "-A")
+    git(repo, "commit", "-m", "Docs")
+    git(repo, "sparse-checkout", "set", "lib")
+    _, facts, left_out = take(repo)
+    assert (left_out, facts["changed_files"]) == ({"docs/": "sparse"}, ["docs/"])
+
+
+def test_each_submodules_commit_is_recorded(repo, tmp_path):
+    library = repository(tmp_path / "library", {"f.py": ""})
+    git(repo, "submodule", "add", library, "extern/library")
+    git(repo, "commit", "-m", "Use it")
+    _, facts, _ = take(repo)
+    assert facts["submodules"] == {"extern/library": git(library, "rev-parse", "HEAD")}
+
+
+@pytest.mark.parametrize(
+    ("tag", "commits", "version"),
+    [("v1.2.0", 0, "1.2.0"), ("v1.2.9", 2, "1.2.10.dev2+g{}"), ("lib-2.0rc1", 1, "2.0rc2.dev1+g{}")],
+)
+def test_a_project_that_takes_its_version_from_git_is_given_one(tmp_path, tag, commits, version):
+    files = {"setup.py": "setup(name='a-lib', use_scm_version=True)", "b/pyproject.toml": "project.name = 'b'"}
+    repo = repository(tmp_path / "repo", files)
+    git(repo, "tag", tag)
+    for _ in range(commits):
+        git(repo, "commit", "--allow-empty", "-m", "More")
+    assert take(repo)[1]["projects"] == [
+        {"path": "", "name": "a-lib", "version": version.format(git(repo, "rev-parse", "HEAD")[:9])},
+        {"path": "b", "name": "b", "version": ""},
+    ]

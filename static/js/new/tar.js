@@ -17,9 +17,9 @@ function header(type, size, mode) {
   return block;
 }
 
-/** A pax record, which carries a path of any length. It starts with its own length. */
-function pathRecord(path) {
-  const rest = ` path=${path}\n`;
+/** A pax record, which carries a path of any length or a time with a fraction. It starts with its own length. */
+function paxRecord(key, value) {
+  const rest = ` ${key}=${value}\n`;
   const length = encode(rest).length;
   return encode(`${length + `${length + `${length}`.length}`.length}${rest}`);
 }
@@ -27,7 +27,7 @@ function pathRecord(path) {
 /** From objects with `path`, `file` and `executable`. */
 export function tar(members) {
   const parts = members.flatMap(({ path, file, executable }) => {
-    const record = pathRecord(path);
+    const record = new Uint8Array([...paxRecord("path", path), ...paxRecord("mtime", file.lastModified / 1000)]);
     const name = [header("x", record.length, 0o644), record, padding(record.length)];
     return [...name, header("0", file.size, executable ? 0o755 : 0o644), file, padding(file.size)];
   });

@@ -74,6 +74,7 @@ export function mount(element) {
     secrets.push(...snapshot.left_out.map(({ path }) => path));
     secrets.sort();
     fields.snapshot.value = snapshot.id;
+    fields.times.value = snapshot.times;
     fields.secrets.value = secrets.join("\n");
     const workflows = await workflowsIn(snapshot.id);
     select.replaceChildren(new Option("Choose…", ""), ...workflows.map(({ path, sha256 }) => new Option(path, sha256)));
