@@ -109,7 +109,7 @@ def checkout(server: Transport, run: Run, folder: Path, source: str | None) -> l
 def _times(
     server: Transport, sources: dict[str, Document], entries: list[Entry], near: Path
 ) -> dict[str, int]:
-    times = {}
+    times: dict[str, int] = {}
     for prefix, source in sources.items():
         paths = [entry["path"].removeprefix(prefix) for entry in entries if entry["path"].startswith(prefix)]
         own = source_times(server, source, [{"path": path} for path in paths], near)

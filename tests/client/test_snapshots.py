@@ -293,7 +293,10 @@ def test_each_submodules_commit_is_recorded(repo, tmp_path):
     [("v1.2.0", 0, "1.2.0"), ("v1.2.9", 2, "1.2.10.dev2+g{}"), ("lib-2.0rc1", 1, "2.0rc2.dev1+g{}")],
 )
 def test_a_project_that_takes_its_version_from_git_is_given_one(tmp_path, tag, commits, version):
-    files = {"setup.py": "setup(name='a-lib', use_scm_version=True)", "b/pyproject.toml": "project.name = 'b'"}
+    files = {
+        "setup.py": "setup(name='a-lib', use_scm_version=True)",
+        "b/pyproject.toml": "project.name = 'b'",
+    }
     repo = repository(tmp_path / "repo", files)
     git(repo, "tag", tag)
     for _ in range(commits):

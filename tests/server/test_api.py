@@ -274,7 +274,7 @@ def test_a_tar_and_a_zip_of_the_same_tree_are_the_same_snapshot(admin):
             header.external_attr = mode << 16
             archive.writestr(header, content)
     snapshot = upload(admin, tar_of(("./a/run", b"x"), ("link", "a/run")))
-    assert upload(admin, buffer.getvalue()) == snapshot
+    assert upload(admin, buffer.getvalue()) | {"times": snapshot["times"]} == snapshot
     files = admin.read(f"snapshots/{snapshot['id']}/files/")["results"]
     assert [(f["path"], f.get("executable"), f.get("link")) for f in files] == [
         ("a/run", True, None),

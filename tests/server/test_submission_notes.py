@@ -80,7 +80,9 @@ def test_links_and_missing_parts_get_a_note_for_each_kind(admin):
     links |= {"case/fine": "../mesh", "quiet": "/dev/null", "full": "/data/m", "built": "build/solver"}
     reasons = {"build/": "ignored", "docs/": "sparse", "lib/": "special", "pipe": "special"}
     left_out = [{"path": path, "reason": reason} for path, reason in reasons.items()]
-    said = {n["kind"]: n["message"] for n in notes(admin, "x", source(admin, FILES, links, left_out=left_out))}
+    said = {
+        n["kind"]: n["message"] for n in notes(admin, "x", source(admin, FILES, links, left_out=left_out))
+    }
     assert len(said) == 5
     assert "up4 -> ../4 and 2 more." in said["outside_link"]
     assert ": full -> /data/m." in said["absolute_link"]

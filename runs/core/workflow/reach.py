@@ -21,8 +21,10 @@ _BUILDS_BY_TIMES = ("make", "gmake", "ninja", "wmake", "snakemake")
 _GIT_ADVICE = "but a unit's copy has no .git; its version is in $SIMWEB_DESCRIBE and $SIMWEB_COMMIT"
 
 
-def note_reach(reader: Reader, commands: list[list[str]], values: Iterable[str], line: int) -> None:
-    """`values` are those of the task's variables."""
+def note_reach(
+    reader: Reader, commands: list[list[str]], values: Iterable[str], text: str, line: int
+) -> None:
+    """`values` are those of the task's variables, and `text` is all of it as written."""
     context = reader.context
     commands = [words for words in commands if words]
     named = [*_paths(context, [["env", *values]]), *_paths(context, commands)]
@@ -36,7 +38,7 @@ def note_reach(reader: Reader, commands: list[list[str]], values: Iterable[str],
             f"a unit would read {_listed(live)} as it is then, not the snapshot's copy; use a relative path"
         )
         reader.note(line, "live_path", message)
-    _note_git(reader, commands, line)
+    _note_git(reader, commands, text, line)
     if not context.has_times and any(words[0] in _BUILDS_BY_TIMES for words in commands):
         message = (
             "the snapshot came without its files' times, so a build takes whatever is already built in it "
@@ -86,8 +88,7 @@ def _is_in_working_tree(context: Context, path: str) -> bool:
     return not inside or inside in files or any(file.startswith(f"{inside}/") for file in files)
 
 
-def _note_git(reader: Reader, commands: list[list[str]], line: int) -> None:
-    text = "\n".join(map(" ".join, commands))
+def _note_git(reader: Reader, commands: list[list[str]], text: str, line: int) -> None:
     if question := _question_to_git(text):
         reader.note(line, "no_repository", f"it runs `git {question}`, {_GIT_ADVICE}")
     for path in _scripts_run(reader.context, commands):

@@ -7,7 +7,7 @@ from typing import Any
 
 from runs.core.names import NAME
 from runs.core.wording import listed, quoted
-from runs.core.workflow import files, reach, schema
+from runs.core.workflow import builds, files, reach, schema
 from runs.core.workflow.plugins import read_settings
 from runs.core.workflow.reader import Reader, one_of, truth
 from runs.core.workflow.resources import host_path, seconds
@@ -61,7 +61,7 @@ def _check_against_snapshot(scope: Scope, work: Work, line: int) -> None:
     if reader.context.left_out:
         files.check_left_out(reader, commands, work.outputs, line)
     values = [_with_params(scope, value) for value in work.env.values()]
-    reach.note_reach(reader, commands, values, line)
+    reach.note_reach(reader, commands, values, builds.command_text(work), line)
 
 
 def read_environment(reader: Reader, node: Node | None, shared: Environment) -> Environment:
