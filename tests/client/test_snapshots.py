@@ -1,4 +1,5 @@
 import hashlib
+import json
 import os
 
 import pytest
@@ -10,6 +11,7 @@ from simweb.client.snapshot.selection import select
 from simweb.client.snapshot.tree import scan
 from simweb.client.submission import draft
 from tests.client.repositories import KEY, git, repository, write
+from workers.protocol.files import manifest_lines
 
 
 @pytest.fixture(autouse=True)
@@ -305,3 +307,12 @@ def test_a_project_that_takes_its_version_from_git_is_given_one(tmp_path, tag, c
         {"path": "", "name": "a-lib", "version": version.format(git(repo, "rev-parse", "HEAD")[:9])},
         {"path": "b", "name": "b", "version": ""},
     ]
+
+
+def test_a_manifest_is_compact_json_whatever_the_names():
+    entries = [
+        {"path": 'a "b"\\\n\udcffé', "sha256": sha256(""), "size": 0, "executable": True},
+        {"path": "link", "link": "é\t"},
+    ]
+    expected = [json.dumps(entry, separators=(",", ":")).encode() + b"\n" for entry in entries]
+    assert list(manifest_lines(entries)) == expected

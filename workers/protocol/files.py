@@ -13,8 +13,7 @@ from typing import NotRequired, TypedDict
 
 SHA256 = re.compile(r"[0-9a-f]{64}\Z")
 EMPTY_TREE = hashlib.sha256().hexdigest()
-# Made once: `json.dumps` with any option makes an encoder for each call.
-_compact_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_quoted = json.JSONEncoder().encode
 
 
 class Entry(TypedDict):
@@ -28,17 +27,14 @@ class Entry(TypedDict):
 
 
 def manifest_lines(entries: Iterable[Entry]) -> Iterator[bytes]:
+    """Compact JSON, put together by hand: `json.dumps` would take a quarter of a submission's time."""
     for entry in entries:
         if "link" in entry:
-            line: Entry = {"path": entry["path"], "link": entry["link"]}
+            rest = f'"link":{_quoted(entry["link"])}'
         else:
-            line = {
-                "path": entry["path"],
-                "sha256": entry["sha256"],
-                "size": entry["size"],
-                "executable": entry.get("executable", False),
-            }
-        yield _compact_json(line).encode() + b"\n"
+            executable = "true" if entry.get("executable") else "false"
+            rest = f'"sha256":{_quoted(entry["sha256"])},"size":{entry["size"]},"executable":{executable}'
+        yield f'{{"path":{_quoted(entry["path"])},{rest}}}\n'.encode()
 
 
 def read_manifest(lines: Iterable[bytes]) -> Iterator[Entry]:
