@@ -12,25 +12,38 @@ from runs.core.comparison.tallies import FieldMove, FileOutcome, OutputTally
 from runs.core.comparison.tolerances import Tolerances
 from runs.core.comparison.values import AGREEING, DIFFERENT
 from runs.models import Run
-from simweb_formats.findings import COMPARED
+from simweb_formats.findings import COMPARED, PENDING
 
 
 def of_runs(
-    baseline: Run, other: Run, pairs: Iterable[Pair], swept: Sequence[str], seconds: float
+    baseline: Run, other: Run, pairs: Iterable[Pair], swept: Sequence[str], seconds: float, most: int | None
 ) -> OutputTally:
-    """Files that take longer than `seconds` are compared in the background, and are pending until then."""
+    """Files that take longer than `seconds` are compared in the background, and are pending until then.
+
+    Of those whose bytes differ, only the first `most` are opened, and the rest are pending too.
+    """
     tally = OutputTally()
     files = []
-    for file in _all_outputs(baseline, other, [pair for pair in pairs if pair.is_comparable]):
+    # A sweep's lone points are differences already. A task that only one run has may show by its files alone.
+    counting = [
+        pair for pair in pairs if pair.is_comparable or (pair.is_lone_success and pair.task not in swept)
+    ]
+    for file in _all_outputs(baseline, other, counting):
         if file.path == "summary.json":  # its values are compared as results
             continue
         if file.tolerances.ignored:
             tally.ignored.append(_name(file))
         else:
             files.append(file)
-    outputs.settle(files, seconds)
+    changed = [file for file in files if file.baseline and file.other and not file.same_bytes]
+    unopened = {id(file) for file in changed[most:]} if most else set()
+    outputs.settle([file for file in files if id(file) not in unopened], seconds)
     for file in files:
         unit = file.pair.either if file.pair.task in swept else None
+        if id(file) in unopened:
+            tally.files.append(FileOutcome(_name(file), unit, DIFFERENT, PENDING))
+            tally.unopened += 1
+            continue
         tally.files.append(FileOutcome(_name(file), unit, file.status, file.basis, _largest_move(file)))
         tally.ignored_fields += [
             f"{_name(file)}:{rule.pattern}" for rule in file.tolerances.fields if rule.tolerance is None

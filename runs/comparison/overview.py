@@ -24,6 +24,8 @@ ALIGNED_UNITS = 50_000
 # How long a reply waits for files to be compared. One that is asked about them waits longer.
 GLANCE_SECONDS = 3
 OUTPUT_SECONDS = 20
+# A glance at two large sweeps must not set off hours of comparing.
+GLANCED_FILES = 500
 
 
 class Study:
@@ -127,8 +129,9 @@ class Study:
     def outputs(self, other: Run) -> OutputTally:
         if other.id not in self._outputs:
             pairs = self.pairs(other, self.task_names(other))
+            most = None if self.with_outputs else GLANCED_FILES
             self._outputs[other.id] = output_tally.of_runs(
-                self.baseline, other, pairs, self.swept, self._seconds_left()
+                self.baseline, other, pairs, self.swept, self._seconds_left(), most
             )
         return self._outputs[other.id]
 

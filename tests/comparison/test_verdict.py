@@ -208,3 +208,26 @@ def test_runs_with_different_uncommitted_edits_get_labels_that_name_the_file(adm
     assert found["labels"] == ["8394eba", *(f"8394eba + solver.py and 2 more, version {n}" for n in "121")]
     assert "code (3 versions, in solver.py)" in found["verdict"]
     assert compare(submit("1"), submit("2"))["labels"] == ["solver.py, version 1", "solver.py, version 2"]
+
+
+def test_a_task_that_only_one_run_has_is_named_and_its_files_count(ran, compare, check):
+    first = ran(None, TWO_TASKS, result={"outputs": {"f": "1"}})
+    second = ran(None, "tasks: [{id: mesh, run: x}]", result={"outputs": {"f": "1"}})
+    assert f"Not compared: solve (only in run {first})." in compare(first, second)["left_out"]
+    assert check(first, second, outputs=True) == (
+        "failed",
+        f"1 output is missing from run {second} (solve/f).",
+    )
+
+
+def test_a_glance_opens_only_so_many_files_and_says_so(ran, compare, check, monkeypatch):
+    monkeypatch.setattr(overview, "GLANCED_FILES", 1)
+    runs = [
+        ran(None, result={"outputs": {"a.csv": f"t,x\n0,1.0{n}\n", "b.csv": f"t,x\n0,{n}\n"}}) for n in (1, 2)
+    ]
+    found = compare(*runs, rtol=0.1)
+    assert (
+        "1 output with other bytes is yet to be compared (a/b.csv)" in found["verdict"]
+        and not found["pending"]
+    )
+    assert check(*runs, rtol=0.1, outputs=True)[0] == "failed"

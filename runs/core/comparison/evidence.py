@@ -51,7 +51,7 @@ class Evidence:
         return list(dict.fromkeys(found))
 
     def keys_with(self, status: str) -> list[str]:
-        found = (key for task in self.tasks for key, tally in task.keys.items() if tally.statuses[status])
+        found = (key for task in self.tasks for key, tally in task.keys.items() if status in tally.statuses)
         return list(dict.fromkeys(found))
 
     def tolerances_at(self, status: str) -> set[Tolerance]:
@@ -60,14 +60,14 @@ class Evidence:
             self.table.tolerances[task.run].of_key(key)
             for task in self.tasks
             for key, tally in task.keys.items()
-            if tally.statuses[status]
+            if status in tally.statuses
         }
         return {tolerance for tolerance in found if tolerance is not None}
 
     @property
     def pending(self) -> int:
         """The outputs that are still being compared."""
-        return sum(len(tally.with_basis(PENDING)) for tally in self.outputs.values())
+        return sum(len(tally.with_basis(PENDING)) - tally.unopened for tally in self.outputs.values())
 
     @property
     def differing_runs(self) -> set[int]:

@@ -39,6 +39,11 @@ class Result:
     def identity(self) -> tuple[str, int]:
         return point_key(self.point), self.replicate
 
+    @cached_property
+    def leaves(self) -> dict[str, Any]:
+        """Kept, as a baseline's unit is held against each of many runs."""
+        return dict(leaves(self.summary))
+
     @property
     def trouble(self) -> str:
         """What keeps it from being compared whole: failed, cancelled, skipped, unfinished or unreadable."""
@@ -90,31 +95,41 @@ class Pair:
         return self.states == [SUCCEEDED, SUCCEEDED]
 
     @property
+    def is_lone_success(self) -> bool:
+        """Only one run has the point, and there it succeeded."""
+        return set(self.states) == {SUCCEEDED, None} and not self.awaited
+
+    @property
     def troubles(self) -> list[str]:
         """The baseline's and the other's. One that has none gives an empty text."""
         absent = UNFINISHED if self.awaited else ""
         return [side.trouble if side else absent for side in self.sides]
 
-    @cached_property
+    @property
     def _leaves(self) -> list[dict[str, Any]]:
-        return [dict(leaves(side.summary if side else None, f"{self.task}.")) for side in self.sides]
+        return [side.leaves if side else {} for side in self.sides]
 
     @property
     def ignored_keys(self) -> list[str]:
         before, after = self._leaves
-        return [key for key in before | after if self.tolerances.ignores(key)]
+        names = before | after
+        if len(names) == len(self.values):
+            return []
+        keys = (f"{self.task}.{name}" for name in names)
+        return [key for key in keys if self.tolerances.ignores(key)]
 
     @cached_property
     def values(self) -> list[Value]:
         before, after = self._leaves
         unchecked = self.unchecked_status
         found = []
-        for key in before | after:
+        for name in before | after:
+            key = f"{self.task}.{name}"
             tolerance = self.tolerances.of_key(key)
             if tolerance is None:
                 continue
-            old = before.get(key, MISSING)
-            new = after.get(key, MISSING)
+            old = before.get(name, MISSING)
+            new = after.get(name, MISSING)
             status = unchecked or values.status(old, new, tolerance)
             if status in (ADDED, REMOVED) and self._may_be_unread(status):
                 status = UNREADABLE

@@ -19,6 +19,8 @@ from runs.core.comparison.values import (
 )
 from simweb_formats.findings import PENDING
 
+_COMPARED = frozenset((IDENTICAL, CLOSE, DIFFERENT))
+
 
 class Move(NamedTuple):
     """One result at one point, beyond its tolerance."""
@@ -39,17 +41,17 @@ def _point_text(unit: Result | None) -> str:
     return display.point_text(unit.point, unit.replicate) or "replicate 0"
 
 
-@dataclass
+@dataclass(slots=True)
 class KeyTally:
     """One result, over the points that succeeded in both runs."""
 
-    statuses: Counter[str] = field(default_factory=Counter)
+    statuses: dict[str, int] = field(default_factory=dict)  # how many points have each
     largest: Move | None = None
     nans: int = 0  # the points at which both runs have NaN
 
     @property
     def is_compared(self) -> bool:
-        return any(self.statuses[status] for status in (IDENTICAL, CLOSE, DIFFERENT))
+        return not _COMPARED.isdisjoint(self.statuses)
 
 
 class Trouble(NamedTuple):
@@ -85,7 +87,7 @@ class TaskTally:
                 if pair.status == DIFFERENT:
                     self.moved += 1
                 self.add_values(pair.values, pair.either if self.swept else None)
-            elif pair.status in (ADDED, REMOVED) and not self.swept and not any(pair.troubles):
+            elif pair.is_lone_success and not self.swept:
                 self.add_values(pair.values, None)
 
     def add_values(self, found: Iterable[Value], unit: Result | None) -> None:
@@ -93,7 +95,7 @@ class TaskTally:
             if value.key not in self.keys:
                 self.keys[value.key] = KeyTally()
             tally = self.keys[value.key]
-            tally.statuses[value.status] += 1
+            tally.statuses[value.status] = tally.statuses.get(value.status, 0) + 1
             if value.status == DIFFERENT:
                 move = Move(self.run, value, unit, value.distance)
                 if not tally.largest or move.distance > tally.largest.distance:
@@ -168,6 +170,7 @@ class OutputTally:
 
     files: list[FileOutcome] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)  # TASK/PATH
+    unopened: int = 0  # of the pending files, those that no one has asked to be compared
     ignored_fields: list[str] = field(default_factory=list)  # TASK/PATH:FIELD
 
     def with_status(self, *statuses: str) -> list[FileOutcome]:

@@ -45,6 +45,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "overview",
         verdict=verdict,
         checks=checks,
+        pending=evidence.pending,
         pairwise=pairwise,
         params=[cells.line(table, key, both) for key in table.changed_keys("parameters", scene.record)],
         moved=[cells.of_move(move) for move in evidence.moves[:LARGEST_SHOWN]],

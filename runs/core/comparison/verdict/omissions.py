@@ -6,7 +6,7 @@ from runs.core.comparison import display, environments
 from runs.core.comparison.evidence import Evidence
 from runs.core.comparison.tallies import FileOutcome
 from runs.core.comparison.tolerances import Rule
-from runs.core.comparison.values import UNREADABLE
+from runs.core.comparison.values import ADDED, UNREADABLE
 from runs.core.comparison.verdict.phrases import NAMED, is_or_are, sentence, some, was_or_were
 from runs.core.states import ACTIVE, FAILED, SUCCEEDED
 from runs.core.wording import counted, listed, nearest, quoted
@@ -74,6 +74,9 @@ def _in_runs(evidence: Evidence, runs: tuple[int, ...]) -> str:
 
 def uncompared_points(evidence: Evidence) -> Iterator[str]:
     parts = [f"{name} ({word} {where})" for name, word, where in _troubled(evidence) if word != UNREADABLE]
+    for tally in evidence.tasks:
+        if tally.has_lone_points and not (tally.swept or tally.troubles):
+            parts.append(f"{tally.task} (only in run {tally.run if tally.counts[ADDED] else tally.baseline})")
     if parts:
         yield f"Not compared: {listed(dict.fromkeys(parts), most=MOST_TROUBLES)}."
 
@@ -127,6 +130,8 @@ def _unopened_outputs(evidence: Evidence) -> Iterator[str]:
     if files := files_with_basis(evidence, UNREADABLE):
         yield f"{counted(len(files), 'output')} could not be read ({_names(files)})."
     yield from pending_outputs(evidence)
+    if any(tally.unopened for tally in evidence.outputs.values()):
+        yield "So many are opened only on request, as by simweb compare --outputs."
     if not evidence.outputs and evidence.compared_keys:
         yield "Outputs were not compared."
 
