@@ -48,6 +48,7 @@ class Array:
     is_attribute: bool = False
     is_exact: bool = False  # it counts or numbers things, so no tolerance applies
     along: str = ""  # "points" or "cells", if its first axis runs over those of an unstructured mesh
+    positions: Callable[[], np.ndarray] | None = None  # of those points or cells
     elsewhere: bool = False  # it only names data in another file, which is never opened
 
     @classmethod
@@ -131,7 +132,8 @@ class Array:
         outer = len(self.shape)
 
         def read(region: Region) -> np.ndarray:
-            return np.asarray(self.read(region[:outer])[member][(..., *region[outer:])])
+            within: Any = (..., *region[outer:])
+            return np.asarray(self.read(region[:outer])[member][within])
 
         chunks = self.chunks and self.chunks + dtype.shape
         name = f"{self.name}.{member}"

@@ -29,6 +29,7 @@ class Field:
     relative: float = 0  # as a fraction of the baseline's value
     l2: float = 0  # the norm of the difference over the baseline's norm
     place: str = ""  # of the largest difference that is beyond the tolerance, or else of the largest
+    index: list[int] = field(default_factory=list)  # of that place, in an array
     values: list[str] = field(default_factory=list)  # the baseline's and the other's, at that place
     at_place: float = 0  # how far apart those are
     relative_place: str = ""  # of the largest relative difference
@@ -51,7 +52,9 @@ class Finding:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        return cls(**data | {"fields": [Field(**one) for one in data["fields"]]})
+        finding = cls(**data)
+        finding.fields = [Field(**one) for one in data["fields"]]
+        return finding
 
 
 @dataclass

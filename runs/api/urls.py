@@ -4,7 +4,7 @@ from django.urls.converters import PathConverter
 from django.views.decorators.csrf import csrf_exempt
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from runs.api import compare, errors, files, fleet, operations, runs, units, worker
+from runs.api import arrays, compare, errors, files, fleet, operations, runs, units, worker
 
 
 class FileName(PathConverter):
@@ -21,6 +21,7 @@ _task = [
     path("units/<int:index>/curves/", units.UnitCurves.as_view(), name="api-curves"),
     path("units/<int:index>/outputs/", units.Outputs.as_view()),
     path("units/<int:index>/outputs/<file:path>", units.Output.as_view()),
+    path("units/<int:index>/arrays/", arrays.Arrays.as_view(), name="api-arrays"),
     path("outputs/", units.OutputArchive.as_view(), name="api-outputs"),
 ]
 

@@ -1,29 +1,29 @@
-"""Two runs' output files: the same by hash, or else held against each other by their numbers."""
+"""Two runs' output files: the same by hash, or else held against each other by their contents."""
 
-import csv
-import io
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
+from runs.comparison import file_jobs
+from runs.comparison.file_jobs import Job
 from runs.core import summaries
-from runs.core.comparison import table_files, values
+from runs.core.comparison import values
 from runs.core.comparison.patch import FileChange
 from runs.core.comparison.points import Pair, Result
-from runs.core.comparison.tolerances import FileTolerances, Tolerances
+from runs.core.comparison.tolerances import FileTolerances
 from runs.core.comparison.values import ADDED, AGREEING, CLOSE, DIFFERENT, IDENTICAL, REMOVED, Tolerance
 from runs.core.wording import listed
-from runs.errors import NotFound
+from runs.errors import Damaged, NotFound
 from runs.models import Attempt, Run
 from runs.store import blobs
-from simweb_formats.findings import BY_HASH, COMPARED, Field
+from simweb_formats.findings import BY_HASH, UNREADABLE, Field, Finding, by_hash
+from simweb_formats.tolerances import Allowance, FieldTolerances
 from workers.protocol.files import Entry
 from workers.protocol.quantities import format_size
 
-# Larger files are compared by hash alone.
-LARGEST_TABLE = 64 * 1024**2
-LARGEST_JSON = 16 * 1024**2
+PAGE_SECONDS = 2  # that a page waits for comparisons, before it shows their progress instead
+LARGEST_SUMMARY = 16 * 1024**2
 LARGEST_TEXTS = 2 * 1024**2  # both together, for a diff
 
 
@@ -34,6 +34,7 @@ class Output:
     baseline: Entry | None
     other: Entry | None
     tolerances: FileTolerances
+    _finding: Finding | None = field(default=None, init=False, repr=False)
 
     @property
     def same_bytes(self) -> bool:
@@ -57,82 +58,71 @@ class Output:
         return self.change.size <= LARGEST_TEXTS and self.on_server
 
     @property
+    def finding(self) -> Finding:
+        if not self._finding:
+            settle([self])
+        assert self._finding
+        return self._finding
+
+    @property
     def status(self) -> str:
-        return self._finding[0]
+        return self.finding.status
 
     @property
     def detail(self) -> str:
-        return self._finding[1]
+        if self.basis == BY_HASH and self.baseline and self.other:
+            sizes = [format_size(entry.get("size", 0)) for entry in (self.baseline, self.other)]
+            return f"{' → '.join(dict.fromkeys(sizes))}; {self.finding.detail}"
+        return self.finding.detail
 
     @property
     def basis(self) -> str:
         """What the status rests on: COMPARED, BY_HASH, UNREADABLE or PENDING."""
-        if self.status == DIFFERENT and not (self.table or self.path.endswith(".json")):
-            return BY_HASH
-        return COMPARED
+        return self.finding.basis
 
     @property
     def fields(self) -> list[Field]:
         """Each array or column, the worst first."""
-        return [Field(**vars(column)) for column in self.table.columns] if self.table else []
+        return self.finding.fields
 
-    def _hashes(self, suffixes: tuple[str, ...], largest: int) -> list[str]:
-        """Of both files, if they are of that kind and small enough to open."""
-        files = [e for e in (self.baseline, self.other) if e and "sha256" in e and e["size"] <= largest]
-        return (
-            [e["sha256"] for e in files] if len(files) == 2 and self.path.lower().endswith(suffixes) else []
-        )
+    @property
+    def is_table(self) -> bool:
+        return self.finding.format == "table"
 
-    @cached_property
-    def table(self) -> table_files.Columns | None:
-        if hashes := self._hashes(table_files.SUFFIXES, LARGEST_TABLE):
-            with suppress(NotFound, UnicodeError, csv.Error):
-                return _columns(
-                    *hashes, self.pair.tolerances.of_file(self.pair.task, self.path).default or Tolerance()
-                )
-        return None
-
-    @cached_property
-    def _finding(self) -> tuple[str, str]:
-        if not (self.baseline and self.other):
-            return REMOVED if self.baseline else ADDED, ""
+    def _finding_or_job(self) -> Finding | Job:
+        """A job, where it takes a reader to tell."""
+        old, new = self.baseline, self.other
+        if not (old and new):
+            return Finding(REMOVED if old else ADDED)
         if self.same_bytes:
-            return IDENTICAL, ""
-        if self.table:
-            return self.table.status, self.table.detail
-        if hashes := self._hashes((".json",), LARGEST_JSON):
-            with suppress(NotFound):
-                if found := self._as_json(hashes):
-                    return found
-        sizes = [format_size(entry.get("size", 0)) for entry in (self.baseline, self.other)]
-        unread = "" if self.on_server else "; it stayed on its host, so only its hash is compared"
-        return DIFFERENT, " → ".join(dict.fromkeys(sizes)) + unread
+            return Finding(IDENTICAL)
+        if "link" in old or "link" in new:
+            sides = [f"a link to {entry['link']}" if "link" in entry else "a file" for entry in (old, new)]
+            return Finding(DIFFERENT, " → ".join(sides))
+        if not all(blobs.is_stored(entry["sha256"]) for entry in (old, new)):
+            return by_hash("it stayed on its host")
+        if self.path == "summary.json" and max(old["size"], new["size"]) <= LARGEST_SUMMARY:
+            with suppress(NotFound, Damaged):
+                return self._as_summaries(old, new)
+        rules = tuple((rule.pattern, _allowance(rule.tolerance)) for rule in self.tolerances.fields)
+        tolerances = FieldTolerances(_allowance(self.tolerances.default), rules)
+        return Job.of(old["sha256"], new["sha256"], self.path, old["size"] + new["size"], tolerances)
 
-    def _as_json(self, hashes: list[str]) -> tuple[str, str] | None:
-        documents = [summaries.parse(blobs.read(sha256))[0] for sha256 in hashes]
+    def _as_summaries(self, *entries: Entry) -> Finding:
+        """Its values are results, and go by the tolerances of their keys."""
+        documents = [summaries.parse(blobs.read(entry["sha256"]))[0] for entry in entries]
         if None in documents:
-            return None
-        # Ignored keys are those of summaries.
-        options = (
-            self.pair.tolerances
-            if self.path == "summary.json"
-            else Tolerances(override=self.pair.tolerances.of_file(self.pair.task, self.path).default)
-        )
+            return by_hash("it is not valid JSON", UNREADABLE)
         old, new = (Result(0, 0, {}, "succeeded", document) for document in documents)
-        found = replace(self.pair, baseline=old, other=new, tolerances=options).values
+        found = replace(self.pair, baseline=old, other=new).values
         if moved := [value.key.partition(".")[2] for value in found if value.status not in AGREEING]:
-            return DIFFERENT, f"{listed(moved, most=4)} moved"
+            return Finding(DIFFERENT, f"{listed(moved, most=4)} moved")
         close = values.worst({value.status for value in found}) == CLOSE
-        return CLOSE, "its values moved slightly" if close else "the values compared are the same"
+        return Finding(CLOSE, "its values moved slightly" if close else "the values compared are the same")
 
 
-@lru_cache(maxsize=512)
-def _columns(before: str, after: str, tolerance: Tolerance) -> table_files.Columns:
-    with (
-        io.TextIOWrapper(blobs.open_blob(before), "utf-8-sig", newline="") as old,
-        io.TextIOWrapper(blobs.open_blob(after), "utf-8-sig", newline="") as new,
-    ):
-        return table_files.compare(old, new, tolerance)
+def _allowance(tolerance: Tolerance | None) -> Allowance | None:
+    return None if tolerance is None else Allowance(float(tolerance.rtol), float(tolerance.atol))
 
 
 def settle(files: Iterable[Output], seconds: float | None = None) -> None:
@@ -140,8 +130,10 @@ def settle(files: Iterable[Output], seconds: float | None = None) -> None:
 
     Without this, asking for a file's status waits until that one is compared.
     """
-    for file in files:
-        file.status  # noqa: B018
+    needs = [(file, file._finding_or_job()) for file in files if not file._finding]
+    found = file_jobs.obtain((need for _, need in needs if isinstance(need, Job)), seconds)
+    for file, need in needs:
+        file._finding = found[need] if isinstance(need, Job) else need
 
 
 def of_runs(baseline: Run, other: Run, names: Sequence[str], pairs: Iterable[Pair]) -> Iterator[Output]:

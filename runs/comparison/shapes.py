@@ -58,12 +58,22 @@ class ComparedColumn(Shape):
     first_row: int | None
     absolute: Number
     relative: Number
+    count: int
+    l2: Number
+    place: str
+    index: list[int]
+    values: list[str]
+    at_place: Number
+    relative_place: str
+    change: str
+    checked: bool
 
 
 class ComparedOutput(Shape):
     path: str
     status: str
     detail: str
+    basis: Literal["compared", "hash", "unreadable", "pending"]
     sha256: list[str | None]
     columns: list[ComparedColumn] = []
     patch: str | None = None
@@ -120,3 +130,32 @@ class Diff(Shape):
     workflow: str
     environment: list[ChangedFact]
     environment_unchecked: list[str]
+
+
+class ListedArray(Shape):
+    name: str
+    shape: list[int]
+    type: str
+    axes: list[str]
+    value: str | None
+    drawable: bool
+
+
+class ArrayView(Shape):
+    array: str
+    kind: Literal["curve", "slice", "map"]
+    at: str
+    shape: list[int]
+    axes: list[str]
+    x: list[Number]
+    y: list[Number]
+    values: list[list[Any]]
+    difference: list[Any] | None
+    thinned: bool
+    modulus: bool
+
+
+class Arrays(Shape):
+    count: int
+    arrays: list[ListedArray]
+    view: ArrayView | None

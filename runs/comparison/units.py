@@ -93,13 +93,14 @@ class UnitComparison:
             "path": file.path,
             "status": file.status,
             "detail": file.detail,
+            "basis": file.basis,
             "sha256": hashes,
         }
         if file.same_bytes:
             return found
-        if file.table:
-            moved = [column for column in file.table.columns if column.status != IDENTICAL]
-            found["columns"] = [asdict(column) for column in moved[:MOST_COLUMNS]]
+        moved = [field for field in file.fields if field.status != IDENTICAL]
+        if moved or file.is_table:
+            found["columns"] = [asdict(field) for field in moved[:MOST_COLUMNS]]
         if "outputs" in self.patches:
             change = file.change
             is_text = file.is_readable and self._affords(change.size) and not change.is_binary

@@ -7,6 +7,7 @@ both unreferenced and older than the grace period is one that nobody is about to
 import shutil
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from pathlib import Path
 
 from django.contrib.sessions.models import Session
 from django.db.models import Q, QuerySet
@@ -17,7 +18,7 @@ from runs.core.states import ACTIVE
 from runs.errors import Conflict, Forbidden
 from runs.models import Identity, Run, Snapshot
 from runs.operations import references
-from runs.store import blobs, logs
+from runs.store import blobs, findings, logs
 from runs.store.storage import DRAFT
 from runs.transitions import changing
 from workers.protocol.files import SHA256
@@ -107,6 +108,10 @@ def _remove_files(before: datetime, outcome: Outcome) -> None:
             outcome.freed += status.st_size
         else:
             outcome.recent += status.st_size
+    for path, size in findings.unneeded(needed, moment):
+        outcome.freed += size
+        if not outcome.dry_run:
+            Path(path).unlink(missing_ok=True)
 
 
 def _needed(gone: set[int], unused: set[str]) -> set[str]:

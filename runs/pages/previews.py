@@ -9,7 +9,7 @@ import posixpath
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice, takewhile
+from itertools import islice
 from typing import Any
 
 from django.utils.safestring import SafeString
@@ -17,13 +17,21 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from runs.core.sweeps.points import as_number
+from runs.comparison import arrays
+from runs.core import summaries
+from runs.core.problems import Invalid
 from runs.core.text import decode_text
+from runs.core.wording import counted
+from runs.store import blobs
+from simweb_formats import decoding, kinds, numbers, tables
+from workers.protocol.files import Entry
 
 READ_BYTES = 1 << 20
 TEXT_CHARACTERS = 200_000
 HIGHLIGHTED_CHARACTERS = 50_000
 TABLE_ROWS, TABLE_COLUMNS, PLOTTED_ROWS = 100, 50, 10_000
+LARGEST_PLOTTED = 32 * 1024**2  # a page waits while the table is read
+TABLES = (*tables.SUFFIXES, ".dat", ".xy", ".xvg")
 IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
 
 
@@ -35,6 +43,9 @@ class Preview:
     header: list[str] = field(default_factory=list)
     rows: list[list[str]] = field(default_factory=list)
     curves: list[list[Any]] = field(default_factory=list)  # the name and values of each numeric column
+    plotted_rows: list[int] = field(default_factory=list)  # their numbers, where some are left out
+    plot_note: str = ""
+    has_arrays: bool = False
 
 
 def spelled(path: str) -> str:
@@ -70,15 +81,16 @@ def preview(path: str, start: bytes, size: int) -> Preview:
     """From the file's first bytes."""
     cut = size > len(start)
     try:
-        text = start.decode(errors="replace") if cut else decode_text(start)
+        text = decoding.as_text(io.BytesIO(start)).read() if cut else decode_text(start)
     except UnicodeError:
         return Preview("binary")
     if "\0" in text:
         return Preview("binary")
     suffix = posixpath.splitext(path)[1].lower()
-    if suffix in (".csv", ".tsv"):
-        with suppress(csv.Error, ValueError):
-            return _table(text.rpartition("\n")[0] if cut else text, cut)
+    if suffix in TABLES:
+        with suppress(csv.Error):
+            if table := _table(path, text.rpartition("\n")[0] if cut else text, cut):
+                return table
     if suffix == ".json" and len(text) < TEXT_CHARACTERS:
         with suppress(ValueError, RecursionError):
             return Preview("text", text=highlighted(_indented(text), "json"))
@@ -100,34 +112,54 @@ def _indented(text: str) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)[: TEXT_CHARACTERS * 5] if plain else text
 
 
-def _header_and_body(text: str) -> tuple[list[str], list[list[str]]]:
-    """Programs put comments above a table, of which the last may be its header, or write no header at all."""
-    lines = io.StringIO(text, newline="").readlines()
-    comments = list(takewhile(lambda line: line.startswith("#"), lines))
-    lines = lines[len(comments) :]
-    separator = max("\t;,", key="".join(lines[:1]).count)
-    first, *rest = islice(filter(None, csv.reader(lines, delimiter=separator)), PLOTTED_ROWS + 1)
-    if all(as_number(cell) is None for cell in first):
-        return first, rest
-    named = next(csv.reader([line.lstrip("# ") for line in comments[-1:]], delimiter=separator), [])
-    if len(named) == len(first):
-        return named, [first, *rest]
-    if any(as_number(cell) is None for cell in first):
-        return first, rest
-    return [f"column {n + 1}" for n in range(len(first))], [first, *rest]
-
-
-def _table(text: str, cut: bool) -> Preview:
-    header, body = _header_and_body(text)
+def _table(path: str, text: str, cut: bool) -> Preview | None:
+    table = tables.Table(io.StringIO(text, newline=None), path)
+    if not (table.is_regular and table.names):
+        return None
+    body = list(islice(table.rows, PLOTTED_ROWS + 1))
     curves = []
-    for column, name in enumerate(header[:TABLE_COLUMNS]):
-        values = [as_number(row[column]) if column < len(row) else None for row in body]
+    for column, name in enumerate(table.names[:TABLE_COLUMNS]):
+        values = [numbers.parse(row[column]) if column < len(row) else None for row in body[:PLOTTED_ROWS]]
         if 2 * values.count(None) < len(values):
-            curves.append([name, values])
-    return Preview(
+            curves.append([name, summaries.strict(values)])
+    shown = Preview(
         "table",
-        cut or len(body) > TABLE_ROWS or len(header) > TABLE_COLUMNS,
-        header=header[:TABLE_COLUMNS],
+        cut or len(body) > TABLE_ROWS or len(table.names) > TABLE_COLUMNS,
+        header=table.names[:TABLE_COLUMNS],
         rows=[row[:TABLE_COLUMNS] for row in body[:TABLE_ROWS]],
         curves=curves if len(body) > 1 else [],
     )
+    if cut or len(body) > PLOTTED_ROWS or len(table.names) > TABLE_COLUMNS:
+        rows = counted(min(len(body), PLOTTED_ROWS), "row")
+        shown.plot_note = (
+            f"The plot has only the first {rows} of the first {counted(len(shown.header), 'column')}."
+        )
+    return shown
+
+
+def of_stored(entry: Entry) -> Preview:
+    """Raises NotFound."""
+    path = entry["path"]
+    if is_image(path):
+        blobs.read(entry["sha256"], 0)
+        return Preview("image")
+    start = blobs.read(entry["sha256"], READ_BYTES)
+    shown = preview(path, start, entry["size"])
+    shown.has_arrays = kinds.kind_of(start[: kinds.HEAD_BYTES], path) in kinds.OF_ARRAYS
+    if shown.curves and shown.plot_note and entry["size"] <= LARGEST_PLOTTED:
+        with suppress(Invalid):
+            whole = arrays.table_curves([entry], [], TABLE_COLUMNS - 1)
+            shown.curves = summaries.strict(whole["curves"][0])
+            shown.plotted_rows = whole["rows"]
+            shown.plot_note = plot_note(whole)
+    return shown
+
+
+def plot_note(drawn: dict[str, Any]) -> str:
+    """What the curves of `arrays.table_curves` leave out."""
+    notes = []
+    if len(drawn["rows"]) < drawn["row_count"]:
+        notes.append(f"All {drawn['row_count']:,} rows are covered, by the extremes of each stretch.")
+    if drawn["left_out"]:
+        notes.append(f"Not plotted: {counted(drawn['left_out'], 'more column')}.")
+    return " ".join(notes)

@@ -21,7 +21,6 @@ from runs.pages import environment, log_search, previews
 from runs.pages.place import Place, find_unit
 from runs.pages.responses import page, paged
 from runs.results import failures
-from runs.store import blobs
 from runs.store.logs import Log
 from workers.protocol import placeholders
 
@@ -138,17 +137,16 @@ def _stored_preview(place: Place, number: int, entry: Any) -> dict[str, Any]:
     path = entry["path"]
     source = f"/api/v1{place.path}outputs/{quote(path, errors='surrogateescape')}?attempt={number}"
     try:
-        start = blobs.read(entry["sha256"], 0 if previews.is_image(path) else previews.READ_BYTES)
+        shown = previews.of_stored(entry)
     except Damaged as error:
         return {"fault": Damaged(repr(path), error.fault)}
     except NotFound:
         if place.task.spec.work.keep == "host":
             return {"absent": True}
         return {"fault": Damaged(repr(path), "missing")}
-    shown = (
-        previews.Preview("image") if previews.is_image(path) else previews.preview(path, start, entry["size"])
-    )
-    return {"source": source, "preview": shown, "name": previews.spelled(path).rpartition("/")[2]}
+    name = previews.spelled(path)
+    arrays = f"/api/v1{place.path}arrays/?attempt={number}&path={quote(name)}"
+    return {"source": source, "arrays": arrays, "preview": shown, "name": name.rpartition("/")[2]}
 
 
 def files(request: HttpRequest, **address: Any) -> HttpResponse:

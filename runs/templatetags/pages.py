@@ -83,6 +83,11 @@ def value(given: Any) -> SafeString:
 
 
 @register.filter
+def amount(difference: float) -> str:
+    return "∞" if difference == float("inf") else f"{difference:.3g}"
+
+
+@register.filter
 def value_of(values: Mapping[str, Any], key: str) -> SafeString:
     return value(values[key]) if key in values else MISSING
 

@@ -37,6 +37,7 @@ SECTIONS = {
     "Use the results": {
         "units": ("results", "List a task's units with their parameters and summaries"),
         "outputs": ("results", "List or download a task's outputs"),
+        "arrays": ("arrays", "List the arrays in an output, or print part of one"),
         "compare": ("compare", "Compare runs' provenance, parameters and summaries"),
         "diff": ("compare", "Show how two runs' code, outputs or logs differ"),
         "checkout": ("compare", "Write a run's code into a folder"),

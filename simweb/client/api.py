@@ -187,6 +187,14 @@ class Client:
         name = quote(os.fsencode(path))
         return self.transport.request("GET", f"{task_path(run, task)}units/{unit}/outputs/{name}", read_file)
 
+    def arrays(
+        self, run: RunOrId, task: str, path: str, array: str | None = None, unit: int = 0, **options: object
+    ) -> Document:
+        """An output's `arrays` and, for `array`, a `view` of it. See `GET units/I/arrays/`."""
+        return self.transport.get(
+            f"{task_path(run, task)}units/{unit}/arrays/", path=path, array=array, **options
+        )
+
     def download(
         self, run: RunOrId, task: str, to: str | os.PathLike[str], unit: int | None = None
     ) -> list[Path]:

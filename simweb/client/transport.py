@@ -64,7 +64,7 @@ class Transport:
         self.first_patience = patience
         self.has_answered = False
 
-    def get(self, path: str, **query: object) -> Any:
+    def get(self, path: str, /, **query: object) -> Any:
         return self.request("GET", path, read_json, query=query)
 
     def send(self, method: str, path: str, document: object = None, **options: Any) -> Any:

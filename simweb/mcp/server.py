@@ -29,6 +29,7 @@ A program keeps files by writing them to $SIMWEB_OUT; summary.json there holds i
 Prefer one sweep to many runs, give related runs a group, and estimate before anything large."""
 
 READING = (
+    "arrays",
     *("validate", "estimate", "wait", "status", "why", "list", "logs", "units"),
     *("compare", "compare_units", "diff", "workflow", "workflow_schema", "hosts", "events"),
 )

@@ -141,6 +141,20 @@ class Tools:
             )
         return {"path": path, "text": content.decode(errors="replace")}
 
+    def arrays(
+        self,
+        run: int,
+        task: str,
+        path: str,
+        array: str | None = None,
+        unit: Index | None = None,
+        at: Annotated[str | None, Field(description="A part, such as 3,:,10:20.")] = None,
+        baseline: int | None = None,
+    ) -> Document:
+        """List the arrays in an HDF5, NetCDF, NumPy or VTK output, or sample one, beside a baseline run's."""
+        found = self.client.arrays(run, task, path, array, unit or 0, at=at, baseline=baseline, most=50)
+        return found["view"] or {"count": found["count"], "arrays": found["arrays"][:100]}
+
     def compare(
         self,
         runs: list[Run] | None = None,

@@ -22,7 +22,7 @@ def compare(old: Source, new: Source, tolerances: FieldTolerances) -> Tally:
     with old.open_text() as before, new.open_text() as after, suppress(csv.Error):
         tables = Table(before, old.name), Table(after, new.name)
         if all(table.is_regular for table in tables):
-            tally = _compare_rows(*tables, tolerances, lambda: before.buffer.tell() / max(old.size, 1))
+            tally = _compare_rows(*tables, tolerances, lambda: old.fraction_read(before))
             _compare_comments(*tables, old.name, tolerances, tally)
             return tally
     return text.compare(old, new, tolerances)

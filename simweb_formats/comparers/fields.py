@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simweb_formats import child, errors
-from simweb_formats.arrays import Array, Region, open_arrays
+from simweb_formats.arrays import Array, Index, Region, open_arrays
 from simweb_formats.comparers import meshes
 from simweb_formats.comparers.meter import Locate, Meter
 from simweb_formats.comparers.source import Source
@@ -90,10 +90,11 @@ def _field(old: Array, new: Array, allowance: Allowance, advance: Callable[[int]
 
 def _measured(old: Array, new: Array, allowance: Allowance, advance: Callable[[int], None]) -> Field:
     meter = Meter(old.name, allowance)
+    indexes: dict[str, Index] = {}
     for region in _regions(old, new):
         before = old.read(region).ravel()
         after = new.read(region).ravel()
-        locate = _locator(old, region)
+        locate = _locator(old, region, indexes)
         if not old.is_numeric:
             _add_others(meter, before, after, locate)
         elif old.fills or new.fills:
@@ -101,7 +102,9 @@ def _measured(old: Array, new: Array, allowance: Allowance, advance: Callable[[i
         else:
             meter.add(before, after, locate)
         advance(before.size)
-    return meter.field()
+    field = meter.field()
+    field.index = list(indexes.get(field.place, ()))
+    return field
 
 
 def _regions(old: Array, new: Array) -> Iterator[Region]:
@@ -113,10 +116,15 @@ def _regions(old: Array, new: Array) -> Iterator[Region]:
     return (old if old.chunks else new).regions()
 
 
-def _locator(array: Array, region: Region) -> Locate:
+def _locator(array: Array, region: Region, indexes: dict[str, Index]) -> Locate:
+    """It notes in `indexes` the index of each place that it names."""
+
     def locate(position: int) -> str:
         within = np.unravel_index(position, [part.stop - part.start for part in region])
-        return array.place(tuple(part.start + int(at) for part, at in zip(region, within, strict=True)))
+        index = tuple(part.start + int(at) for part, at in zip(region, within, strict=True))
+        place = array.place(index)
+        indexes[place] = index
+        return place
 
     return locate
 
@@ -134,7 +142,7 @@ def _add_with_gaps(
     if unlike.size:
         at = int(unlike[0])
         values = ("no value", new[at]) if old_gaps[at] else (old[at], "no value")
-        meter.add_unlike(*values, locate, at, unlike.size)
+        meter.add_unlike(values[0], values[1], locate, at, unlike.size)
     kept = np.flatnonzero(~either)
     meter.add(old[kept], new[kept], lambda position: locate(int(kept[position])))
 

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from simweb_formats.arrays import Array
+from simweb_formats.readers.vtk.piece import cell_sizes, means
 from simweb_formats.tolerances import Allowance
 
 _OF_CELLS = ("cells/connectivity", "cells/offsets", "cells/types")
@@ -22,7 +23,7 @@ class _Mesh:
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        return np.diff(self.ends, prepend=0)
+        return cell_sizes(self.ends)
 
     def has_cells_of(self, other: "_Mesh") -> bool:
         pairs = [(self.corners, other.corners), (self.ends, other.ends), (self.types, other.types)]
@@ -31,8 +32,8 @@ class _Mesh:
     def with_surroundings(self) -> np.ndarray:
         """Each point, and the mean centre of its cells, which tells apart points that coincide."""
         cells = np.repeat(np.arange(len(self.ends)), self.sizes)
-        centres = _means(self.points[self.corners], cells, len(self.ends))
-        return np.hstack([self.points, _means(centres[cells], self.corners, len(self.points))])
+        centres = means(self.points[self.corners], cells, len(self.ends))
+        return np.hstack([self.points, means(centres[cells], self.corners, len(self.points))])
 
 
 def in_same_order(
@@ -114,8 +115,3 @@ def _sorted_cells(mesh: _Mesh, size: int) -> tuple[np.ndarray, np.ndarray]:
     keys = np.column_stack([mesh.types[cells], np.sort(corners, axis=1)])
     order = np.lexsort(keys.T)
     return cells[order], keys[order]
-
-
-def _means(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
-    sums = np.column_stack([np.bincount(groups, column, count) for column in values.T])
-    return sums / np.maximum(np.bincount(groups, minlength=count), 1)[:, None]

@@ -61,7 +61,7 @@ def _digest(roots: list[Any], left_out: set[str]) -> str:
         if isinstance(item, DictionaryObject):
             keys = set(item) - _STAMPS - left_out
             if isinstance(item, StreamObject):
-                filters = item["/Filter"] if "/Filter" in item else []  # noqa: SIM401
+                filters: Any = item["/Filter"] if "/Filter" in item else []  # noqa: SIM401
                 is_lossless = _LOSSLESS.issuperset(filters if isinstance(filters, list) else [filters])
                 digest.update(hashlib.sha256(item.get_data() if is_lossless else item._data).digest())
                 if is_lossless:

@@ -23,5 +23,8 @@ class Source:
     def size(self) -> int:
         return os.path.getsize(self.path)
 
+    def fraction_read(self, text: io.TextIOWrapper) -> float:
+        return os.lseek(text.fileno(), 0, os.SEEK_CUR) / max(self.size, 1)
+
     def open_text(self) -> io.TextIOWrapper:
         return decoding.as_text(open(self.path, "rb"))

@@ -32,7 +32,7 @@ def compare(old: Source, new: Source, tolerances: FieldTolerances) -> Tally:
         comparer = LineComparer(tolerances)
         for number in comparer.add_all(_lines(before, old.name), _lines(after, new.name)):
             if number % 1000 == 0:
-                child.report_progress(before.buffer.tell() / max(old.size, 1))
+                child.report_progress(old.fraction_read(before))
     return comparer.tally()
 
 

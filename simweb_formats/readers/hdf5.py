@@ -72,7 +72,8 @@ def _dataset(dataset: h5py.Dataset, name: str) -> Array:
             raise
         if dataset.dtype.kind == "O" and not outer:
             block = _boxed(block)
-        return _resolved(np.asarray(block), dataset.file)[(..., *region[outer:])]
+        within: Any = (..., *region[outer:])
+        return _resolved(np.asarray(block), dataset.file)[within]
 
     chunks = dataset.chunks and dataset.chunks + inner
     return Array(name, dataset.shape + inner, dataset.dtype.base, read, chunks)

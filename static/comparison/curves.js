@@ -2,7 +2,7 @@
 
 import { make } from "../js/components.js";
 import { renewer } from "../js/live.js";
-import { draw, label, seriesColour } from "../js/plotting.js";
+import { draw, finite, label, notFinite, seriesColour } from "../js/plotting.js";
 
 const rises = (values) => values.length > 1 && values.every((value, i) => !i || value > values[i - 1]);
 
@@ -14,6 +14,7 @@ async function load({ dataset }, signal) {
 
 export function mount(element, signal) {
   const grid = element.querySelector(".overlays");
+  const log = element.querySelector("input[name=log]");
   const plot = renewer(async () => {
     const runs = element.dataset.runs.split(",");
     const sides = (await load(element, signal)).map((curves) => new Map(curves));
@@ -22,22 +23,30 @@ export function mount(element, signal) {
     const isTime = names.length > 1 && sides.every((side) => !side.size || rises(side.get(names[0]) ?? []));
     const time = isTime ? names.shift() : null;
     grid.replaceChildren(...names.map((_, i) => grid.children[i] ?? make("div", { className: "plot" })));
+    const rows = element.dataset.rows ? JSON.parse(element.dataset.rows) : undefined;
     const traces = (name) =>
-      sides.map((side, i) => ({
-        x: side.get(time),
-        y: side.get(name) ?? [],
-        name: `run ${runs[i]}`,
-        mode: side.get(name)?.length > 50 ? "lines" : "lines+markers",
-        connectgaps: true,
-        line: { color: seriesColour(i), width: i ? 1.5 : 2.5 },
-      }));
+      sides.flatMap((side, i) => {
+        const x = side.get(time) ?? rows;
+        const values = side.get(name) ?? [];
+        const curve = {
+          x,
+          y: finite(values),
+          name: `run ${runs[i]}`,
+          mode: values.length > 50 ? "lines" : "lines+markers",
+          connectgaps: !rows, // a line of progress need not have every key
+          line: { color: seriesColour(i), width: i ? 1.5 : 2.5 },
+        };
+        return [curve, ...notFinite(x, values, curve.name, seriesColour(i))];
+      });
     const layout = (name) => ({
-      xaxis: { title: { text: label(time ?? "line"), standoff: 8 } },
-      yaxis: { title: { text: label(name) } },
+      xaxis: { title: { text: label(time ?? (rows ? "row" : "line")), standoff: 8 } },
+      yaxis: { title: { text: label(name) }, type: log.checked ? "log" : "linear" },
       legend: { orientation: "h", y: 1, yanchor: "bottom" },
+      uirevision: `${log.checked}`,
     });
     await Promise.all(names.map((name, i) => draw(grid.children[i], traces(name), layout(name))));
   });
   for (const type of ["themed", "refreshed"]) document.addEventListener(type, plot, { signal });
+  log.addEventListener("change", plot.now);
   plot();
 }

@@ -31,6 +31,23 @@ export function colour(token) {
 /** Plotly reads tags and templates in its labels; this keeps a user's words as they are. */
 export const label = (text) => String(text).replace(/[&<>%$]/g, (character) => `&#${character.charCodeAt(0)};`);
 
+/** JSON carries NaN and the infinities as text. In a plot they are gaps. */
+export const finite = (values) => values.map((value) => (typeof value === "number" ? value : null));
+
+/** A gap of one value is too small to see, so each gets a cross, at the height of the last finite value. */
+export function notFinite(xs, values, name, color) {
+  const trace = { x: [], y: [], text: [], name: `${name}: not finite`, mode: "markers", marker: { symbol: "x", size: 9, color } };
+  let height = values.find((value) => typeof value === "number") ?? 0;
+  values.forEach((value, i) => {
+    if (typeof value === "number") height = value;
+    if (typeof value !== "string") return;
+    trace.x.push(xs?.[i] ?? i);
+    trace.y.push(height);
+    trace.text.push(value);
+  });
+  return trace.x.length ? [{ ...trace, hoverinfo: "x+text" }] : [];
+}
+
 export async function draw(element, traces, layout = {}) {
   const Plotly = await library();
   const axis = (own = {}) => ({

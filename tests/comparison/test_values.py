@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from runs.core.comparison import display, table_files
+from runs.core.comparison import display
 from runs.core.comparison.values import AGREEING, IDENTICAL, MISSING, Tolerance, delta, distance, status
 from runs.core.summaries import leaves, strict
 
@@ -130,31 +130,3 @@ def test_changes_read_truthfully():
         *("1.00000001", "1.00000002", "1e-12", '"1"', "null", "–")
     ]
     assert delta(2**60, 2**60 + 1)["absolute"] == 1 and delta(0, 1)["relative"] is None
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "expected", "detail"),
-    [
-        ("t,x\n0,1.0\n1,2\n", "x,t\n1.001,0\n2,1\n", "within_tolerance", "x moved slightly, by up to 0.001"),
-        ("t,x\n0,1\n", "t,x\n0,1.5\n", "different", "x moved, by up to 0.5"),
-        ("t,x\n0,1\n", "t,x\n0,1\n1,1\n", "different", "2 rows, not 1"),
-        ("t,x\n0,1\n", "t,y\n0,1\n", "different", "y added; x removed"),
-        ("t,x\n0,nan\n", "t,x\r\n0.0,NaN\r\n", "within_tolerance", "the same values, written differently"),
-        ("t,x\n0,a\n", "t,x\n0,A\n", "different", "x moved"),
-        ("t,x\n0,1,2\n", "t,x\n0,1,3\n", "different", "some rows differ"),
-        ("1  1.0D+00\n", "1 1.001D+00\n", "within_tolerance", "column 2 moved slightly, by up to 0.001"),
-        ("x;x\n1;2\n", "x;x\n1;3\n", "different", "x moved, by up to 1"),
-        (
-            "# a, b\n# t x\n0 1\n",
-            "# a, b\n# t x\n0 1.001\n",
-            "within_tolerance",
-            "x moved slightly, by up to 0.001",
-        ),
-        ("# Run\nt,x\n0,1\n", "# Run\nt,x\n0,2\n", "different", "x moved, by up to 1"),
-        ("# t,x\n0,1\n# e = 1\n", "# t,x\n0,1\n# e = 2\n", "different", "the comments differ"),
-        ("", "t,x\n", "different", "t and x added"),
-    ],
-)
-def test_tables_compare_by_column(before, after, expected, detail):
-    table = table_files.compare(before.splitlines(True), after.splitlines(True), Tolerance(rtol=0.01))
-    assert (table.status, table.detail) == (expected, detail)

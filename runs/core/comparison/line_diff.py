@@ -1,16 +1,15 @@
 """The lines that differ between two texts, in hunks."""
 
 import io
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 CONTEXT = 3
-# difflib's time grows with the product of the lengths, and faster still on repetitive text.
-_MOST_PAIRS = 250_000
+# The shortest diff takes a bit of memory for each pair of lines.
+_MOST_PAIRS = 200_000_000
+_MOST_STEPS = 10_000_000_000
 
 
 class Line(NamedTuple):
@@ -72,42 +71,23 @@ def _edits(old: list[bytes], new: list[bytes]) -> Iterator[Line]:
 
 
 def _matches(old: list[bytes], new: list[bytes]) -> Iterator[tuple[int, int]]:
-    """The lines kept. Those that each text has once anchor the rest, as in a patience diff."""
-    i = j = 0
-    for anchor_old, anchor_new in [*_anchors(old, new), (len(old), len(new))]:
-        if anchor_old > i and anchor_new > j:
-            yield from ((i + a, j + b) for a, b in _between(old[i:anchor_old], new[j:anchor_new]))
-        if anchor_old < len(old):
-            yield anchor_old, anchor_new
-        i, j = anchor_old + 1, anchor_new + 1
+    """The lines kept. Those that only one text has can't be among them, and are left out of the search."""
+    codes = {line: code for code, line in enumerate(set(old) & set(new))}
+    old_places = [at for at, line in enumerate(old) if line in codes]
+    new_places = [at for at, line in enumerate(new) if line in codes]
+    for block in _common_blocks([codes[old[at]] for at in old_places], [codes[new[at]] for at in new_places]):
+        for step in range(block.size):
+            yield old_places[block.a + step], new_places[block.b + step]
 
 
-def _anchors(old: list[bytes], new: list[bytes]) -> list[tuple[int, int]]:
-    in_old, in_new = Counter(old), Counter(new)
-    places = {line: at for at, line in enumerate(new) if in_new[line] == in_old[line] == 1}
-    pairs = [(at, places[line]) for at, line in enumerate(old) if line in places]
-    ends: list[int] = []  # for each length of a rising chain, the pair that ends it lowest
-    previous = []
-    for number, (_, place) in enumerate(pairs):
-        length = bisect_left(ends, place, key=lambda end: pairs[end][1])
-        previous.append(ends[length - 1] if length else -1)
-        ends[length : length + 1] = [number]
-    chain, number = [], ends[-1] if ends else -1
-    while number >= 0:
-        chain.append(pairs[number])
-        number = previous[number]
-    return chain[::-1]
+def _common_blocks(old: list[int], new: list[int]) -> list[Any]:
+    from rapidfuzz.distance import Indel, Levenshtein  # not before it is needed, for an idle server's memory
 
-
-def _between(old: list[bytes], new: list[bytes]) -> Iterator[tuple[int, int]]:
-    shorter = min(len(old), len(new))
-    head = next((n for n in range(shorter) if old[n] != new[n]), shorter)
-    tail = next((n for n in range(shorter - head) if old[-1 - n] != new[-1 - n]), shorter - head)
-    yield from ((n, n) for n in range(head))
-    left, right = old[head : len(old) - tail], new[head : len(new) - tail]
-    if len(left) * len(right) <= _MOST_PAIRS:
-        for a, b, size in SequenceMatcher(None, left, right).get_matching_blocks():
-            yield from ((head + a + n, head + b + n) for n in range(size))
-    elif len(left) == len(right):
-        yield from ((head + n, head + n) for n, line in enumerate(left) if line == right[n])
-    yield from ((len(old) - n, len(new) - n) for n in range(tail, 0, -1))
+    if len(old) * len(new) <= _MOST_PAIRS:
+        return Indel.editops(old, new).as_matching_blocks()
+    # Nearly as short a diff, in little memory, and in time that grows with the length times the edits.
+    most_edits = _MOST_STEPS // max(len(old), len(new))
+    edits = Levenshtein.distance(old, new, score_cutoff=most_edits, score_hint=64)
+    if edits > most_edits:
+        return []
+    return Levenshtein.editops(old, new, score_hint=edits).as_matching_blocks()

@@ -7,23 +7,14 @@ Wherever a tolerance is None, the thing is ignored.
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from runs.core.comparison.values import EXACT, Tolerance
 from runs.core.wording import quoted
+from simweb_formats.tolerances import SEPARATORS, covers
 
 IGNORE = "ignore"
-_SEPARATORS = ".:/"
-
-
-def covers(pattern: str, name: str) -> bool:
-    """A pattern covers what it matches and all that lies under that, such as a swept key's statistics."""
-    # First as plain text, since a name may itself hold the brackets or stars of a pattern.
-    if name == pattern or (name.startswith(pattern) and name[len(pattern)] in _SEPARATORS):
-        return True
-    return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}[{_SEPARATORS}]*")
 
 
 class Rule(NamedTuple):
@@ -127,7 +118,7 @@ class Tolerances:
 def _may_reach(pattern: str, task: str) -> bool:
     """Whether the pattern could cover something of the task's. In doubt, it could."""
     first = pattern
-    for separator in _SEPARATORS:
+    for separator in SEPARATORS:
         first = first.partition(separator)[0]
     return first == task or any(wildcard in first for wildcard in "*?[")
 

@@ -1,29 +1,33 @@
 """One point's files in two runs, for the page: images, tables, texts, logs and progress."""
 
+import hashlib
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
 from django.urls import reverse
 
-from runs.comparison import outputs
+from runs.comparison import arrays, outputs
 from runs.comparison.logs import LogDiff
 from runs.comparison.outputs import Output
+from runs.core import summaries
 from runs.core.comparison.patch import raw
 from runs.core.comparison.points import Pair, Result
-from runs.errors import NotFound
+from runs.core.problems import Invalid
+from runs.errors import Refusal
 from runs.models import Attempt, Run
 from runs.pages import previews
 from runs.pages.comparison import diffs
 from runs.pages.comparison.diffs import Listing
 from runs.results import readings
-from runs.store import blobs
 from runs.store.logs import Log
+from simweb_formats import kinds
+from simweb_formats.findings import DIFFERENT, IDENTICAL, PENDING
 
 SHOWN_LINES, SHOWN_TABLE_LINES = 400, 12
-PLOTTED_COLUMNS = 7
+PLOTTED_COLUMNS = 6
+SHOWN_FIELDS = 100
 
 
 class UnitFiles:
@@ -66,21 +70,58 @@ class UnitFiles:
         view: dict[str, Any] = {"file": file, "sides": sides}
         if not file.on_server:
             return view | {"absent": True}
-        if previews.is_image(file.path):
-            return view | {"image": True}
-        if not file.same_bytes:
-            most = SHOWN_TABLE_LINES if file.table else SHOWN_LINES
+        view["image"] = previews.is_image(file.path)
+        if file.same_bytes:
+            return view
+        finding = file.finding
+        # A table's steady columns are worth seeing, but not the hundreds of a file's steady attributes.
+        view["fields"] = [one for one in file.fields if one.status != IDENTICAL or ":" not in one.name][
+            :SHOWN_FIELDS
+        ]
+        view["more_fields"] = finding.field_count - len(view["fields"])
+        has_arrays = finding.format in kinds.OF_ARRAYS
+        if has_arrays or file.is_table:
+            view |= self._arrays(file)
+        if file.is_table:
+            view |= self._curves(file)
+        if not (has_arrays or view["image"] or finding.basis == PENDING):
+            most = SHOWN_TABLE_LINES if file.is_table else SHOWN_LINES
             view["listing"] = diffs.of_change(file.change, file.is_readable, most)
-            view["curves"] = self._curves(file) if file.table else None
+        view["unfolded"] = file.status == DIFFERENT or finding.format != "image"
+        if view.get("curves"):
+            view["unfolded"] = False
         return view
 
-    def _curves(self, file: Output) -> list[list[Any]] | None:
-        found = []
-        for entry in filter(None, (file.baseline, file.other)):
-            with suppress(NotFound):
-                start = blobs.read(entry["sha256"], previews.READ_BYTES)
-                found.append(previews.preview(file.path, start, entry["size"]).curves[:PLOTTED_COLUMNS])
-        return found if len(found) == 2 and all(found) else None
+    def _arrays(self, file: Output) -> dict[str, Any]:
+        baseline, other = (run.id for run in self.runs)
+        source = (
+            f"/api/v1{self.addresses[1]}arrays/?baseline={baseline}&path={quote(previews.spelled(file.path))}"
+        )
+        return {
+            "arrays": source,
+            "runs": f"{baseline},{other}",
+            "places": [[one.name, ",".join(map(str, one.index))] for one in file.fields if one.place],
+            "identity": hashlib.sha256(source.encode()).hexdigest()[:16],
+        }
+
+    def _curves(self, file: Output) -> dict[str, Any]:
+        """Over every row, with the columns that moved most ahead of the others."""
+        if file.change.size > previews.LARGEST_PLOTTED:
+            return {}
+        moved = [one.name for one in file.fields if one.status != IDENTICAL]
+        try:
+            drawn = arrays.table_curves(
+                list(filter(None, (file.baseline, file.other))), moved, PLOTTED_COLUMNS
+            )
+        except (Invalid, Refusal):
+            return {}
+        if not all(drawn["curves"]):
+            return {}
+        return {
+            "curves": summaries.strict(drawn["curves"]),
+            "rows": drawn["rows"],
+            "plot_note": previews.plot_note(drawn),
+        }
 
     @cached_property
     def log(self) -> Listing:

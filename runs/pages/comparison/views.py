@@ -74,8 +74,10 @@ def output_list(request: HttpRequest) -> HttpResponse:
     search = request.GET.get("search", "").casefold()
     listed = [file for file in files if search in f"{file.pair.task}/{file.path}".casefold()]
     if study.options.differences:
+        outputs.settle(listed, outputs.PAGE_SECONDS)
         listed = [file for file in listed if _may_differ(file)]
     shown = paged(request, listed)
+    outputs.settle(shown, outputs.PAGE_SECONDS)
     return scene.render(
         "outputs",
         page=shown,
@@ -104,6 +106,7 @@ def unit(request: HttpRequest) -> HttpResponse:
         )
     found = unit_files.UnitFiles((study.baseline, scene.other), pair)
     shown = paged(request, found.outputs(asked.get("path", "")), 10)
+    outputs.settle(shown, outputs.PAGE_SECONDS)
     largest = heapq.nlargest(100, pair.values, key=lambda value: value.distance)
     return scene.render(
         "unit",

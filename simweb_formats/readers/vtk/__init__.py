@@ -4,13 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from simweb_formats.arrays import Array
-from simweb_formats.readers.vtk import legacy, xml
+from simweb_formats.readers.vtk import legacy
 
 
 @contextmanager
 def read(path: str) -> Iterator[list[Array]]:
     with open(path, "rb") as file:
-        pieces = [legacy.read(file)] if file.peek(1).startswith(b"#") else xml.read(path)
+        if file.peek(1).startswith(b"#"):
+            pieces = [legacy.read(file)]
+        else:
+            from simweb_formats.readers.vtk import xml  # meshio is slow to import
+
+            pieces = xml.read(path)
     arrays = pieces[0].arrays()
     for number, piece in enumerate(pieces[1:], 2):
         for array in piece.arrays():

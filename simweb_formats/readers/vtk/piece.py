@@ -1,8 +1,8 @@
 """One piece of a VTK grid, as either reader finds it, and its arrays."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Piece:
         for section, number in POLY_TYPES.items():
             connectivity, offsets = sections.get(section, (none, none))
             corners.append(connectivity.astype(np.int64))
-            sizes.append(np.diff(offsets.astype(np.int64), prepend=0))
+            sizes.append(cell_sizes(offsets))
             types.append(np.full(len(offsets), number))
         self.cells["connectivity"] = np.concatenate(corners)
         self.cells["offsets"] = np.concatenate(sizes).cumsum()
@@ -73,7 +73,14 @@ class Piece:
         values = values.reshape(shape + components)
         if self.dimensions:
             return Array.of(name, values, axes=("z", "y", "x", "component")[: values.ndim])
-        return Array.of(name, values, along=along, locate=self._locator(along))
+        positions = partial(self._positions, along)
+
+        def locate(index: Index) -> str:
+            centre = ", ".join(f"{value:.4g}" for value in positions()[index[0]])
+            place = f"{along.removesuffix('s')} {index[0]} ({centre})"
+            return f"{place}, component {index[1]}" if len(index) > 1 else place
+
+        return Array.of(name, values, along=along, positions=positions, locate=locate)
 
     def _shape(self, along: str) -> tuple[int, ...]:
         if self.dimensions and along == "points":
@@ -83,16 +90,25 @@ class Piece:
         assert self.points is not None
         return (len(self.points if along == "points" else self.cells["offsets"]),)
 
-    def _locator(self, along: str) -> Callable[[Index], str]:
-        def locate(index: Index) -> str:
-            assert self.points is not None
-            corners = [index[0]]
-            if along == "cells":
-                ends = self.cells["offsets"]
-                start = ends[index[0] - 1] if index[0] else 0
-                corners = list(self.cells["connectivity"][start : ends[index[0]]])
-            centre = ", ".join(f"{value:.4g}" for value in self.points[corners].mean(axis=0))
-            place = f"{along.removesuffix('s')} {index[0]} ({centre})"
-            return f"{place}, component {index[1]}" if len(index) > 1 else place
+    def _positions(self, along: str) -> np.ndarray:
+        assert self.points is not None
+        if along == "points":
+            return self.points
+        return self._centres
 
-        return locate
+    @cached_property
+    def _centres(self) -> np.ndarray:
+        assert self.points is not None
+        sizes = cell_sizes(self.cells["offsets"])
+        cells = np.repeat(np.arange(len(sizes)), sizes)
+        return means(self.points[self.cells["connectivity"]], cells, len(sizes))
+
+
+def cell_sizes(offsets: np.ndarray) -> np.ndarray:
+    return np.diff(offsets.astype(np.int64), prepend=0)
+
+
+def means(rows: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    """The mean of the rows in each of `count` groups."""
+    sums = np.column_stack([np.bincount(groups, column, count) for column in rows.T])
+    return sums / np.maximum(np.bincount(groups, minlength=count), 1)[:, None]
