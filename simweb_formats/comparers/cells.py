@@ -12,8 +12,10 @@ from simweb_formats.comparers.meter import Locate, Meter
 # A number stands apart from words, so the digits of a name, a hash or a version are not one. But columns
 # of fixed width run together at a sign, and a unit may follow a fraction, as in 1.5s.
 _START = r"(?:(?<![\w.])|(?<=[0-9])(?=[-+]))(?=[-+−.0-9nNiI])"
+# Around a comma that may mark thousands or decimals, these digits don't have the size that they seem to.
+_NOT_BY_COMMA = r"(?![-+]?[0-9]{1,3},[0-9]{3}(?![0-9]))(?!(?<=[0-9],)0[0-9])"
 _BEFORE_UNIT = r"[-+]?[0-9]++\.[0-9]++(?:[eE][-+]?[0-9]++)?+(?=[^\W\d_]+\b)"
-_NUMBER = re.compile(rf"{_START}((?>{numbers.PATTERN})(?!\w|\.[0-9])|{_BEFORE_UNIT})")
+_NUMBER = re.compile(rf"{_START}{_NOT_BY_COMMA}((?>{numbers.PATTERN})(?!\w|\.[0-9])|{_BEFORE_UNIT})")
 # What NumPy would read, but not as `_value` does.
 _NEEDS_CARE = re.compile(r"_|[eE]-0*[3-9][0-9][0-9]|[eE]-[0-9]{4}")
 _EXACT_INTEGERS = 2**53

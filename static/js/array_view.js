@@ -94,7 +94,7 @@ export function mount(element, signal) {
   async function ask(query) {
     const response = await fetch(`${element.dataset.source}&${new URLSearchParams(query)}`, { signal });
     const reply = await response.json();
-    if (!response.ok) throw new Error(reply.error?.message ?? reply.detail ?? response.statusText);
+    if (!response.ok) throw new Error(reply.detail ?? response.statusText);
     return reply;
   }
 

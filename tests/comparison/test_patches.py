@@ -70,3 +70,9 @@ def test_far_edits_of_a_long_file_are_small_hunks():
 def test_a_moved_file_is_one_change_with_no_lines():
     [change] = changes({"a": (b"x\n", False)}, {"b": (b"x\n", False)})
     assert (change.status, change.path, change.hunks) == ("renamed", "b", [])
+
+
+def test_two_edits_in_a_repetitive_file_are_two_lines():
+    rows = [b"%d\n" % (n % 3) for n in range(10_000)]
+    edited = [*rows[:10], b"first\n", *rows[10:-10], b"second\n", *rows[-9:]]
+    assert line_diff.counts(line_diff.hunks(b"".join(rows), b"".join(edited))) == (2, 1)

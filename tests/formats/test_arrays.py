@@ -169,7 +169,7 @@ def test_netcdf_is_unpacked_and_its_gaps_are_no_numbers(compare):
 def test_a_cut_file_gets_a_message(compare, name, kept):
     def cut(path):
         FORMATS[name](U)(path)
-        content = path.read_bytes()
+        content = path.read_bytes().rstrip(b"\0")  # NetCDF pads a small file
         path.write_bytes(content[: int(kept * len(content)) if kept == 0.5 else kept])
 
     found = compare(name, FORMATS[name](U), cut, rtol=1e9)

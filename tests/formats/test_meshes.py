@@ -93,7 +93,8 @@ def test_a_structured_grid_is_the_same_in_both_formats(compare):
 @pytest.mark.parametrize("moved", ["TIME", "rgb", "area"])
 def test_every_section_of_polygonal_data_counts(compare, moved):
     text = (
-        "# vtk DataFile Version 2.0\nwall\nASCII\nDATASET POLYDATA\nFIELD FieldData 1\nTIME 1 1 float\n{TIME}\n"
+        "# vtk DataFile Version 2.0\nwall\nASCII\nDATASET POLYDATA\n"
+        "FIELD FieldData 1\nTIME 1 1 float\n{TIME}\n"
         "POINTS 3 float\n0 0 0 3 0 0 0 3 0\nPOLYGONS 1 4\n3 0 1 2\n"
         "CELL_DATA 1\nCOLOR_SCALARS rgb 3\n0 0 {rgb}\nFIELD attributes 1\narea 1 1 float\n{area}\n"
     )

@@ -51,7 +51,7 @@ def test_numbers_are_read_as_c_fortran_and_r_write_them(text, value):
         ("# t,x\n0,1\n# e = 1\n", "# t,x\n0,1\n# e = 2\n", "different", "the comments differ"),
         ("", "t,x\n", "different", "t and x added"),
         ("a,1\nb,2\n", "a,3\nb,2\n", "different", "column 2 moved, by up to 2 at row 1"),
-        ("n\tx\n1,234\t1\n", "n\tx\n1,235\t1\n", "different", "n moved, by up to 1 at row 1"),
+        ("n\tx\n1,234\t1\n", "n\tx\n2,234\t1\n", "different", 'n moved, from "1,234" to "2,234" at row 1'),
     ],
 )
 def test_tables_compare_by_column(compare, before, after, expected, detail):
@@ -104,6 +104,7 @@ def test_a_column_that_becomes_nan_or_leaves_zero_has_moved_infinitely(compare):
         ("converged after 5 steps", "diverged after 5 steps"),
         ("commit 12345678abc", "commit 12345679abc"),
         ("version 1.2.3000", "version 1.2.3001"),
+        ("x 1,05", "x 1,5"),
         ("x 1e400", "x 2e400"),
         ("x 1e-400", "x 2e-400"),
         ("x 1.0", "x ******"),

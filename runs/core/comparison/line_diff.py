@@ -71,23 +71,23 @@ def _edits(old: list[bytes], new: list[bytes]) -> Iterator[Line]:
 
 
 def _matches(old: list[bytes], new: list[bytes]) -> Iterator[tuple[int, int]]:
-    """The lines kept. Those that only one text has can't be among them, and are left out of the search."""
-    codes = {line: code for code, line in enumerate(set(old) & set(new))}
-    old_places = [at for at, line in enumerate(old) if line in codes]
-    new_places = [at for at, line in enumerate(new) if line in codes]
-    for block in _common_blocks([codes[old[at]] for at in old_places], [codes[new[at]] for at in new_places]):
+    """The lines kept."""
+    codes = {line: code for code, line in enumerate({*old, *new})}
+    for block in _common_blocks([codes[line] for line in old], [codes[line] for line in new]):
         for step in range(block.size):
-            yield old_places[block.a + step], new_places[block.b + step]
+            yield block.a + step, block.b + step
 
 
 def _common_blocks(old: list[int], new: list[int]) -> list[Any]:
     from rapidfuzz.distance import Indel, Levenshtein  # not before it is needed, for an idle server's memory
 
-    if len(old) * len(new) <= _MOST_PAIRS:
-        return Indel.editops(old, new).as_matching_blocks()
-    # Nearly as short a diff, in little memory, and in time that grows with the length times the edits.
-    most_edits = _MOST_STEPS // max(len(old), len(new))
+    # Levenshtein's edits keep a changed line beside the one that it replaces, and take little memory.
+    most_edits = _MOST_STEPS // max(len(old), len(new), 1)
     edits = Levenshtein.distance(old, new, score_cutoff=most_edits, score_hint=64)
     if edits > most_edits:
         return []
-    return Levenshtein.editops(old, new, score_hint=edits).as_matching_blocks()
+    blocks = Levenshtein.editops(old, new, score_hint=edits).as_matching_blocks()
+    if len(old) * len(new) > _MOST_PAIRS:
+        return blocks
+    longest = Indel.editops(old, new).as_matching_blocks()
+    return max(blocks, longest, key=lambda found: sum(block.size for block in found))
