@@ -69,7 +69,8 @@ def test_a_parameter_that_is_only_spelled_differently_is_called_that(ran, compar
 def test_the_verdict_tells_of_outputs_that_differ_behind_equal_summaries(ran, compare):
     runs = [ran({"x": 1, "t": n}, result={"outputs": {"field": str(n), "mesh": "m"}}) for n in (1, 2)]
     verdict = compare(*runs, ignore="a.t")["verdict"]
-    assert "1 of 2 outputs differs (a/field). Nothing that went in differs, yet outputs do" in verdict
+    assert "1 of 2 outputs differs (a/field" in verdict and "from 1 to 2 at row 1" in verdict
+    assert "Nothing that went in differs, yet outputs do" in verdict
     assert (
         "The one output is identical. Ignored: 1 result (a.t) and 1 output (a/field)."
         in compare(*runs, ignore="a.t,a/field")["verdict"]
