@@ -9,6 +9,7 @@ import hashlib
 import json
 import posixpath
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from runs.models import Attempt, Platform, Run, Task
 from runs.models.task import read_spec
 from runs.store import blobs, trees
 from runs.store.logs import Log
+from runs.transitions import changing
 from runs.transitions.attempt_records import AttemptResult, OpenAttempt
 from runs.transitions.attempts import Attempts
 from workers.protocol import placeholders
@@ -258,3 +260,17 @@ def reuse(attempts: Attempts, attempt: OpenAttempt, platform: str) -> None:
         cached_from=original.cached_from or original.lease.run_id,
     )
     attempts.end(attempt, result)
+
+
+def withdraw(host_id: int, lost: Container[str]) -> None:
+    """Offer no result that has one of these files. Under `keep: host`, a loss shows only on use."""
+    results = Attempt.objects.filter(lease__host=host_id, cache_key__gt="", outputs__isnull=False).order_by()
+    results = results.filter(lease__task__spec_json__contains='"host"')  # `reuse` checks the others itself
+    spoilt = [
+        attempt
+        for attempt, outputs in results.values_list("id", "outputs").iterator(200)
+        if any(entry.get("sha256") in lost for entry in outputs)
+    ]
+    with changing():
+        for start in range(0, len(spoilt), 500):
+            Attempt.objects.filter(id__in=spoilt[start : start + 500]).update(cache_key="")

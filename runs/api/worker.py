@@ -1,7 +1,7 @@
 """The routes that workers call. `workers.protocol` describes them, so the public schema leaves them out."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
 from typing import cast
@@ -11,10 +11,11 @@ from django.http import HttpResponseBase
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from runs import result_cache
 from runs.api import files
 from runs.api.access import Bearer, IsHost
 from runs.api.base import View, user_content
-from runs.errors import Forbidden, NotFound
+from runs.errors import Damaged, Forbidden, NotFound
 from runs.hosts import lifecycle, reports
 from runs.models import Host, Lease, Token
 from runs.store import archives, blobs, trees
@@ -67,12 +68,17 @@ def _own_files(order: dict) -> Iterator[Entry]:
             yield from (entry for entry in entries if "sha256" in entry)
 
 
-def _require_sound(wanted: list[str], order: dict, named_trees: list[str]) -> None:
+def _require_sound(wanted: list[str], host: Host, entries: Iterable[Entry]) -> None:
     """The refusal becomes the unit's message, so it names the file as its user knows it."""
-    for sha256 in wanted:
-        if blobs.fault(sha256):
-            known = chain(_own_files(order), *map(trees.entries, named_trees))
-            blobs.require_sound(entry for entry in known if entry.get("sha256") == sha256)
+    faults = {sha256: fault for sha256 in wanted if (fault := blobs.fault(sha256))}
+    if not faults:
+        return
+    result_cache.withdraw(host.id, faults)
+    for entry in entries:
+        if fault := faults.get(entry.get("sha256", "")):
+            if fault == "missing":
+                fault = "missing (as it is for an output under `keep: host`: run that task again)"
+            raise Damaged(repr(entry["path"]), fault)
 
 
 class LeaseBlobs(HostView):
@@ -88,5 +94,5 @@ class LeaseBlobs(HostView):
             foreign -= _hashes_in(tree) if foreign else set()
         if foreign:
             raise Forbidden(f"The file {min(foreign)[:64]} is not part of this lease.")
-        _require_sound(wanted, order, named)
+        _require_sound(wanted, self.host, chain(_own_files(order), *map(trees.entries, named)))
         return user_content(archives.stream_tar(archives.by_hash(wanted)), files.TAR)

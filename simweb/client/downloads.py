@@ -70,7 +70,7 @@ def save_outputs(server: Transport, path: str, folder: Path, unit: int | None) -
         faults = _faults(archive)
         written = unpack(archive, folder, leave_out=faults)
     if faults:
-        error = _damaged(faults, f" The other {len(written):,} are in {folder}.")
+        error = _damaged(faults, f" The other {len(written):,} are in {folder}." if written else "")
         error.written = written
         raise error
     return written

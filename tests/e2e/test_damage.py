@@ -178,3 +178,19 @@ def test_the_command_line_and_the_pages_name_a_damaged_file_and_log(study):
         unit = f"/runs/{run}/tasks/make/units/0/"
         assert "this log is damaged" in browser.get(unit).text
         assert "small&#x27; is damaged" in browser.get(f"{unit}outputs/?path=small").text
+
+
+def test_a_cached_result_whose_kept_output_is_damaged_is_computed_again(stack):
+    workflow = """
+    tasks:
+      - {id: make, cache: true, keep: host, shell: 'echo on the host > "$SIMWEB_OUT/field"'}
+      - id: use
+        inputs: {made: make}
+        shell: cd "$SIMWEB_INPUT_made"; echo >> field; cat field  # a changed copy is laid out anew
+    """
+    assert stack.wait(stack.submit(workflow))["state"] == "succeeded"
+    (kept,) = (stack.data / "worker/kept").iterdir()
+    harm(kept, "flip", random.Random(SEED))
+    failed = stack.wait(stack.submit(workflow))
+    assert "'field' is missing" in stack.units(failed, "use")[0]["attempts"][0]["message"]
+    assert stack.unit_log(stack.wait(stack.submit(workflow)), "use") == b"on the host\n\n"

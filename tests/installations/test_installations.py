@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from tests.installs import copy_of_checkout, install, uv
@@ -90,7 +91,9 @@ def test_it_works_at_the_lowest_versions_that_are_allowed(new_stack, tmp_path):
 @pytest.mark.slow
 def test_it_works_on_the_sqlite_of_rhel_9(new_stack, tmp_path):
     library = conda(tmp_path / "conda", "sqlite=3.34") / "lib/libsqlite3.so.0"
-    env = {"LD_PRELOAD": str(library), "SIMWEB_DATABASE_URL": ""}
+    # This Python was built against a later one, which comes second for functions that 3.34 lacks.
+    later = next(area.path for area in psutil.Process().memory_maps() if "libsqlite3" in area.path)
+    env = {"LD_PRELOAD": f"{library} {later}", "SIMWEB_DATABASE_URL": ""}
     asking = [sys.executable, "-c", "import sqlite3; print(sqlite3.sqlite_version)"]
     assert subprocess.check_output(asking, env=os.environ | env, text=True).startswith("3.34.")
     require_working(new_stack("--demo", env=env))
