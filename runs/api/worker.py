@@ -79,6 +79,8 @@ def _require_sound(wanted: list[str], host: Host, entries: Iterable[Entry]) -> N
             if fault == "missing":
                 fault = "missing (as it is for an output under `keep: host`: run that task again)"
             raise Damaged(repr(entry["path"]), fault)
+    sha256, fault = faults.popitem()
+    raise Damaged(f"the snapshot's file times ({sha256})", fault)  # all else is in a list of files
 
 
 class LeaseBlobs(HostView):

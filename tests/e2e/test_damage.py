@@ -122,6 +122,14 @@ def test_a_harmed_snapshot_is_named_and_mended_by_the_next_submission(study, kin
 
 
 @pytest.mark.parametrize("how", HARMS)
+def test_harmed_file_times_refuse_a_rerun_and_are_mended_by_the_next_submission(study, how):
+    times = study.run["sources"][0]["times"]
+    study.harm(study.blob(times), how)
+    assert "file times" in study.stack.http.post(f"runs/{study.run['id']}/rerun/", json={}).text
+    study.require_right(study.submit())
+
+
+@pytest.mark.parametrize("how", HARMS)
 @pytest.mark.parametrize("stream", ["log", "progress"])
 def test_a_harmed_log_is_withheld_and_never_reused(study, stream, how):
     stack, run = study.stack, study.run

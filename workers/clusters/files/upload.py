@@ -1,5 +1,6 @@
 """Puts units on the cluster: what it lacks of their trees, then their folders and tickets, all at once."""
 
+import hashlib
 import json
 import math
 import os
@@ -124,8 +125,10 @@ class Stager:
                 if name in absent:
                     entries = self._tree(lease, lease.sources[source])
                     times = self._cache.file_times(lease.id, lease.times_of(source), entries)
-                    archive.add_file(f"trees/{name}/times.tar", dated_outline(entries, times))
-                    archive.add_file(f"trees/{name}/blobs", f"trees/{name}/times.tar\n".encode())
+                    outline = dated_outline(entries, times)
+                    path = f"trees/{name}/{hashlib.sha256(outline).hexdigest()}"  # checked as a blob is
+                    archive.add_file(path, outline)
+                    archive.add_file(f"trees/{name}/blobs", f"{path}\n".encode())
                     archive.add_file(f"trees/{name}/used")
                     absent.remove(name)
 

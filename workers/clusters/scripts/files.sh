@@ -51,10 +51,11 @@ copy_tree() {
 # set_times TREE FOLDER. That tree is an archive of empty files with the right times, and of all folders.
 # Copying their attributes takes one process, where `touch` would take one for each file.
 set_times() {
-    local dated status
+    local dated status outline
+    require_whole "$1" && read -r outline <"$1/blobs" || return
     dated=$(mktemp -d "${TMPDIR:-/tmp}/times.XXXXXX") || return
     # In any other locale, tar could respell the names.
-    LC_ALL=C tar -x --no-same-owner --warning=none -C "$dated" -f "$1/times.tar" &&
+    LC_ALL=C tar -x --no-same-owner --warning=none -C "$dated" -f "$1/${outline##*/}" &&
         cp -RT --attributes-only --preserve=timestamps -- "$dated" "$2"
     status=$?
     rm -rf -- "$dated"
