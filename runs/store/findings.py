@@ -3,6 +3,7 @@
 A finding can always be made again. So backups leave them out, and cleanup removes those whose files are gone.
 """
 
+import hashlib
 import json
 import os
 import tempfile
@@ -27,10 +28,17 @@ def _path(name: str) -> Path:
     return settings.DATA / "findings" / name[:2] / name
 
 
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest().encode()
+
+
 def read(name: str) -> Finding | None:
     path = _path(name)
     try:
-        finding = Finding.from_json(json.loads(path.read_bytes()))
+        sha256, _, content = path.read_bytes().partition(b"\n")
+        if sha256 != _digest(content):
+            return None
+        finding = Finding.from_json(json.loads(content))
         if finding.basis == UNREADABLE and time.time() - path.stat().st_mtime > RETRY_SECONDS:
             return None
     except (OSError, ValueError, TypeError, KeyError):
@@ -39,11 +47,12 @@ def read(name: str) -> Finding | None:
 
 
 def keep(name: str, finding: Finding) -> None:
-    """It isn't synced: one that a crash cuts short is no JSON, and is made again."""
+    """It isn't synced: its first line is the hash of the rest, so one that is damaged is made again."""
     path = _path(name)
+    content = json.dumps(finding.to_json()).encode()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=DRAFT, delete=False) as draft:
-        json.dump(finding.to_json(), draft)
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=DRAFT, delete=False) as draft:
+        draft.write(_digest(content) + b"\n" + content)
     os.replace(draft.name, path)
 
 

@@ -21,6 +21,7 @@ from runs.pages import previews
 from runs.pages.comparison import diffs
 from runs.pages.comparison.diffs import Listing
 from runs.results import readings
+from runs.store import blobs
 from runs.store.logs import Log
 from simweb_formats import kinds
 from simweb_formats.findings import DIFFERENT, IDENTICAL, PENDING
@@ -69,7 +70,9 @@ class UnitFiles:
         ]
         view: dict[str, Any] = {"file": file, "sides": sides}
         if not file.on_server:
-            return view | {"absent": True}
+            files = [entry for entry in entries if entry and "sha256" in entry]
+            stored = [entry for entry in files if blobs.is_stored(entry["sha256"])]
+            return view | {"absent": True, "fault": next(blobs.faults(stored), None)}
         view["image"] = previews.is_image(file.path)
         if file.same_bytes:
             return view
