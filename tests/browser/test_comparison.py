@@ -51,7 +51,7 @@ def test_settings_apply_as_they_are_typed_and_live_in_the_address(page, runs):
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
     assert "| merge.worst_period_error |" in page.evaluate("navigator.clipboard.readText()")
     with page.expect_download() as download:
-        page.get_by_role("link", name="CSV").click()
+        page.get_by_role("link", name="CSV", exact=True).click()
     assert download.value.path().read_text().splitlines()[0] == "run,merge.worst_period_error"
 
 
