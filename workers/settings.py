@@ -41,6 +41,7 @@ class Settings:
     keep_failed: float = 3 * 86400
     keep_time: float | None = None
     checkpoint_interval: float = 300
+    recording: bool = True
 
 
 def _number(text: str) -> float:
@@ -84,6 +85,12 @@ def _runtime(text: str) -> str:
     return text
 
 
+def _on_or_off(text: str) -> bool:
+    if text not in ("on", "off"):
+        raise ValueError(f'"{text}" is neither on nor off')
+    return text == "on"
+
+
 _READERS: dict[str, Callable[[str], Any]] = {
     "url": _url,
     "token_file": _path,
@@ -106,6 +113,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "keep_failed": parse_time,
     "keep_time": _positive(parse_time),
     "checkpoint_interval": _positive(parse_time),
+    "recording": _on_or_off,
 }
 # The keys that take a list, and the flag that gives one item of each.
 _LIST_FLAGS = {"gpus": "gpu", "tags": "tag", "aliases": "alias", "mounts": "mount"}

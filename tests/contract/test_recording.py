@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.programs import build_library, build_program, install_package, make_venv, write_script
+from tests.programs import build_library, build_program, compile_c, install_package, make_venv, write_script
 
 RUNS = itertools.count(100)
 
@@ -116,6 +116,22 @@ def test_what_a_unit_builds_for_itself_is_no_dependency(host):
 def test_recording_leaves_a_programs_files_and_output_alone(host):
     script = "exec 3>own; id -un >/dev/null; cat own; ls /proc/self/fd | xargs"
     assert host.text(ran(host, script)) == "0 1 2 3 4\n"  # the last is the folder that ls reads
+
+
+def test_a_program_whose_name_is_not_text_costs_only_the_cache(host, tmp_path):
+    write_script(tmp_path / os.fsdecode(b"caf\xe9"), "true")
+    assert "couldn't be read" in ran(host, f"{tmp_path}/caf*").warnings[0]
+
+
+def test_a_limit_on_the_size_of_files_does_not_make_recording_kill_a_program(host):
+    assert host.text(ran(host, "ulimit -f 0; /bin/echo alive")) == "alive\n"
+
+
+def test_a_program_under_address_sanitizer_runs_as_by_hand(host, tmp_path):
+    solver = compile_c("int main(void) { return 0; }", tmp_path / "solver", "-fsanitize=address")
+    result = ran(host, f"{solver}; true")
+    assert host.text(result) == ""
+    assert str(solver) in facts(host, result)["programs"]
 
 
 @pytest.mark.parametrize("how", ["editable", "local", "index", "copied", "PYTHONPATH", "beside the script"])

@@ -1,7 +1,6 @@
 """A cluster's files as recording looks at them: from the login node, with coreutils alone."""
 
 import base64
-import os
 import stat
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -72,7 +71,8 @@ class ClusterFiles:
         return dict(zip(fields[0::2], fields[1::2], strict=False))
 
     def _run(self, script: str) -> str:
-        return os.fsdecode(b"".join(self._channel.stream(f"{{ {script}; }} </dev/null 2>/dev/null || true")))
+        answer = b"".join(self._channel.stream(f"{{ {script}; }} </dev/null 2>/dev/null || true"))
+        return answer.decode(errors="replace")
 
 
 def _stamp(figures: str) -> Stamp:

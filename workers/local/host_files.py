@@ -61,4 +61,4 @@ class LocalFiles:
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             return str(error)
-        return os.fsdecode(ran.stdout)
+        return ran.stdout.decode(errors="replace")

@@ -43,7 +43,7 @@ class LocalLauncher:
         self._slots = Slots(settings.data / "slots", self._scratch.slots, services.cache, account, cgroup)
         commands = Commands(services, self._scratch.root, account, self._probe.fixed.container_runtime)
         self._describer = Describer(self._probe.fixed)
-        tracing = Tracing(self._scratch.root, account, services.environ)
+        tracing = Tracing(self._scratch.root, account, services)
         self._host = HostResources(
             services, self._scratch, commands, self._describer, tracing, account, cgroup, self._make_room
         )

@@ -5,10 +5,10 @@ import os
 import platform
 import threading
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from workers.launcher import Services
 from workers.local.environments.commands import Invocation
 from workers.local.environments.probes import find_program
 from workers.local.host_files import LocalFiles
@@ -16,7 +16,7 @@ from workers.local.keeper import processes
 from workers.local.machine.run_as import Account
 from workers.protocol.orders import Lease
 from workers.units.recording.host_files import UNIT
-from workers.units.recording.recorder import Place, Recorder, Recording
+from workers.units.recording.recorder import WORKER_FAILED, Place, Recorder, Recording
 from workers.units.recording.trace import (
     AUDITORS,
     END_OF_BLOCK,
@@ -35,7 +35,7 @@ READ_BYTES = 64 * 1024  # no block is larger
 EMPTIED_ABOVE_BYTES = 1024**2
 # Between very short units, the files that they used are looked at as often as costs this share of a CPU.
 # A task with `cache` has them looked at after every unit.
-SHARE_OF_TIME = 0.01
+SHARE_OF_TIME = 0.005
 # A running unit's processes are looked at ever less often, down to this.
 LONGEST_PAUSE_SECONDS = 30
 
@@ -43,12 +43,12 @@ LONGEST_PAUSE_SECONDS = 30
 class Tracing:
     """What all of a host's slots share."""
 
-    def __init__(self, folder: Path, account: Account | None, environ: Mapping[str, str]) -> None:
-        self.is_on = environ.get("SIMWEB_RECORDING") != "off"
+    def __init__(self, folder: Path, account: Account | None, services: Services) -> None:
+        self.is_on = services.settings.recording
         self.folder = folder / "traces"
         self.auditor = self.folder / "auditor.so"
         self._account = account
-        self._files = LocalFiles(account, environ)
+        self._files = LocalFiles(account, services.environ)
         self.recorder = Recorder(self._files)
         self._traces: dict[str, SlotTrace] = {}
         self._copying = threading.Lock()
@@ -103,6 +103,7 @@ class SlotTrace:
         self._unit_folder = unit_folder
         self._descriptor: int | None = None
         self._lease = ""
+        self._task: object = None  # the task that `_recording` is of
         self._place = Place(0, unit_folder, is_cached=False)
         self._invocation: Invocation | None = None
         self._warm = ""
@@ -110,13 +111,14 @@ class SlotTrace:
 
         self.offset = 0  # where the running unit's part of the trace begins
         self._read_to = 0
+        self._is_at_end = False  # the last unit was read whole, and nothing of it is left to write more
         self._blocks: set[bytes] = set()  # of the unit, or of all units that its harness has served
         self._is_whole = True
         self._polled: set[str] = set()  # programs that were found running without the auditor
         self._poll_at = 0.0
         self._head_start: threading.Thread | None = None
 
-        self._recorded: object = None  # what `_recording` was made from
+        self._parsed: object = None  # what `_footprint` was made from
         self._footprint = Footprint()
         self._recording: Recording | None = None
         self._check_at = 0.0
@@ -163,39 +165,42 @@ class SlotTrace:
 
     def finish(self) -> Recording:
         """The very same object as last time, if nothing has changed."""
+        try:
+            return self._record()
+        except Exception:  # it must not cost the unit its result
+            log.exception("What a unit of run %s used could not be recorded", self._place.run)
+            return Recording(doubts=[WORKER_FAILED])
+
+    def _record(self) -> Recording:
         if self._is_in_image:
             self._recording = self._recording or Recording(unseen=[IN_IMAGE])
             return self._recording
         self._read()
-        program = self._invocation and self._invocation.program
-        recorded = (frozenset(self._blocks), frozenset(self._polled), self._is_whole, program)
-        if recorded != self._recorded or not self._blocks:
-            self._recorded = recorded
+        self._is_at_end = self._is_whole and not self._warm
+        if (self._blocks, self._polled, self._is_whole) != self._parsed or not self._blocks:
+            self._parsed = (set(self._blocks), set(self._polled), self._is_whole)
             footprint = self._parse()
             if footprint != self._footprint:
                 self._footprint = footprint
                 self._recording = None
         if not self._recording or not self._is_current(self._recording):
             recorder = self._tracing.recorder
-            self._recording = recorder.record(self._footprint, self._place, was_traced=self._was_traced)
+            self._recording = recorder.record(self._footprint, self._place, was_traced=bool(self._blocks))
         return self._recording.since(self._started_at)
 
     @property
     def _is_in_image(self) -> bool:
         return bool(self._invocation and self._invocation.surroundings.container)
 
-    @property
-    def _was_traced(self) -> bool:
-        """With no trace, either the auditor was kept out or the command is a static program."""
-        if self._blocks:
-            return True
-        return bool(self._invocation and self._invocation.env.get("LD_AUDIT") == str(self._tracing.auditor))
-
     def _take(self, lease: Lease) -> None:
         if lease.id == self._lease:
             return
         self._lease = lease.id
-        self._recording = None
+        self._is_at_end = False
+        if (lease.run, lease.task, lease.work) != self._task:
+            self._task = (lease.run, lease.task, lease.work)
+            self._recording = None
+        self._check_at = 0.0
         self._place = Place(lease.run, self._unit_folder, lease.cached)
         if self._descriptor is not None:
             os.close(self._descriptor)
@@ -204,7 +209,9 @@ class SlotTrace:
 
     def _skip_to_end(self) -> None:
         assert self._descriptor is not None
-        self._read_to = os.lseek(self._descriptor, 0, os.SEEK_END)
+        if not self._is_at_end:
+            self._read_to = os.lseek(self._descriptor, 0, os.SEEK_END)
+        self._is_at_end = False
         if self._read_to > EMPTIED_ABOVE_BYTES:
             os.ftruncate(self._descriptor, 0)
             self._read_to = 0
@@ -257,7 +264,7 @@ class SlotTrace:
             }
             arguments = [self._anywhere(word) for word in invocation.argv]
             process = Process(self._anywhere(program), self._anywhere(folder), arguments, variables)
-            process.tells_libraries = self._was_traced
+            process.tells_libraries = False
             footprint.add_process(process)
 
     def _anywhere(self, text: str) -> str:

@@ -75,7 +75,8 @@ def read_python(answers: Mapping[str, str]) -> PythonAnswer | None:
 
 def search_variables(values: Mapping[str, str], unit_folder: str) -> dict[str, str]:
     """From a unit's variables, or from the answers to `VARIABLES_PROBE`."""
-    return {name: values[name].replace(unit_folder, UNIT) for name in SEARCH_VARIABLES if values.get(name)}
+    found = {name: values[name].replace(unit_folder, UNIT) for name in SEARCH_VARIABLES if values.get(name)}
+    return {name: text.encode(errors="replace").decode() for name, text in found.items()}
 
 
 def fingerprint_of(facts: Facts) -> str:

@@ -116,13 +116,15 @@ class Survey:
         found: Any = []
         count = 0
         for folder, folders, names in os.walk(place, followlinks=True):
-            count += len(folders) + len(names)
-            if count > MOST_ENTRIES:
-                raise TooLarge
             folders[:] = [name for name in folders if name != "__pycache__" and not name.startswith(".")]
             if not is_package:
                 folders[:] = filter(str.isidentifier, folders)
                 names = [name for name in names if name.endswith(CODE)]
+                if not names and os.path.dirname(os.path.dirname(folder)) == place:
+                    folders.clear()  # three levels with no code make a folder of data
+            count += len(folders) + len(names)
+            if count > MOST_ENTRIES:
+                raise TooLarge
             paths = [os.path.join(folder, name) for name in names if not name.startswith(".")]
             if paths:
                 self.watch.append(folder)

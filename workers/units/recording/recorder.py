@@ -19,6 +19,7 @@ from workers.units.recording.unaudited import SYSTEM_PATH, Unaudited
 # Each ends the sentence "Not checked: ...".
 NOT_TRACED = "programs that no script names, and libraries loaded at run time"
 PARTLY_TRACED = "libraries that {} loaded at run time"
+WORKER_FAILED = "programs, libraries and packages, for a fault that the worker's log tells of"
 TRACE_IS_CUT = "some programs, as their record is cut short"
 
 _NOT_FILES = ("/proc/", "/sys/", "/dev/fd/", "/dev/std")
@@ -169,9 +170,8 @@ class Recorder:
         """The unit's own files are the snapshot's, or made from it. But a link there may lead out."""
         inside = [path.replace(UNIT, place.folder) for path in paths if is_in_unit(path)]
         targets = {path.replace(place.folder, UNIT) for path in self._files.real_paths(inside).values()}
-        return {
-            path for path in {*paths, *targets} if not is_in_unit(path) and not path.startswith(_NOT_FILES)
-        }
+        reportable = {path.encode(errors="replace").decode() for path in (*paths, *targets)}
+        return {path for path in reportable if not is_in_unit(path) and not path.startswith(_NOT_FILES)}
 
     def _states(self, stamps: Stamps, paths: Collection[str]) -> dict[str, str | None]:
         files = {path: stamps[path] for path in paths if path in stamps and stamps[path].is_file}

@@ -29,6 +29,16 @@ SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"}
 _INTERPRETER = re.compile(r"(perl|ruby|lua|tclsh|julia|node|java|octave|gnuplot|[gm]?awk|R|Rscript)[\d.]*")
 # Programs whose arguments name another, which may be one that the auditor can't enter.
 _LAUNCHER = re.compile(r"mpirun.*|mpiexec.*|srun|env|time|timeout|nice|nohup|taskset|numactl|stdbuf|xargs")
+# These decide what a Python imports. Others, such as PYTHONHASHSEED, may differ from unit to unit.
+_IMPORT_VARIABLES = (
+    "PYTHONPATH",
+    "PYTHONHOME",
+    "PYTHONUSERBASE",
+    "PYTHONNOUSERSITE",
+    "PYTHONPLATLIBDIR",
+    "LD_LIBRARY_PATH",
+    "SIMWEB_WORKING_TREES",
+)
 _OPTIONS_WITH_VALUE = ("-W", "-X", "-o", "-O")
 
 
@@ -89,7 +99,8 @@ class Footprint:
         if rest:
             self.is_whole = False
         for block in set(blocks):
-            self._add_block(os.fsdecode(block))
+            # A path that isn't UTF-8 can't be reported. It is then taken for one that couldn't be read.
+            self._add_block(block.decode(errors="replace"))
 
     def _add_block(self, block: str) -> None:
         folder = "/"
@@ -151,9 +162,7 @@ class Footprint:
             self.scripts.add(script)
             first_folder = posixpath.dirname(script)
         isolating = tuple(f"-{letter}" for letter in "EIsS" if letter in options)
-        variables = tuple(
-            sorted(item for item in process.variables.items() if item[0] not in ("PATH", "TMPDIR"))
-        )
+        variables = tuple(sorted(item for item in process.variables.items() if item[0] in _IMPORT_VARIABLES))
         self.pythons.add(Python(path, isolating, variables, first_folder))
 
     def _add_shell(self, process: Process) -> None:
@@ -175,7 +184,7 @@ class Footprint:
 
 def is_noted(variable: str) -> bool:
     """Whether the auditor notes it for what it says of where programs, libraries and packages are."""
-    return variable in ("PATH", "LD_LIBRARY_PATH", "SIMWEB_WORKING_TREES") or variable.startswith("PYTHON")
+    return variable == "PATH" or variable in _IMPORT_VARIABLES
 
 
 def absolute(folder: str, path: str) -> str:

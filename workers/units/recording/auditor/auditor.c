@@ -10,6 +10,7 @@
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <link.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -28,9 +29,9 @@ static const char *const NOTED_VARIABLES[] = {
 static const char *const CONTAINER_RUNTIMES[] = {"apptainer", "singularity", "enroot", "ch-run", "bwrap", 0};
 
 /* The loader holds its lock whenever it calls here, so threads can share these. */
+static long block_size;
 static char trace_path[LONGEST_TEXT];
 static char block[16 * LONGEST_TEXT];
-static long block_size;
 
 static long system_call(long number, long first, long second, long third) {
 #if defined(__x86_64__)
@@ -82,6 +83,14 @@ static long copy(char *to, const char *text) {
     return size + 1;
 }
 
+/* A write past the process's `ulimit -f` would kill it. */
+static int has_room(long file) {
+    struct rlimit limit = {0};
+    unsigned long size = system_call(SYS_lseek, file, 0, SEEK_END);
+    system_call(SYS_getrlimit, RLIMIT_FSIZE, (long)&limit, 0);
+    return size < FULL_TRACE_BYTES && size + block_size <= limit.rlim_cur;
+}
+
 /* A block goes in one write, so that those of several processes don't mix. */
 static void write_block(void) {
     if (!block_size)
@@ -89,7 +98,7 @@ static void write_block(void) {
     block_size += copy(block + block_size, ".");
     long file = system_call(SYS_openat, AT_FDCWD, (long)trace_path, O_WRONLY | O_APPEND | O_CLOEXEC);
     if (file >= 0) {
-        if (system_call(SYS_lseek, file, 0, SEEK_END) < FULL_TRACE_BYTES)
+        if (has_room(file))
             system_call(SYS_write, file, (long)block, block_size);
         system_call(SYS_close, file, 0, 0);
     }
@@ -104,7 +113,7 @@ static void note(char kind, const char *text) {
 }
 
 static void note_folder(void) {
-    static char folder[LONGEST_TEXT];
+    char folder[LONGEST_TEXT];
     if (system_call(SYS_getcwd, (long)folder, sizeof folder, 0) > 0)
         note('c', folder);
 }
