@@ -54,7 +54,8 @@ class Table(Message):
 
     path: str
     task: str = ""
-    columns: dict[str, str] = {}
+    columns: dict[str, str] = {}  # header to parameter
+    names: list[str] = []  # or the parameters of all its columns, in order
     options: dict[str, str] = {}  # what settles an ambiguous file, such as its decimal mark or sheet
 
 

@@ -6,32 +6,23 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from runs.core.loose_json import LooseReader
+from runs.core.notes import first_few
+from runs.core.summary_warnings import PARTLY_UNREADABLE
+from runs.core.text import decode_text
+
 Summary = dict[str, Any]
 
 MAX_DEPTH = 64
+MOST_WARNINGS = 5
+_NONZERO = re.compile(r"[-+]?[0.]*[1-9](?!\.#)")  # Microsoft's 1.#INF is no finite number
 
 
 def parse(data: bytes) -> tuple[Summary | None, list[str]]:
     """The summary, and warnings. Nothing in the file can make this raise."""
-    warnings: dict[str, None] = {}
-
-    def exact_float(text: str) -> float | str:
-        value = float(text)
-        if math.isinf(value) or (value == 0 and re.match(r"-?[0.]*[1-9]", text)):
-            warnings[f"summary.json: {text[:40]} is beyond the range of a double, so it is kept as text"] = (
-                None
-            )
-            return text
-        return value
-
-    def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        mapping = dict(pairs)
-        if len(mapping) < len(pairs):
-            warnings["summary.json repeats a key; the last value counts"] = None
-        return mapping
-
+    reading = _Reading()
     try:
-        value = json.loads(data, parse_float=exact_float, object_pairs_hook=unique_keys)
+        value = reading.read(data)
         too_deep = _is_deeper(value, MAX_DEPTH)
     except RecursionError:
         too_deep = True
@@ -39,7 +30,53 @@ def parse(data: bytes) -> tuple[Summary | None, list[str]]:
         return None, [f"summary.json is not valid JSON ({error}); the file itself is kept"]
     if too_deep:
         return None, [f"summary.json is nested more than {MAX_DEPTH} deep; the file itself is kept"]
-    return value if isinstance(value, dict) else {"result": value}, list(warnings)[:5]
+    if not isinstance(value, dict):
+        value = {"result": value}
+    return value, list(reading.warnings)[:MOST_WARNINGS]
+
+
+class _Reading:
+    def __init__(self) -> None:
+        self.warnings: dict[str, None] = {}
+
+    def read(self, data: bytes) -> Any:
+        """Raises ValueError if nothing can be read."""
+        try:
+            return json.loads(data, parse_float=self._json_float, object_pairs_hook=self._mapping)
+        except ValueError as error:
+            self.warnings.clear()
+            return self._read_loosely(data, error)
+
+    def _read_loosely(self, data: bytes, complaint: ValueError) -> Any:
+        decoded = decode_text(data)
+        reader = LooseReader(decoded.text, self._float, self._mapping)
+        value = reader.read()
+        if value is None or (value == {} and reader.left_out):
+            raise ValueError(first_few(reader.left_out) or complaint)
+        if decoded.assumed:
+            self.warnings[f"summary.json {decoded.assumption}; write it as UTF-8"] = None
+        if reader.left_out:
+            left_out = first_few(list(dict.fromkeys(reader.left_out)))
+            self.warnings = {f"{PARTLY_UNREADABLE}: {left_out}; the rest is kept": None} | self.warnings
+        return value
+
+    def _json_float(self, text: str) -> float | str:
+        return self._float(text, float(text))
+
+    def _float(self, text: str, value: float) -> float | str:
+        is_lost = math.isinf(value) or value == 0
+        if is_lost and _NONZERO.match(text):
+            self.warnings[
+                f"summary.json: {text[:40]} is beyond the range of a double, so it is kept as text"
+            ] = None
+            return text
+        return value
+
+    def _mapping(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        mapping = dict(pairs)
+        if len(mapping) < len(pairs):
+            self.warnings["summary.json repeats a key; the last value counts"] = None
+        return mapping
 
 
 def _is_deeper(value: Any, depth: int) -> bool:
@@ -53,8 +90,8 @@ def _is_deeper(value: Any, depth: int) -> bool:
 def leaves(summary: Mapping[str, Any] | None, prefix: str = "") -> Iterator[tuple[str, Any]]:
     r"""Each leaf under a key of its own: nested keys joined by `.`, a dot within a key written `\.`.
 
-    An array, or an empty object, is one value. A backslash is doubled only where it could be
-    taken for an escape.
+    An array, or an empty object, is one value. An array of one number is that number, since R writes
+    every number so. A backslash is doubled only where it could be taken for an escape.
     """
     for name, value in (summary or {}).items():
         if "\\" in name:
@@ -62,6 +99,8 @@ def leaves(summary: Mapping[str, Any] | None, prefix: str = "") -> Iterator[tupl
         key = prefix + name.replace(".", r"\.")
         if isinstance(value, dict) and value:
             yield from leaves(value, key + ".")
+        elif isinstance(value, list) and len(value) == 1 and is_number(value[0]):
+            yield key, value[0]
         else:
             yield key, value
 

@@ -1,34 +1,39 @@
 """Text from bytes, however an editor or a spreadsheet saved it."""
 
-import codecs
+import json
+import re
+from typing import NamedTuple
 
-# UTF-32's marks begin with UTF-16's, so they come first.
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
+from runs.core.wording import quoted
 
-
-def unicode_encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    head = data[:200]
-    if head.count(0) > len(head) // 4:
-        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    return "utf-8"
+_ASSUMED = "windows-1252"
+_AROUND_FIRST_GUESS = re.compile(r"[^\r\n]{0,20}[^\0-\x7f][^\r\n]{0,20}")
 
 
-def decode_text(data: bytes, encoding: str = "") -> str:
-    """Bytes that aren't Unicode are read as Windows-1252. Raises UnicodeError or LookupError."""
-    chosen = encoding or unicode_encoding(data)
-    try:
-        text = data.decode(chosen)
-    except UnicodeDecodeError:
-        if encoding or chosen != "utf-8" or data.startswith(codecs.BOM_UTF8):
-            raise
-        text = data.decode("cp1252")
-    # Ctrl-Z ends the files of some DOS programs.
-    return text.lstrip("\ufeff").removesuffix("\x1a")
+class Decoded(NamedTuple):
+    text: str
+    assumed: str = ""  # the encoding, if nothing in the bytes proves it
+
+    @property
+    def assumption(self) -> str:
+        """For a note, which goes on to say what to do."""
+        sample = _AROUND_FIRST_GUESS.search(self.text)
+        shown = quoted(sample[0] if sample else "")
+        return f"is not Unicode, so it was read as {self.assumed}, which gives {shown}"
+
+
+def decode_text(data: bytes) -> Decoded:
+    """Unicode, or else Windows-1252. Raises UnicodeError.
+
+    No encoding is guessed from letter frequencies, which misread short files, even those in UTF-8.
+    """
+    if data.isascii() and b"\0" not in data:  # spares the command line a slow import
+        return Decoded(data.decode())
+    from bs4.dammit import UnicodeDammit
+
+    unicode = json.detect_encoding(data)
+    found = UnicodeDammit(data, user_encodings=[unicode, _ASSUMED])
+    is_guess = not str(found.original_encoding).startswith(("utf-", _ASSUMED))
+    if found.unicode_markup is None or found.contains_replacement_characters or is_guess:
+        raise UnicodeError("it is not text in UTF-8 or another usual encoding")
+    return Decoded(found.unicode_markup, _ASSUMED if found.original_encoding == _ASSUMED else "")

@@ -41,7 +41,7 @@ class Node:
 
 def decode(data: bytes, file: str = "") -> str:
     try:
-        return decode_text(data)
+        return decode_text(data).text.removesuffix("\x1a")  # Ctrl-Z ends the files of some DOS programs
     except UnicodeError:
         raise Invalid([Problem("this is not a text file; save it as UTF-8", file)]) from None
 

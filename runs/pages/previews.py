@@ -81,7 +81,7 @@ def preview(path: str, start: bytes, size: int) -> Preview:
     """From the file's first bytes."""
     cut = size > len(start)
     try:
-        text = decoding.as_text(io.BytesIO(start)).read() if cut else decode_text(start)
+        text = decoding.as_text(io.BytesIO(start)).read() if cut else decode_text(start).text
     except UnicodeError:
         return Preview("binary")
     if "\0" in text:

@@ -50,6 +50,9 @@ def computed(run: Run, task: Task, start: int, limit: int) -> SweepPart:
     points = _points(task.spec_json, tuple(tables))
     if sweep and sweep.from_task and points and start == 0:
         _check_placeholders(task.spec, [*points.names, *run.params], sweep.from_task)
+    for note in points.notes:
+        if sweep and sweep.from_task and note.file.startswith(f"{sweep.from_task.task}/"):
+            task.warning = task.warning or f"{note.file}: {note.message}"  # submission never saw this table
     units = []
     for index in range(start, min(len(points), start + limit)):
         point, replicate = points[index]

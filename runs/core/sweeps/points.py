@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import overload
 
+from runs.core.notes import Note
 from runs.core.problems import Invalid
 from runs.core.spec import Sweep, Table
 from runs.core.sweeps.sampling import Sampler
@@ -84,7 +85,8 @@ class _Factor:
 class Points(Sequence[tuple[Point, int]]):
     """Each unit's point and replicate, worked out when asked for."""
 
-    def __init__(self, factors: list[_Factor], replicates: int) -> None:
+    def __init__(self, factors: list[_Factor], replicates: int, notes: Sequence[Note] = ()) -> None:
+        self.notes = notes  # of what had to be assumed in reading its tables
         self._factors = factors
         self._replicates = replicates
         self._distinct = math.prod(factor.size for factor in factors)
@@ -133,8 +135,10 @@ def points_of(sweep: Sweep | None, read: Callable[[Table], bytes], *, max_units:
     if sweep.each:
         raise ValueError("the points of `each` are those of the task that it follows")
     factors = []
+    notes = []
     for table in filter(None, [sweep.table, sweep.from_task]):
-        names, rows = read_table(read(table), table, max_rows=max_units)
+        names, rows, table_notes = read_table(read(table), table, max_rows=max_units)
+        notes += table_notes
         factors.append(_Factor(names, len(rows), rows.__getitem__))
     if sweep.zip:
         factors.append(_paired(sweep.zip))
@@ -142,7 +146,7 @@ def points_of(sweep: Sweep | None, read: Callable[[Table], bytes], *, max_units:
         sampler = Sampler(sweep.sample)
         factors.append(_Factor(list(sweep.sample.ranges), sweep.sample.n, sampler.row, sampler.may_repeat))
     factors += [_paired({name: values}) for name, values in sweep.grid.items()]
-    found = Points(factors, sweep.count)
+    found = Points(factors, sweep.count, notes)
     if twice := [f'"{name}"' for name, count in Counter(found.names).items() if count > 1]:
         raise Invalid(f"{listed(twice)} is swept by two parts of the sweep; keep one")
     if found.total > max_units:

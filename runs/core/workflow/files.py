@@ -3,9 +3,11 @@
 import posixpath
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from runs.core.problems import Invalid
+from runs.core.text import decode_text
 from runs.core.wording import nearest, quoted
 from runs.core.workflow.context import Context
 from runs.core.workflow.reader import Reader
@@ -53,6 +55,18 @@ def content(reader: Reader, path: str, line: int) -> bytes | None:
     except (OSError, KeyError):
         reader.refuse(line, f"{quoted(path)} can't be read from the snapshot")
     return None
+
+
+def note_assumed_encoding(reader: Reader) -> None:
+    """A workflow arrives as text, so only its copy in the snapshot shows how its bytes were read."""
+    path = from_root(reader.context, posixpath.basename(reader.file))
+    if path not in (reader.context.files or ()) or not reader.context.read:
+        return
+    with suppress(Invalid, OSError, KeyError, UnicodeError):
+        decoded = decode_text(reader.context.read(path))
+        if decoded.assumed:
+            advice = "if that is wrong, save it in the encoding UTF-8"
+            reader.note(None, "assumed_encoding", f"this workflow {decoded.assumption}; {advice}")
 
 
 def check_left_out(reader: Reader, commands: Iterable[list[str]], outputs: list[str], line: int) -> None:

@@ -10,7 +10,7 @@ from runs.core.problems import Invalid
 from runs.core.spec import TaskSpec, Workflow
 from runs.core.sweeps.points import as_number
 from runs.core.wording import quoted, suggestion
-from runs.core.workflow import plugins, schema
+from runs.core.workflow import files, plugins, schema
 from runs.core.workflow.context import Context
 from runs.core.workflow.graph import Draft, read_graph
 from runs.core.workflow.reader import Reader, one_of, truth, whole_number
@@ -38,6 +38,8 @@ def parse(
     text = document if isinstance(document, str) else dump(document)
     root, problems = compose(text, file, context.max_bytes, context.max_depth, context.max_nodes)
     reader = Reader(file, context, problems)
+    if not text.isascii():
+        files.note_assumed_encoding(reader)
     workflow = _workflow(reader, root, overrides or {})
     if problems:
         raise Invalid(sorted(dict.fromkeys(problems), key=lambda p: (p.file != file, p.file, p.line or 0)))

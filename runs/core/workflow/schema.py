@@ -61,9 +61,13 @@ ENVIRONMENT = {
     "image": _value("A container image."),
 }
 TABLE_OPTIONS = {
-    "columns": _named("Header to parameter name.", _value()),
+    "columns": {
+        "anyOf": [_named("", _value()), {"type": "array", "items": _value()}],
+        "description": "Header to parameter name; or a list of names for a table with no header.",
+    },
     "sheet": _value("Which sheet of a workbook."),
     "header_row": _value("The header's line number."),
+    "last_row": _value("The line number at which the table ends."),
     "separator": _one_of("What stands between cells.", *SEPARATORS),
     "decimal": _one_of("The decimal mark.", *DECIMALS),
     "encoding": _value("Such as shift_jis."),

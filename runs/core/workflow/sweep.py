@@ -61,6 +61,7 @@ def survey(reader: Reader, sweep: Sweep | None, node: Node | None, examples: boo
         for problem in error.problems:
             reader.refuse(problem.line if problem.file else node.key_line, problem.message, problem.file)
         return Swept(open=True)
+    reader.notes += points.notes
     return Swept(points.names, unread, points.examples() if examples and not unread else [])
 
 
@@ -113,12 +114,13 @@ def _table(reader: Reader, node: Node, options: dict[str, Node], what: str) -> T
     )
     if "path" not in keys:
         reader.refuse(node.line, f'{what} needs a "path"')
-    found: dict[str, Any] = {"columns": _columns(reader, keys.get("columns"))}
+    found: dict[str, Any] = _columns(reader, keys.get("columns"))
     found["options"] = reader.settings(
         keys,
         sheet=str,
         encoding=str,
         header_row=lambda text: str(_positive(text)),
+        last_row=lambda text: str(_positive(text)),
         separator=one_of(*SEPARATORS),
         decimal=one_of(*DECIMALS),
     )
@@ -134,13 +136,22 @@ def _table(reader: Reader, node: Node, options: dict[str, Node], what: str) -> T
     return Table(path=file, task=task, **found)
 
 
-def _columns(reader: Reader, node: Node | None) -> dict[str, str]:
+def _columns(reader: Reader, node: Node | None) -> dict[str, Any]:
+    """The fields of `Table` that it sets."""
+    if node and isinstance(node.value, list):
+        names = reader.texts(node, "columns")
+        for name in dict.fromkeys(names):
+            if problem := name_problem(name):
+                reader.refuse(node.line, f"columns: {problem}")
+            elif names.count(name) > 1:
+                reader.refuse(node.line, f'columns: "{name}" is listed twice')
+        return {"names": names}
     columns = {}
     for header, child in reader.mapping(node, "columns").items():
         columns[header] = reader.text(child, "columns")
         if problem := name_problem(columns[header]):
             reader.refuse(child.line, f'columns: {problem}; write "HEADER: NAME"')
-    return columns
+    return {"columns": columns}
 
 
 def _sample(reader: Reader, node: Node) -> Sample:

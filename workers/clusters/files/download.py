@@ -152,11 +152,11 @@ class Collector:
     def _fetch_result_files(self, download: Download, files: results.ResultFiles) -> None:
         lease = download.lease.id
         here = {file.entry["sha256"] for file in _for_server(download)}
-        sources = {entry["sha256"]: f"units/{lease}/{entry['source']}" for entry in files.found.values()}
+        sources = {file.sha256: f"units/{lease}/{file.source}" for file in files.found.values()}
         if lacking := {sha256: source for sha256, source in sources.items() if sha256 not in here}:
             here |= self._receive(lease, lacking)
-        for pattern, entry in list(files.found.items()):
-            if entry["sha256"] not in here:
+        for pattern, file in list(files.found.items()):
+            if file.sha256 not in here:
                 download.whole = False
                 files.mark_missing(pattern)
 

@@ -6,11 +6,12 @@ import posixpath
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from workers.clusters.files.listings import Listing, read_listing
 from workers.clusters.login_node import Channel, call
 from workers.link.blob_cache import BlobCache
-from workers.protocol.files import SHA256, Entry
+from workers.protocol.files import SHA256
 from workers.protocol.orders import Lease
 from workers.protocol.quantities import format_size
 from workers.protocol.results import Rule, came_with_the_code, is_match, no_match, several_match
@@ -35,15 +36,21 @@ def job_globs(lease: Lease) -> list[str]:
     return [f"{glob.escape(folder)}/{pattern}" for pattern in globs for folder in _folders(lease)]
 
 
+class ResultFile(NamedTuple):
+    name: str  # as the glob matched it
+    source: str  # its path in the unit's folder
+    sha256: str
+
+
 @dataclass
 class ResultFiles:
     """For each glob of a unit's rules, its one file or why there is none."""
 
-    found: dict[str, Entry] = field(default_factory=dict)  # with `source`, its path in the unit's folder
+    found: dict[str, ResultFile] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
 
     def mark_missing(self, pattern: str) -> None:
-        name = self.found.pop(pattern)["path"]
+        name = self.found.pop(pattern).name
         self.problems[pattern] = f"the login node doesn't show {name} as the job wrote it"
 
 
@@ -79,7 +86,7 @@ def _choose(lease: Lease, before: Listing, after: Listing) -> ResultFiles:
     return files
 
 
-def _one_file(lease: Lease, pattern: str, before: Listing, after: Listing) -> Entry:
+def _one_file(lease: Lease, pattern: str, before: Listing, after: Listing) -> ResultFile:
     problem = no_match(pattern)
     for folder in _folders(lease):
         found = {}
@@ -101,16 +108,16 @@ def _one_file(lease: Lease, pattern: str, before: Listing, after: Listing) -> En
                 raise LookupError(
                     f"{name} is {format_size(size)}, which is too large to copy from the cluster"
                 )
-            return {"path": name, "sha256": facts["hash"], "size": size, "source": f"{folder}/{name}"}
+            return ResultFile(name, f"{folder}/{name}", facts["hash"])
     raise LookupError(problem)
 
 
 def take(taker: Taker, cache: BlobCache, lease: Lease, files: ResultFiles, places: Places) -> Results:
     """Once the files are in the cache."""
-    with on_disk(cache, [entry["sha256"] for entry in files.found.values()]) as paths:
+    with on_disk(cache, [file.sha256 for file in files.found.values()]) as paths:
         copies = {pattern: Copy(problem=problem) for pattern, problem in files.problems.items()}
-        for pattern, entry in files.found.items():
-            copies[pattern] = Copy(entry["path"], paths[entry["sha256"]])
+        for pattern, file in files.found.items():
+            copies[pattern] = Copy(file.name, paths[file.sha256])
         return taker.take(lease.work.results, places.with_copies(copies))
 
 

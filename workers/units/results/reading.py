@@ -6,7 +6,7 @@ import math
 import os
 from typing import IO, Any
 
-from simweb_formats import errors
+from simweb_formats import decoding, errors
 from simweb_formats.errors import Unreadable
 from simweb_formats.series import columns, lines, patterns, values
 from simweb_formats.series.values import Series
@@ -50,7 +50,7 @@ def _take(rule: dict[str, Any], name: str, file: IO[bytes], growing: bool, found
         from simweb_formats.series import fields  # NumPy is slow to import
 
         return fields.take_from(f"/proc/self/fd/{file.fileno()}", name, rule["field"], *selection)
-    text = io.TextIOWrapper(io.BufferedReader(file), "utf-8-sig", "replace")  # type: ignore[type-var]
+    text = decoding.as_text(io.BufferedReader(file))  # type: ignore[type-var]
     if rule["pattern"]:
         series = patterns.read(lines.clean(text, growing), rule["pattern"])
     else:

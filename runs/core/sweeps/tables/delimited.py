@@ -10,7 +10,7 @@ from itertools import islice
 
 from runs.core.names import NAME
 from runs.core.sweeps.tables.rows import Row, TableError
-from runs.core.text import decode_text
+from runs.core.text import Decoded, decode_text
 
 # In order of preference: a comma is the likeliest to stand inside values.
 SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "bar": "|", "space": " "}
@@ -22,14 +22,16 @@ _SPREADSHEET_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", 
 _HEADER_IN_COMMENT = re.compile(r"((?:#.*\n)*)#[ \t]*(?=.+\n[ \t]*[-+.]*\d[-+\d.,;eE \t]*(?:\n|\Z))")
 
 
-def read_delimited(data: bytes, options: Mapping[str, str], max_rows: int) -> tuple[list[Row], str]:
-    """The rows, and the separator."""
-    text = _text(data, options.get("encoding", ""))
+def read_delimited(text: str, options: Mapping[str, str], max_rows: int, bare: bool) -> tuple[list[Row], str]:
+    """The rows, and the separator. A `bare` table has no header."""
+    text = _checked(text)
     separator = SEPARATORS.get(options.get("separator", ""), "")
     if hint := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text):
         text, separator = text[hint.end() :], separator or hint[1]
-    if comments := _HEADER_IN_COMMENT.match(text):
+    if not bare and (comments := _HEADER_IN_COMMENT.match(text)):
         text = "\n" * comments[1].count("\n") + text[comments.end() :]
+    if bare:  # its comments would hide what separates its cells
+        text = re.sub(r"(?m)^#(?: .*)?$", "", text)
     separator = separator or _separator(text)
     rows = list(islice(_rows(text, separator), max_rows + 1))
     if len(rows) > max_rows:
@@ -40,15 +42,22 @@ def read_delimited(data: bytes, options: Mapping[str, str], max_rows: int) -> tu
     return rows, separator
 
 
-def _text(data: bytes, encoding: str) -> str:
+def decode_table(data: bytes, encoding: str) -> Decoded:
     try:
-        text = decode_text(data, encoding)
+        if encoding:
+            return Decoded(data.decode(encoding))
+        return decode_text(data)
     except LookupError:
         raise TableError(f'unknown encoding "{encoding}"') from None
     except ValueError:
         raise TableError(
             'this is not text in a known encoding; save it as UTF-8, or give "encoding"'
         ) from None
+
+
+def _checked(text: str) -> str:
+    # Ctrl-Z ends the files of some DOS programs.
+    text = text.lstrip("\ufeff").removesuffix("\x1a")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise TableError("this is not text, as it holds a NUL character; a table is CSV, TSV or xlsx", line)

@@ -1,6 +1,7 @@
 """Which row is the header, and which rows are units."""
 
 import re
+from collections import Counter
 
 from runs.core.names import NAME, name_problem
 from runs.core.spec import Table
@@ -19,6 +20,8 @@ def header_and_body(rows: list[Row], table: Table, ragged: bool) -> tuple[list[s
     """`ragged` rows may leave out their last cells, as a workbook's do."""
     if not rows:
         raise TableError("the table is empty; it needs a header, then a row for each unit")
+    if table.names and "header_row" not in table.options:
+        return table.names, _bare_body(rows, table, ragged)
     first = _header_index(rows, table)
     header, body = rows[first], rows[first + 1 :]
     width = max(i for i, cell in enumerate(header.cells) if cell) + 1
@@ -33,9 +36,50 @@ def header_and_body(rows: list[Row], table: Table, ragged: bool) -> tuple[list[s
     # An earlier task may well find that there is nothing to do.
     if not body and not table.task:
         raise TableError("the table has a header but no rows", header.line)
+    _check_body(body, table)
+    return names, body
+
+
+def _bare_body(rows: list[Row], table: Table, ragged: bool) -> list[Row]:
+    width = len(table.names)
+    body = [row for row in rows if not _is_comment(row, width)]
+    if not body:
+        raise TableError("the table has only comments")
+    for row in body:
+        if any(row.cells[width:]) or (len(row.cells) < width and not ragged):
+            found = counted(len(row.cells), "cell")
+            raise TableError(f'this row has {found}, but "columns" names {width}', row.line)
+        row.cells[:] = row.cells[:width] + [""] * (width - len(row.cells))
+    if body[0].cells == table.names or _is_header_of(body[0], body[1:]):
+        advice = f'give "header_row: {body[0].line}", and the names in "columns" replace it'
+        raise TableError(f"this row looks like a header, not a unit; {advice}", body[0].line)
+    _check_body(body, table)
+    return body
+
+
+def _check_body(body: list[Row], table: Table) -> None:
     if "header_row" not in table.options:
         _refuse_strays(body)
-    return names, body
+    if "last_row" not in table.options:
+        _refuse_legend(body)
+
+
+def _is_header_of(row: Row, others: list[Row]) -> bool:
+    """Whether it has words in the columns in which the others have only numbers."""
+    numeric = [
+        i for i in range(len(row.cells)) if others and all(_NUMERIC.match(o.cells[i]) for o in others[:50])
+    ]
+    cells = [row.cells[i] for i in numeric]
+    return not any(map(_NUMERIC.match, cells)) and any(cell.lower() not in _STAND_INS for cell in cells)
+
+
+def _refuse_legend(body: list[Row]) -> None:
+    for index, row in enumerate(body):
+        if row.after_blank and _is_header_of(row, body[: min(index, 50)]):
+            advice = f'remove it, or give "last_row: {body[index - 1].line}" to end the table above it'
+            raise TableError(
+                f"this row looks like the start of a legend or another table; {advice}", row.line
+            )
 
 
 def _header_index(rows: list[Row], table: Table) -> int:
@@ -111,23 +155,28 @@ def _named_columns(header: Row, body: list[Row], width: int) -> list[int]:
 
 
 def _names(headers: list[str], table: Table, line: int) -> list[str]:
-    for header in table.columns:
-        if header not in headers:
-            raise TableError(
-                f'"columns" renames "{header}", which is no header{suggestion(header, headers)}', line
-            )
-    names: dict[str, None] = {}
-    for header in headers:
-        name = table.columns.get(header, header)
-        if _NUMERIC.match(name):
-            raise TableError(f"the first row must name the columns, but holds the number {name}", line)
+    if table.names:
+        if len(table.names) != len(headers):
+            raise TableError(f'"columns" names {len(table.names)}, but this header has {len(headers)}', line)
+        return table.names
+    problems = [
+        f'"columns" renames "{header}", which is no header{suggestion(header, headers)}'
+        for header in table.columns
+        if header not in headers
+    ]
+    names = [table.columns.get(header, header) for header in headers]
+    if number := next(filter(_NUMERIC.match, names), None):
+        advice = "if the table has no header, name its columns in order with columns: [NAME, NAME]"
+        problems.append(f"the first row must name the columns, but holds the number {number}; {advice}")
+        raise TableError(problems, line)
+    for header, name in zip(headers, names, strict=True):
         if problem := name_problem(name):
             advice = f'rename it with columns: {{{quoted(header)}: NAME}}, or give "header_row"'
-            raise TableError(f"the header {problem}; {advice}", line)
-        if name in names:
-            raise TableError(f'two columns are named "{name}"; rename one', line)
-        names[name] = None
-    return list(names)
+            problems.append(f"the header {problem}; {advice}")
+    problems += [f'two columns are named "{name}"; rename one' for name, n in Counter(names).items() if n > 1]
+    if problems:
+        raise TableError(problems, line)
+    return names
 
 
 def _refuse_strays(body: list[Row]) -> None:

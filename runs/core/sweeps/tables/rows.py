@@ -14,6 +14,7 @@ class Row(NamedTuple):
 
 
 class TableError(Exception):
-    def __init__(self, message: str, line: int | None = None) -> None:
-        super().__init__(message)
-        self.message, self.line = message, line
+    def __init__(self, messages: str | list[str], line: int | None = None) -> None:
+        super().__init__(messages)
+        self.messages = [messages] if isinstance(messages, str) else messages
+        self.line = line
