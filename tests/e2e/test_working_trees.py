@@ -144,6 +144,14 @@ def test_a_project_installed_as_editable_runs_as_it_was_submitted(stack, tmp_pat
     again = stack.wait(stack.http.post(f"runs/{run['id']}/rerun/", json={}).json())
     assert stack.unit_log(again, "t") == b"1\n"
 
+    # A module that git ignores can only come from the working tree, so the cache must look there.
+    workflow["tasks"][0]["cache"] = True
+    write(tree, {"src/model/__init__.py": "from .built import K", "w.yaml": json.dumps(workflow)})
+    write(tree, {".gitignore": "*.egg-info\nbuilt.py\n__pycache__"})
+    for value in (3, 44):
+        write(tree, {"src/model/built.py": f"K = {value}"})
+        assert stack.unit_log(submit(stack, tree / "w.yaml"), "t").endswith(b"]\n%d\n" % value)
+
 
 @pytest.fixture(scope="module")
 def lacking(tmp_path_factory):

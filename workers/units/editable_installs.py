@@ -127,7 +127,17 @@ class Finder:
             return None
         words = ["[simweb:", name, "is not in the snapshot, so it is imported from", str(spec.origin) + "]\n"]
         sys.stderr.write(" ".join(words))
+        _record_as_loaded(str(spec.origin))
         return spec
+
+
+def _record_as_loaded(path):
+    # type: (str) -> None
+    """As a library, in the words of `recording/trace.py`, so that it is hashed and counts for the cache."""
+    trace = os.environ.get("SIMWEB_TRACE", "")
+    if os.access(trace, os.W_OK):
+        with open(trace, "ab", buffering=0) as file:
+            file.write(b"l" + os.fsencode(path) + b"\0.\0")
 
 
 def _installed_clones(projects):
