@@ -71,10 +71,23 @@ def _largest_move(file: Output) -> FieldMove | None:
     field = next((field for field in file.fields if field.status not in AGREEING and field.moved), None)
     if not (field and field.values):
         return FieldMove(file.detail, 0)
-    before, after = field.values
+    before, after = _shortened(field.values)
     text = f"{field.name} went from {before} to {after}"
     if field.place:
         text += f" at {field.place}"
     if 0 < field.l2 < math.inf and field.count > 1:
         text += f" ({display.rounded(100 * field.l2)}% in the L2 norm)"
     return FieldMove(text, field.l2)
+
+
+def _shortened(texts: list[str]) -> list[str]:
+    """Long numbers, to the digits that tell them apart."""
+    try:
+        numbers = [float(text) for text in texts]
+    except ValueError:
+        return texts
+    if numbers[0] == numbers[1]:  # integers that a double can't tell apart
+        return texts
+    digits = display.digits_for(numbers)
+    pairs = zip(texts, numbers, strict=True)
+    return [min(text, display.shown(number, digits), key=len) for text, number in pairs]

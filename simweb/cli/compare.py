@@ -215,6 +215,7 @@ def _diff_units(args: argparse.Namespace) -> int:
         "unit": args.unit,
         "ignore": args.ignore,
         "outputs": args.patches == "outputs",
+        "rtol": "0",  # a diff shows every change, whatever the workflow tolerates
     }
     comparison = connect().compare_units(args.runs, patches=args.patches, differences=True, **asked)
     if args.json:

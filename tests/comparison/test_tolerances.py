@@ -110,7 +110,11 @@ def test_a_pattern_that_matches_nothing_gets_a_hint(ran, compare):
 
 def test_a_files_columns_have_tolerances_and_the_verdict_names_the_largest_move(ran, compare):
     text = workflow('{a/t.csv: {rtol: 1%}, "a/t.csv:time": ignore}')
-    tables = ["x,u,time\n1,1,5\n2,4,6\n", "x,u,time\n1,1.001,7\n2,4,9\n", "x,u,time\n1,1,7\n2,5,9\n"]
+    tables = [
+        "x,u,time\n1,1,5\n2,4,6\n",
+        "x,u,time\n1,1.001,7\n2,4,9\n",
+        "x,u,time\n1,1,7\n2,5.00000012345,9\n",
+    ]
     first, close, far = (ran(None, text, result={"outputs": {"t.csv": table}}) for table in tables)
     found = compare(first, close, check=True, outputs=True)
     assert found["check"]["result"] == "passed" and "a/t.csv:time" in found["verdict"]
