@@ -14,7 +14,7 @@ demo: $(VENV)/.runtime  ## Start simweb, run the example twice, and print a link
 	$(BIN)/simweb up --demo --data .demo $(FLAGS)
 
 test: $(VENV)/.dev  ## The suite, with real Redis, Celery workers and Chromium
-	@scripts/need redis-server chromium ngspice lmp cc nginx nft ip
+	@scripts/need redis-server chromium ngspice h5diff lmp cc nginx nft ip
 	$(PYTEST) $(ARGS)
 
 test-postgres: $(VENV)/.dev  ## The server's tests again, on a throw-away PostgreSQL
@@ -22,7 +22,7 @@ test-postgres: $(VENV)/.dev  ## The server's tests again, on a throw-away Postgr
 	$(BIN)/python -m tests.postgres $(PYTEST) $(or $(ARGS),tests/server tests/pages tests/comparison tests/operations tests/e2e/test_sockets.py tests/e2e/test_restarts.py)
 
 test-installs: $(VENV)/.dev  ## The demo on conda-forge's Python, and at the lowest allowed versions
-	@scripts/need redis-server conda
+	@scripts/need redis-server conda icoFoam
 	$(BIN)/pytest -n 2 tests/installations $(or $(ARGS),-m 'installs and not slow')
 
 test-all: $(VENV)/.dev  ## With the long runs too, and every Python, an old SQLite and Redis, and PgBouncer
@@ -40,7 +40,7 @@ chaos: $(VENV)/.dev  ## Seeded crashes and network cuts; needs root
 	$(BIN)/python -m tests.chaos.run $(or $(ARGS),--seeds 20)
 
 bench: $(VENV)/.dev  ## The figures of docs/performance.md
-	@scripts/need redis-server postgresql ip
+	@scripts/need redis-server postgresql ip h5diff
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(VENV)/.dev lint-scripts  ## Python, shell and JavaScript

@@ -21,7 +21,10 @@ _MOST_TITLE_LINES = 3
 _DECIMAL_COMMA = re.compile(r"[-+−]?[0-9]*,[0-9]+(?:[eEdD][-+]?[0-9]+)?")
 _DECIMAL_POINT = re.compile(r"[-+−]?[0-9]*\.[0-9]+(?:[eEdD][-+]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[-+−]?[1-9][0-9]{0,2},[0-9]{3}")
-_SEPARATOR_HINT = re.compile(r'"?sep=."?[,;\t]*')
+# With both a mark for thousands and one for decimals, a number can be read in only one way.
+_GROUPED = re.compile(r"([-+−]?[0-9]{1,3}([,. \xa0\u202f'])[0-9]{3}(?:\2[0-9]{3})*)(?!\2)[,.]([0-9]+)")
+# Excel's hint at the separator, and the fence around a table that was pasted from Markdown.
+_NO_DATA = re.compile(r'"?sep=."?[,;\t]*|```\w*')
 _GRACE_LEGEND = re.compile(r'@\s*s(\d+)\s+legend\s+"(.*)"')
 
 Row = list[str]
@@ -52,7 +55,7 @@ class Table:
         self.rows: Iterator[Row] = chain(head, rows)
         self.is_regular = name.lower().endswith(SUFFIXES) or (
             titles <= _MOST_TITLE_LINES
-            and all(len(row) == len(self.names) for row in head)
+            and all(_filled_width(row) <= len(self.names) <= len(row) for row in head)
             and _share_of_numbers(head) > 0.5
         )
 
@@ -62,7 +65,7 @@ class Table:
             bare = line.strip(" \t\r\n\x1a\ufeff")
             if not is_quoted and bare.startswith(self._marks):
                 self.comments.append(bare.lstrip("#").strip())
-            elif is_quoted or (bare and not _SEPARATOR_HINT.fullmatch(bare)):
+            elif is_quoted or (bare and not _NO_DATA.fullmatch(bare)):
                 is_quoted ^= line.count('"') % 2 == 1
                 yield line
 
@@ -72,7 +75,8 @@ class Table:
     def _take_names(self, head: list[Row], above: int) -> list[str]:
         """From the first row, or else from the last of the `above` comments that precede it."""
         if head and _is_header(head):
-            return head.pop(0)
+            header = head.pop(0)
+            return header[: max(map(_filled_width, [header, *head]))]  # a separator may end each line
         width = len(head[0]) if head else 0
         if above:
             named = next(self._split([self.comments[above - 1]]), [])
@@ -93,8 +97,18 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
         split = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     for row in split:
         cells = list(map(str.strip, row))
+        if "," in "".join(cells):
+            cells = list(map(_ungrouped, cells))
         if any(cells):
             yield cells
+
+
+def _ungrouped(cell: str) -> str:
+    """It keeps its own decimal mark, as that tells how the other cells are written."""
+    grouped = _GROUPED.fullmatch(cell)
+    if not grouped:
+        return cell
+    return grouped[1].replace(grouped[2], "") + cell[grouped.end(1) :]
 
 
 def _words(line: str) -> Row:

@@ -91,6 +91,12 @@ def test_decimal_commas_and_encodings_are_read(compare, layout, encoding):
     assert found.detail == "µ moved, by up to 0.25 at row 1"
 
 
+@pytest.mark.parametrize("cell", ['"1,25{}.5"', "1.25{},5", "1\xa025{},5"])
+def test_marks_for_thousands_are_read(compare, cell):
+    found = compare("t.csv", *(f"t;x;\n1;{cell.format(digit)};\n" for digit in (0, 5)), atol=1)
+    assert found.detail == "x moved, by up to 5 at row 1" and len(found.fields) == 2
+
+
 def test_a_column_that_becomes_nan_or_leaves_zero_has_moved_infinitely(compare):
     found = compare("t.csv", "a,b\n1,0\n1,0\n", "a,b\n1,3\nnan,0\n", rtol=0.5)
     a, b = found.fields

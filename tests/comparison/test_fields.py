@@ -1,0 +1,139 @@
+"""Fields through the server: findings, readers, arrays and plots."""
+
+import html
+import io
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+
+import numpy as np
+import pytest
+import redis
+from django.conf import settings
+
+from runs.comparison import file_jobs
+from runs.messaging import notices
+from runs.operations import long_comparisons
+from runs.store import findings
+from simweb_formats.child import Child
+from tests.stack import until
+
+U = np.arange(1.0, 151.0).reshape(5, 5, 6)
+
+
+def npz(**arrays):
+    content = io.BytesIO()
+    np.savez(content, **arrays)
+    return content.getvalue()
+
+
+@pytest.fixture
+def pair(ran):
+    """`pair(old, new)` gives two runs with those outputs."""
+    return lambda *sides: [ran(result={"outputs": outputs}) for outputs in sides]
+
+
+@pytest.fixture
+def outputs(compare):
+    return lambda runs, **options: compare(*runs, route="compare/units/", **options)["units"][0]["outputs"]
+
+
+def test_a_finding_is_kept_for_its_hashes_and_tolerance(pair, outputs, monkeypatch):
+    runs = pair({"f.npz": npz(u=U), "x.bin": b"\0a"}, {"f.npz": npz(u=U * 1.001), "x.bin": b"\0b"})
+    field, blob = outputs(runs, rtol=0.01)
+    assert (field["status"], field["columns"][0]["index"]) == ("within_tolerance", [4, 4, 5])
+    assert "compared only by hash" in blob["detail"]
+    assert outputs(runs)[0]["status"] == "different"
+    monkeypatch.setattr(Child, "call", lambda *_, **__: pytest.fail("read again"))
+    assert outputs(runs, rtol=0.01) == [field, blob]
+
+
+def test_many_files_share_one_reader(pair, outputs, monkeypatch):
+    runs = pair(*({f"{n}.txt": f"many {n} {side}" for n in range(50)} for side in (1, 2)))
+    started = []
+    start = subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda *args, **more: started.append(1) or start(*args, **more))
+    assert {file["basis"] for file in outputs(runs)} == {"compared"}
+    assert len(started) <= 1
+
+
+def test_cleanup_takes_only_the_findings_of_files_that_are_gone():
+    kept, gone = (findings.name_of("a" * 64, other * 64, "x") for other in "bc")
+    for name in (kept, gone):
+        findings.keep(name, findings.Finding("different"))
+        os.utime(settings.DATA / "findings/aa" / name, (0, 0))
+    assert [os.path.basename(path) for path, _ in findings.unneeded({"a" * 64, "b" * 64}, 1)] == [gone]
+
+
+@pytest.fixture
+def redis_client():
+    with tempfile.TemporaryDirectory() as folder:
+        socket = f"{folder}/redis"
+        program = shutil.which("redis-server") or "valkey-server"
+        argv = [program, "--port", "0", "--unixsocket", socket, "--save", ""]
+        with subprocess.Popen(argv, stdout=subprocess.DEVNULL) as server:
+            until(lambda: os.path.exists(socket))
+            yield redis.Redis(unix_socket_path=socket)
+            server.kill()
+
+
+def test_a_long_comparison_is_pending_until_the_background_has_done_it(
+    pair, browse, redis_client, monkeypatch
+):
+    monkeypatch.setattr(notices, "client", lambda: redis_client)
+    monkeypatch.setattr(file_jobs, "QUICK_BYTES", 0)
+    monkeypatch.setattr("runs.comparison.outputs.PAGE_SECONDS", 0)
+    runs = pair({"long.npz": npz(u=U)}, {"long.npz": npz(u=U + 2)})
+    page = f"/compare/outputs/?runs={runs[0]},{runs[1]}"
+    file_jobs.offer_service()
+    assert "being compared (0%)" in browse(page)
+    long_comparisons.compare_listed()
+    assert "u moved, by up to 2" in browse(page)
+    assert not list(file_jobs.listed())
+
+
+def test_an_array_is_drawn_for_each_run_with_the_difference(pair, admin):
+    spiked = U.copy()
+    spiked[3, 1, 2] = np.nan
+    old, new = pair({"f.npz": npz(u=U)}, {"f.npz": npz(u=spiked)})
+
+    def get(**query):
+        return admin.get(f"/api/v1/runs/{new}/tasks/a/units/0/arrays/", {"path": "f.npz", **query})
+
+    assert [(one["name"], one["shape"]) for one in get().json()["arrays"]] == [("u", [5, 5, 6])]
+    view = get(array="u", baseline=old, near="3,1,2").json()["view"]
+    assert (view["kind"], view["at"], view["values"][0]) == ("slice", "3,:,:", U[3].tolist())
+    assert view["difference"][1] == [0, 0, "Infinity", 0, 0, 0]
+    curve = get(array="u", at="-1,0,2:4").json()["view"]
+    assert (curve["x"], curve["values"]) == ([2, 3], [U[-1, 0, 2:4].tolist()])
+    for query, message in [
+        ({"array": "v"}, 'no array "v"'),
+        ({"array": "u", "at": "9,:,:"}, "outside axis 0"),
+        ({"array": "u", "at": ":"}, "each of its 3 axes"),
+        ({"path": "g.npz"}, "no output"),
+    ]:
+        assert message in get(**query).json()["detail"]
+
+
+def table(changes):
+    rows = np.column_stack([np.arange(20_000), np.ones((20_000, 9))])
+    for index, value in changes.items():
+        rows[index] = value
+    text = io.StringIO()
+    np.savetxt(text, rows, "%g", ",", header="t,a,b,c,d,e,f,g,h,tenth", comments="")
+    return text.getvalue()
+
+
+def test_plots_reach_late_rows_late_columns_and_nans(pair, browse):
+    runs = pair({"t.csv": table({})}, {"t.csv": table({(15_002, 9): 7, (17_001, 1): np.nan})})
+    page = browse(f"/compare/unit/?runs={runs[0]},{runs[1]}&task=a&unit=0")
+    old, new = map(dict, json.loads(html.unescape(re.search('data-curves="(.*?)"', page)[1])))
+    assert new["tenth"][new["t"].index(15_002)] == 7 and set(old["tenth"]) == {1}
+    assert new["a"][new["t"].index(17_001)] == "NaN"
+    assert "All 20,000 rows are covered" in page and "Not plotted: 3 more columns" in page
+    page = browse(f"/runs/{runs[1]}/tasks/a/units/0/outputs/?path=t.csv")
+    quick = dict(json.loads(re.search(r'application/json">(\[\["t".*?)</script>', page)[1]))
+    assert quick["tenth"][quick["t"].index(15_002)] == 7
