@@ -91,6 +91,7 @@ class Rerun(Body):
     project: Label | None = None
     priority: Priority | None = None
     cache: bool = True
+    seed: Annotated[Label, BeforeValidator(_as_written)] | None = None
 
 
 class Submission(Rerun):

@@ -100,6 +100,7 @@ def resubmission(run_id: int, changes: Rerun, by: Identity) -> Submission:
         priority=changes.priority,
         reserve=reserve,
         cache=changes.cache,
+        seed=run.seed_override if changes.seed is None else changes.seed,
     )
 
 
@@ -129,7 +130,8 @@ def check(submission: Submission, by: Identity) -> CheckedSubmission:
         overrides=submission.params or {},
         params=parsed.params,
         tolerances=[rule.model_dump() for rule in parsed.tolerances],
-        seed=parsed.seed,
+        seed=parsed.seed if submission.seed is None else submission.seed,
+        seed_override=submission.seed,
         sources=[_recorded(source) for source in submission.sources or ()],
         directory=context.directory,
         use_cache=submission.cache,

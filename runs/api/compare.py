@@ -46,7 +46,8 @@ class Compare(View):
         "compare_runs",
         "Runs side by side, with a verdict",
         {200: shapes.Comparison} | _EXPORTS,
-        query=_SHARED | {"group": str, "baseline": str, "sort": str, "check": bool},
+        query=_SHARED
+        | {"group": str, "baseline": str, "sort": str, "check": bool, "noise": bool, "alpha": float},
     )
     def get(self, request: Request) -> HttpResponseBase:
         asked = request.query_params

@@ -13,7 +13,7 @@ from runs.core.states import STATES
 from runs.core.wording import suggestion
 from runs.errors import NotFound
 from runs.models import Attempt, Run, Task, Unit
-from runs.queries import lookup, objects, shapes
+from runs.queries import by_point, lookup, objects, shapes
 from runs.results import inputs, readings
 from runs.store import archives, blobs
 from runs.store.logs import Log
@@ -58,6 +58,13 @@ class Units(UnitView):
                 raise Invalid(f'"{min(unknown)}" is not a state{suggestion(min(unknown), STATES)}')
             units = units.filter(state__in=state.split(","))
         return self.page(units, "index", lambda listed: objects.units(self.run, self.task, listed))
+
+
+class Points(UnitView):
+    @route("list_points", "Each point's results, over its replicates", {200: shapes.Points})
+    def get(self, request: Request, run: int, task: str) -> HttpResponseBase:
+        points = by_point.points_of(self.find_task(run, task))
+        return Response({"results": [by_point.document(point) for point in points], "next": None})
 
 
 class OneUnit(UnitView):

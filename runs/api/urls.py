@@ -14,6 +14,7 @@ class FileName(PathConverter):
 register_converter(FileName, "file")
 
 _task = [
+    path("points/", units.Points.as_view()),
     path("units/", units.Units.as_view()),
     path("units/<int:index>/", units.OneUnit.as_view()),
     path("units/<int:index>/log/", units.UnitLog.as_view(), name="api-log"),

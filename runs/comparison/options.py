@@ -4,10 +4,12 @@ from collections.abc import Collection
 
 from django.http import QueryDict
 
+from runs.core.comparison.noise.findings import DEFAULT_ALPHA
 from runs.core.comparison.run_table import Options
 from runs.core.comparison.tolerances import Tolerances, read_number
 from runs.core.comparison.values import Tolerance
 from runs.core.problems import Invalid
+from runs.core.sweeps.points import as_number
 from runs.core.wording import listed, quoted, suggestion
 from runs.errors import NotFound
 from runs.models import Run
@@ -15,6 +17,7 @@ from runs.queries import lookup
 
 MOST_RUNS = 1000
 MOST_IGNORED = 200
+SMALLEST_ALPHA = 1e-9
 
 
 def chosen_runs(query: QueryDict) -> list[Run]:
@@ -72,7 +75,21 @@ def options(query: QueryDict) -> Options:
         differences=flag(query, "differences"),
         search=query.get("search", ""),
         sort=query.get("sort", ""),
+        noise=flag(query, "noise"),
+        alpha=_alpha(query),
     )
+
+
+def _alpha(query: QueryDict) -> float:
+    text = query.get("alpha", "").strip()
+    if not text:
+        return DEFAULT_ALPHA
+    alpha = as_number(text)
+    if alpha is None or not SMALLEST_ALPHA <= alpha <= 0.5:
+        raise Invalid(
+            f"alpha is the chance of a false alarm, from 1e-9 to 0.5, such as 0.05; not {quoted(text)}"
+        )
+    return float(alpha)
 
 
 def flag(query: QueryDict, name: str, default: bool = False) -> bool:

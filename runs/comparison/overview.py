@@ -6,10 +6,13 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
-from runs.comparison import code, output_tally, records, results
+from runs.comparison import code, noise_reply, output_tally, records, results
 from runs.comparison.code import CodeDiff
 from runs.core.comparison import check, labels, points
 from runs.core.comparison.evidence import Evidence
+from runs.core.comparison.noise import samples
+from runs.core.comparison.noise.findings import Noise
+from runs.core.comparison.noise.of_run import noise_of
 from runs.core.comparison.points import Pair, TaskResults, Value
 from runs.core.comparison.run_table import Options, Record, Table
 from runs.core.comparison.tallies import OutputTally, TaskTally
@@ -21,6 +24,8 @@ from runs.models import Run
 
 # Beyond this many swept units in all, points are aligned only on request.
 ALIGNED_UNITS = 50_000
+# And beyond this many runs, so is noise judged.
+JUDGED_RUNS = 20
 # How long a reply waits for files to be compared. One that is asked about them waits longer.
 GLANCE_SECONDS = 3
 OUTPUT_SECONDS = 20
@@ -36,7 +41,7 @@ class Study:
     ) -> None:
         self.runs = {run.id: run for run in runs}
         self.options = options
-        self.thorough = thorough or with_outputs
+        self.thorough = thorough or with_outputs or options.noise
         self.with_outputs = with_outputs
         self.tasks = records.tasks_of(runs)
         self.table = Table(
@@ -46,6 +51,7 @@ class Study:
         # A run that is given twice, and alone, is held against itself.
         self.others = self.table.others or [self.table.baseline] * (len(runs) - 1)
         self._deadline = time.monotonic() + (OUTPUT_SECONDS if with_outputs else GLANCE_SECONDS)
+        self._noise: dict[int, Noise] = {}
         self._code: dict[int, CodeDiff] = {}
         self._outputs: dict[int, OutputTally] = {}
 
@@ -71,6 +77,17 @@ class Study:
     def by_point(self) -> bool:
         tasks = (task for own in self.tasks.values() for task in own if task.swept)
         return self.thorough or sum(task.total or 0 for task in tasks) <= ALIGNED_UNITS
+
+    @cached_property
+    def judges_noise(self) -> bool:
+        return self.by_point and (self.options.noise or len(self.others) <= JUDGED_RUNS)
+
+    def noise(self, other: int) -> Noise:
+        """Each run gets an equal share of the false alarms that are allowed."""
+        if other not in self._noise:
+            tasks = [tally for tally in self.tallies if tally.run == other]
+            self._noise[other] = noise_of(tasks, self.options.alpha / len(self.others))
+        return self._noise[other]
 
     def _results(self, run: int, names: Sequence[str]) -> dict[str, TaskResults]:
         tasks = [task for task in self.tasks[run] if task.name in names]
@@ -101,7 +118,10 @@ class Study:
 
         def align(tally: TaskTally, after: TaskResults) -> None:
             old = before.get(tally.task, TaskResults())
-            tally.add_pairs(list(points.align(tally.task, old, after, self.table.tolerances[tally.run])))
+            pairs = list(points.align(tally.task, old, after, self.table.tolerances[tally.run]))
+            tally.add_pairs(pairs)
+            if self.judges_noise:
+                tally.samples = samples.gather(pairs)
 
         tasks = [task for own in self.tasks.values() for task in own if (task.run_id, task.name) in unaligned]
         for task, after in results.of_tasks(tasks):
@@ -149,6 +169,8 @@ class Study:
         names = dict.fromkeys(name for run in runs for name in self._all_task_names(run.id))
         compared = {tally.task for tally in tasks}
         evidence.ignored_tasks = [name for name in names if name not in compared]
+        if self.judges_noise:
+            evidence.noise = {run.id: self.noise(run.id) for run in runs}
         if evidence.is_single:
             evidence.code = self.code(runs[0]).brief()
         if self.with_outputs or (evidence.is_single and self.by_point):
@@ -171,10 +193,13 @@ class Study:
             "agree": check.agreement(evidence),
             "sweeps": self._sweep_counts(),
             "pending": evidence.pending,
+            "noise": noise_reply.document(evidence.noise, self.options.alpha),
             "check": None,
         }
+        if self.options.noise:
+            document["agree"] = check.agreement_within_noise(evidence)
         if checked:
-            outcome = check.check(evidence, outputs=self.with_outputs)
+            outcome = check.check(evidence, outputs=self.with_outputs, noise=self.options.noise)
             document["check"] = asdict(outcome)
             # An older client's check reads only this field, and must not pass either.
             if outcome.result == check.CANNOT_TELL:

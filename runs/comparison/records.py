@@ -89,6 +89,7 @@ def _record(run: Run, tasks: list[Task], usage: list[Usage], platforms: dict[str
         rules=read_rules(run.tolerances),
         reused=reused,
         alias=run.alias,
+        seed=run.seed,
         commit=next((source["commit"] for source in run.sources if source.get("commit")), ""),
         edited=tuple(path for source in run.sources for path in source.get("changed_files") or ()),
     )
@@ -104,6 +105,8 @@ def _provenance(run: Run) -> dict[str, Any]:
         "state": run.state,
         "workflow": hashlib.sha256(run.text.encode(errors="replace")).hexdigest(),
     }
+    if run.seed_override is not None:  # otherwise the workflow's text holds it
+        found["seed"] = run.seed
     for source in run.sources:
         own = source | {"changed_files": len(source.get("changed_files") or ())}
         for key in ("commit", "branch", "changed_files", "diff_sha256", "snapshot"):

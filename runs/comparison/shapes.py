@@ -24,6 +24,41 @@ class Check(Shape):
     outputs: bool
 
 
+NoiseVerdict = Literal["changed", "consistent", "too_few"]
+
+
+class Shift(Delta):
+    margin: Number
+
+
+class PointShift(Shape):
+    point: dict[str, str]
+    shift: Shift
+
+
+class NoisyKey(Shape):
+    run: int
+    key: str
+    verdict: NoiseVerdict
+    p: float | None
+    points: int
+    replicates: int
+    paired: bool
+    shift: Shift | None
+    pattern: Literal["everywhere", "on_average", "at_points", "scatter"] | None
+    moved: list[PointShift]
+    scatter_ratio: Number | None
+    detectable: Delta | None
+
+
+class Noise(Shape):
+    verdict: NoiseVerdict
+    alpha: float
+    replicates_needed: int | None
+    keys: list[NoisyKey]
+    unjudged: list[str]
+
+
 class Comparison(Shape):
     columns: list[str]
     rows: list[dict[str, Any]]
@@ -38,6 +73,7 @@ class Comparison(Shape):
     left_out: list[str]
     pending: int
     check: Check | None
+    noise: Noise | None
     aliases: list[str | None]
     agree: bool | None
     sweeps: list[SweepCounts] | None

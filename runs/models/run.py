@@ -36,7 +36,8 @@ class Run(models.Model):
     text = models.TextField()  # the workflow as submitted; its tasks hold it as resolved
     overrides = ExactJSON(default=dict)
     params = ExactJSON(default=dict)
-    seed = models.TextField(default="0")
+    seed = models.TextField(default="0")  # in effect
+    seed_override = models.TextField(null=True)  # noqa: DJ001 (the submitter's, which a rerun keeps)
     tolerances = ExactJSON(default=list)  # each a `spec.ToleranceRule`
     # Each has the fields of `runs.bodies.Source`, or those that its release knew.
     sources = ExactJSON(default=list)

@@ -11,17 +11,20 @@ from django.db.models import Count, F, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect, JsonResponse
 from django.urls import reverse
 
-from runs.core import summaries
+from runs.core import replicates, summaries
+from runs.core.comparison.display import ABSENT, point_text, with_margin
 from runs.core.problems import Invalid
+from runs.core.replicates import PointValues
 from runs.core.states import STATES, SUCCEEDED
 from runs.core.wording import tally
 from runs.models import Task, Unit
 from runs.pages import unit_table
 from runs.pages.place import find_task, task_path
 from runs.pages.responses import csv_download, page, paged
-from runs.queries import objects, why_waiting
+from runs.queries import by_point, objects, why_waiting
 
 MAP_CELLS = 600
+SHOWN_POINTS = 50
 DEFAULT_RESULTS, MOST_COLUMNS = 8, 40
 PLOTTED_UNITS, PLOTTED_KEYS = 5000, 12
 _MOST_TELLING_FIRST = ("failed", "running", "queued", "waiting", "cancelled", "skipped", "succeeded")
@@ -55,13 +58,42 @@ def task(request: HttpRequest, **address: Any) -> HttpResponse:
         "headings": [(key, unit_table.short(key)) for key in columns],
         "offered": list(dict.fromkeys([*keys.params, *keys.results[: unit_table.MOST_KEYS], *columns])),
         "stats": [(key, f) for key, f in (found.stats or {}).items() if f"summary.{key}" in columns],
-        "replicated": bool(found.spec.sweep and found.spec.sweep.count > 1),
+        "replicated": _replicates(found) > 1,
     }
+    if context["replicated"]:
+        context["by_point"] = _by_point(found, columns)
     try:
         context |= _table(request, found, keys)
     except Invalid as error:
         context["problem"] = str(error)
     return page(request, "sweep/task.html", context)
+
+
+def _replicates(found: Task) -> int:
+    return found.spec.sweep.count if found.spec.sweep else 1
+
+
+def _by_point(found: Task, columns: list[str]) -> dict[str, Any]:
+    """The first points' means and intervals, in the chosen columns. A point's replicates lie together."""
+    points = by_point.points_of(found, most_units=SHOWN_POINTS * _replicates(found))
+    keys = [key.removeprefix("summary.") for key in columns if key.startswith("summary.")]
+    keys = [key for key in keys if any(key in point.values for point in points)]
+    rows = [
+        {"point": point_text(point.point), "cells": [_estimate_cell(point, key) for key in keys]}
+        for point in points
+    ]
+    return {"keys": keys, "rows": rows, "total": math.ceil((found.total or 0) / _replicates(found))}
+
+
+def _estimate_cell(point: PointValues, key: str) -> dict[str, Any]:
+    if key not in point.values:
+        return {"text": ABSENT}
+    estimate = replicates.estimate(point.values[key])
+    return {
+        "text": with_margin(estimate.mean, estimate.margin or 0),
+        "estimate": estimate,
+        "is_short": estimate.n < point.units,
+    }
 
 
 def _table(request: HttpRequest, found: Task, keys: unit_table.Keys) -> dict[str, Any]:
@@ -108,6 +140,7 @@ def points(request: HttpRequest, **address: Any) -> HttpResponse:
             "results": keys.numeric[: unit_table.MOST_KEYS],
             "columns": {name: [row[i] for row in kept] for i, name in enumerate(names)},
             "total": total,
+            "student": replicates.student_factors(min(_replicates(found), PLOTTED_UNITS)),
         }
     )
 

@@ -126,6 +126,27 @@ class Attempt(Shape):
     resources: dict[str, Any] = {}
 
 
+class MeanEstimate(Shape):
+    """A number that isn't finite is text."""
+
+    n: int
+    mean: float | str
+    sd: float | None
+    low: float | str | None
+    high: float | str | None
+
+
+class PointEstimates(Shape):
+    point: dict[str, str]
+    units: int
+    keys: dict[str, MeanEstimate]
+
+
+class Points(Shape):
+    results: list[PointEstimates]
+    next: str | None
+
+
 class Unit(Shape):
     index: int
     replicate: int

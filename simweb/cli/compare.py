@@ -53,6 +53,10 @@ def configure_compare(parser: argparse.ArgumentParser) -> None:
         "--check", action="store_true", help="exit 0 if all succeeded and agree, 1 if not, 2 if it can't tell"
     )
     parser.add_argument("--outputs", action="store_true", help="make the check cover output files")
+    parser.add_argument(
+        "--noise", action="store_true", help="a replicated result agrees unless it moved by more than chance"
+    )
+    parser.add_argument("--alpha", metavar="P", help="the chance of a false alarm that is allowed; 0.05")
     parser.add_argument("--units", action="store_true", help="two runs' values and outputs by point")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--csv", dest="form", action="store_const", const="csv", help="for a spreadsheet")
@@ -71,6 +75,7 @@ def run_compare(args: argparse.Namespace) -> int:
     client = connect()
     options = _tolerances(args) | {"group": args.group, "baseline": args.baseline, "search": args.search}
     view = {"sort": args.sort, "check": args.check, "outputs": args.outputs or args.units}
+    view |= {"noise": args.noise or None, "alpha": args.alpha}
     comparison: Document = {}
     if args.check or args.units or not args.form:
         comparison = client.compare(args.runs, **options, **view)
@@ -88,7 +93,7 @@ def run_compare(args: argparse.Namespace) -> int:
         print_json(comparison)
     else:
         _print_comparison(comparison)
-        if args.check:
+        if args.check and not args.noise:
             _print_differing_points(client, comparison, _tolerances(args))
     if not args.check:
         return 0

@@ -83,10 +83,11 @@ def add_labels(parser: argparse.ArgumentParser) -> None:
         const=False,
         help="compute even what could be reused",
     )
+    parser.add_argument("--seed", metavar="N", help="override the workflow's seed")
 
 
 def labels(args: argparse.Namespace) -> dict:
-    return {name: getattr(args, name) for name in ("group", "project", "priority", "cache")}
+    return {name: getattr(args, name) for name in ("group", "project", "priority", "cache", "seed")}
 
 
 def pairs(items: list[str], flag: str) -> dict[str, str]:

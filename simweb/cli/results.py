@@ -10,7 +10,8 @@ from runs.core.wording import counted
 from simweb.cli.connection import WAITING_PATIENCE, add_run, connect, count
 from simweb.cli.printing import cell, duration, note, print_csv, print_json, print_table, shortened, size
 from simweb.client.api import Client
-from simweb.client.frames import unit_records
+from simweb.client.errors import Invalid
+from simweb.client.frames import point_records, unit_records
 from simweb.client.logs import LONGEST_PAUSE, Log, current_task
 from simweb.client.records import FINAL, Run, Task
 
@@ -34,6 +35,9 @@ def configure_units(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("task", metavar="TASK")
     parser.add_argument("--state", help="only units in this state")
     parser.add_argument("--csv", action="store_true", help="print CSV, with every value in full")
+    parser.add_argument(
+        "--by-point", action="store_true", help="for each point and result: n, mean, sd and a 95%% interval"
+    )
 
 
 def configure_outputs(parser: argparse.ArgumentParser) -> None:
@@ -67,7 +71,25 @@ def follow_run(client: Client, run: Run, aside: bool) -> None:
     _write(logs, (sys.stderr if aside else sys.stdout).buffer, headed)
 
 
+def _print_points(args: argparse.Namespace) -> None:
+    if args.state:
+        raise Invalid("--by-point counts the units that succeeded; leave out --state.")
+    points = connect().points(args.run, args.task)
+    columns, records = point_records(points)
+    rows = [[record.get(name) for name in columns] for record in records]
+    if args.json:
+        print_json({"results": points, "next": None})
+    elif args.csv:
+        print_csv([columns, *rows])
+    else:
+        headings = [*columns[:-2], "95% from", "to"]
+        print_table(headings, [[shortened(cell(value), 40) for value in row] for row in rows], "No units.")
+
+
 def run_units(args: argparse.Namespace) -> int:
+    if args.by_point:
+        _print_points(args)
+        return 0
     units = connect().units(args.run, args.task, state=args.state)
     if args.json:
         print_json({"results": units, "next": None})

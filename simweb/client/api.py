@@ -73,13 +73,16 @@ class Client:
         priority: int | None = None,
         reserve: str | None = None,
         cache: bool | None = None,
+        seed: int | str | None = None,
     ) -> Run:
         """Submit a workflow's file, text or mapping, with a snapshot of its code.
 
         The code is the git working tree, or else the folder, that holds the file; without a file, the
         current one. `sources` is another folder, or more folders by name, or `{}` for no code at all.
         """
-        fields = _given(group=group, project=project, priority=priority, reserve=reserve, cache=cache)
+        fields = _given(
+            group=group, project=project, priority=priority, reserve=reserve, cache=cache, seed=seed
+        )
         return self.create("runs/", self.prepare(workflow, params, sources) | fields)
 
     def validate(self, workflow: Workflow, params: Params = None, *, sources: Sources = None) -> Document:
@@ -177,6 +180,16 @@ class Client:
     def curves(self, run: RunOrId, task: str, unit: int = 0) -> list[Document]:
         """The values behind a unit's `results`, each with `name`, `x` and `y`. Long ones are thinned."""
         return self.transport.get(f"{task_path(run, task)}units/{unit}/curves/")["curves"]
+
+    def points(self, run: RunOrId, task: str) -> list[Document]:
+        """Each point, with `n`, `mean`, `sd` and a 95% interval (`low`, `high`) for each result."""
+        return self.transport.get(f"{task_path(run, task)}points/")["results"]
+
+    def points_frame(self, run: RunOrId, task: str) -> Any:
+        """The same as a pandas DataFrame, with a row for each point and result."""
+        from simweb.client import frames
+
+        return frames.frame(*frames.point_records(self.points(run, task)), index="key").reset_index()
 
     def outputs(self, run: RunOrId, task: str, unit: int = 0) -> list[Document]:
         return list(self.transport.pages(f"{task_path(run, task)}units/{unit}/outputs/"))
@@ -288,7 +301,7 @@ class Client:
     def rerun(
         self, run: RunOrId, params: Params = None, *, workflow: Workflow | None = None, **fields: Any
     ) -> Run:
-        """A new run from the same snapshots. Takes group, project, priority and cache as well."""
+        """A new run from the same snapshots. Takes group, project, priority, cache and seed as well."""
         from simweb.client.submission import read_workflow, texts
 
         text = None if workflow is None else read_workflow(workflow).text

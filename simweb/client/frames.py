@@ -23,6 +23,18 @@ def unit_records(units: Iterable[Unit]) -> tuple[list[str], list[Document]]:
     return sorted(columns, key=lambda name: name.startswith("summary.")), records
 
 
+def point_records(points: Iterable[Document]) -> tuple[list[str], list[Document]]:
+    """The columns, and a record for each point and result. A point with no result has one all the same."""
+    records = []
+    names: dict[str, None] = {}
+    for point in points:
+        params = {f"params.{name}": value for name, value in point["point"].items()}
+        names |= dict.fromkeys(params)
+        estimates = point["keys"] or {None: {"n": 0}}
+        records += [params | {"key": key} | estimate for key, estimate in estimates.items()]
+    return [*names, "key", "n", "mean", "sd", "low", "high"], records
+
+
 def frame(columns: Sequence[str], records: Sequence[Document], index: str) -> Any:
     """Columns of parameters, and of numbers with NaNs or infinities among them, become numeric."""
     try:

@@ -31,6 +31,7 @@ Prefer one sweep to many runs, give related runs a group, and estimate before an
 READING = (
     "arrays",
     *("validate", "estimate", "wait", "status", "why", "list", "logs", "units"),
+    "points",
     *("compare", "compare_units", "diff", "workflow", "workflow_schema", "hosts", "events"),
 )
 ADDING = ("submit", "retry", "rerun")

@@ -27,6 +27,7 @@ Source = Annotated[
 Run = Annotated[int | str, Field(description="Its number, or @NAME.")]
 Limit = Annotated[int, Field(ge=1, le=200)]
 Index = Annotated[int, Field(ge=0)]
+Seed = Annotated[int | None, Field(description="Overrides the workflow's seed.")]
 Tolerance = Annotated[float | None, Field(ge=0, description="Overrides the workflow's tolerances.")]
 Ignore = Annotated[
     list[str] | None, Field(description="Keys to leave out, such as solve.seconds, *.seconds or solve/t.txt.")
@@ -58,9 +59,11 @@ class Tools:
         project: str | None = None,
         priority: int | None = None,
         dry_run: bool = False,
+        seed: Seed = None,
     ) -> Document:
         """Start a run from a snapshot of the code as it is on disk, committed or not. Returns at once."""
         options: Document = {"sources": _sources(workflow, source), "group": group, "project": project}
+        options["seed"] = seed
         if dry_run:
             return self.client.estimate(workflow, params, priority=priority, **options)
         return brief_run(self.client.submit(workflow, params, priority=priority, **options))
@@ -124,6 +127,11 @@ class Tools:
         ]
         return {"units": rows, "more": len(units) > limit}
 
+    def points(self, run: Run, task: str, start: Index = 0, limit: Limit = 30) -> Document:
+        """For each point of a sweep and each result: n, mean, sd and a 95% interval over its replicates."""
+        points = self.client.points(run, task)[start:]
+        return {"points": points[:limit], "more": len(points) > limit}
+
     def outputs(
         self, run: Run, task: str, unit: Index | None = None, path: str | None = None, to: str | None = None
     ) -> Document:
@@ -168,14 +176,16 @@ class Tools:
             bool, Field(description="Give passed, failed or cannot_tell, with reasons.")
         ] = False,
         outputs: Annotated[bool, Field(description="Make the check cover output files.")] = False,
+        noise: Annotated[bool, Field(description="Make the check allow for chance in replicates.")] = False,
+        alpha: Annotated[float | None, Field(description="The chance of a false alarm; 0.05.")] = None,
     ) -> Document:
         """Runs side by side, with a verdict on what changed and what that did. Give ids, or a group."""
         options: Document = {"group": group, "rtol": rtol, "atol": atol, "search": search, "ignore": ignore}
-        options |= {"check": check, "outputs": outputs}
+        options |= {"check": check, "outputs": outputs, "noise": noise, "alpha": alpha}
         comparison = self.client.compare(runs or (), differences=only_differences, **options)
         if len(comparison["rows"]) == 1:
             comparison = self.client.compare(runs or (), **options)
-        return picked(comparison, "verdict", "agree", "check", "baseline", "rows")
+        return picked(comparison, "verdict", "agree", "check", "noise", "baseline", "rows")
 
     def compare_units(
         self,
@@ -206,9 +216,11 @@ class Tools:
         """Run again what did not succeed, in the same run, with the same code."""
         return brief_run(self.client.retry(run))
 
-    def rerun(self, run: Run, params: Params = None, workflow: Workflow | None = None) -> Document:
+    def rerun(
+        self, run: Run, params: Params = None, workflow: Workflow | None = None, seed: Seed = None
+    ) -> Document:
         """A new run of the same snapshot, with other params or workflow. For edited code, use submit."""
-        return brief_run(self.client.rerun(run, params, workflow=workflow))
+        return brief_run(self.client.rerun(run, params, workflow=workflow, seed=seed))
 
     def annotate(
         self, run: Run, note: str | None = None, tags: list[str] | None = None, alias: str | None = None

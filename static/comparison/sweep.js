@@ -1,5 +1,6 @@
 // One result of a sweep in both runs, and beside it their difference, against a swept parameter.
 
+import { estimate, groupBy, intervals } from "../js/intervals.js";
 import { setQuery } from "../js/live.js";
 import { draw, label, seriesColour } from "../js/plotting.js";
 
@@ -15,7 +16,7 @@ export function mount(element, signal) {
   const [both, apart] = element.querySelectorAll(".plot");
 
   function plot() {
-    const { params, results, points } = JSON.parse(element.dataset.points);
+    const { params, results, points, student } = JSON.parse(element.dataset.points);
     const runs = element.dataset.runs.split(",");
     const [across, xs] = choose(xSelect, params);
     const [key, before, after] = choose(ySelect, results);
@@ -40,8 +41,16 @@ export function mount(element, signal) {
       trace(before, `run ${runs[0]}`, seriesColour(0), "circle-open", 11),
       trace(after, `run ${runs[1]}`, seriesColour(1), "circle", 7),
     ];
-    draw(both, traces, layout(key));
-    draw(apart, [trace(change, "change", seriesColour(2), "diamond", 8)], layout(`run ${runs[1]} − run ${runs[0]}`));
+    const swept = params.filter(([name]) => name !== "replicate");
+    const replicates = [...groupBy(x.keys(), (i) => JSON.stringify(swept.map(([, values]) => values[i]))).values()];
+    const errorBars = (y, colour) => {
+      if (student.length <= 2 || across === "replicate") return [];
+      const each = replicates.map((own) => ({ x: x[own[0]], estimate: estimate(own.map((i) => y[i]), student) }));
+      return [intervals(each, seriesColour(colour))];
+    };
+    draw(both, [...traces, ...errorBars(before, 0), ...errorBars(after, 1)], layout(key));
+    const changes = { ...trace(change, "change", seriesColour(2), "diamond", 8), showlegend: false };
+    draw(apart, [changes, ...errorBars(change, 2)], layout(`run ${runs[1]} − run ${runs[0]}`));
   }
 
   element.addEventListener("change", ({ target }) => {

@@ -30,6 +30,7 @@ TOOLS = {
     f"GET {UNITS}*/outputs/": "outputs",
     f"GET {UNITS}*/outputs/*": "outputs",
     "GET runs/*/tasks/*/outputs/": "outputs",
+    "GET runs/*/tasks/*/points/": "points",
     "GET compare/": "compare",
     "GET compare/units/": "compare_units",
     "GET diff/": "diff",

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from runs.core.comparison.evidence import Evidence
+from runs.core.comparison.noise import sentences
+from runs.core.comparison.noise.findings import CONSISTENT
 from runs.core.comparison.values import UNFINISHED
-from runs.core.comparison.verdict import effects, omissions
+from runs.core.comparison.verdict import chance, effects, omissions
 from runs.core.comparison.verdict.phrases import some
 from runs.core.states import ACTIVE, SUCCEEDED
 from runs.core.wording import counted, listed
@@ -22,10 +24,12 @@ class Check:
     outputs: bool  # whether it covered them
 
 
-def check(evidence: Evidence, *, outputs: bool) -> Check:
-    """A difference fails it, whatever else is in doubt."""
+def check(evidence: Evidence, *, outputs: bool, noise: bool = False) -> Check:
+    """A difference fails it, whatever else is in doubt. With `noise`, one due to chance doesn't."""
     doubts = list(_doubts(evidence, outputs))
-    if failures := list(_failures(evidence, outputs)):
+    if noise:
+        doubts += _doubts_about_noise(evidence)
+    if failures := list(_failures(evidence, outputs, noise)):
         return Check(FAILED, [*failures, *doubts], outputs)
     if doubts := doubts or list(_nothing_compared(evidence, outputs)):
         return Check(CANNOT_TELL, doubts, outputs)
@@ -43,19 +47,56 @@ def agreement(evidence: Evidence) -> bool | None:
     return True
 
 
-def _failures(evidence: Evidence, outputs: bool) -> Iterator[str]:
+def agreement_within_noise(evidence: Evidence) -> bool | None:
+    result = check(evidence, outputs=False, noise=True).result
+    if result == CANNOT_TELL:
+        return None
+    return result == PASSED
+
+
+def _failures(evidence: Evidence, outputs: bool, noise: bool) -> Iterator[str]:
     everyone = [evidence.baseline, *evidence.records]
     ended_badly = [record for record in everyone if record.state not in (SUCCEEDED, *ACTIVE)]
     if ended_badly:
         yield f"Run {some(str(record.id) for record in ended_badly)} did not succeed."
-    if evidence.moves:
-        yield from effects.results(evidence)
-    yield from effects.lone_keys(evidence)
-    yield from effects.points(evidence, only_differing=True)
+    if noise:
+        yield from _failures_beyond_chance(evidence)
+    else:
+        yield from _differences(evidence)
     if uneven := [task.task for task in evidence.tasks if task.uneven]:
         yield f"In {some(uneven)}, what succeeded in one run did not in the other."
     if outputs:
         yield from effects.outputs(evidence, only_differing=True)
+
+
+def _differences(evidence: Evidence) -> Iterator[str]:
+    if evidence.moves:
+        yield from effects.results(evidence)
+    yield from effects.lone_keys(evidence)
+    yield from effects.points(evidence, only_differing=True)
+    if evidence.moves and {found.verdict for found in evidence.noise.values()} == {CONSISTENT}:
+        yield "All of that is within noise, which the check allows for with --noise."
+
+
+def _failures_beyond_chance(evidence: Evidence) -> Iterator[str]:
+    yield from effects.lone_keys(evidence)
+    if _has_replicates(evidence):
+        yield from chance.changes(evidence)
+        yield from chance.unjudged(evidence)
+        yield from effects.points(evidence, only_differing=True, by_chance=True)
+    elif any(task.swept and task.has_lone_points for task in evidence.tasks):
+        yield from effects.points(evidence, only_differing=True)
+
+
+def _doubts_about_noise(evidence: Evidence) -> Iterator[str]:
+    if _has_replicates(evidence):
+        yield from chance.doubts(evidence)
+    elif unjudged := [found for found in evidence.noise.values() if found.unjudged]:
+        yield sentences.without_replicates(unjudged[0])
+
+
+def _has_replicates(evidence: Evidence) -> bool:
+    return any(found.is_replicated for found in evidence.noise.values())
 
 
 def _doubts(evidence: Evidence, outputs: bool) -> Iterator[str]:

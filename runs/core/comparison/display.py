@@ -73,6 +73,21 @@ def rounded(number: float) -> str:
     return f"{short:,.0f}" if 1000 <= abs(short) < 1e7 else f"{short:.3g}"
 
 
+def with_margin(value: float, margin: float) -> str:
+    """The margin to two digits, or one if that is 3 or more, and the value to the same place."""
+    if not (math.isfinite(value) and math.isfinite(margin)) or margin <= abs(value) * 1e-9:
+        return f"{value:.6g}"
+    place = math.floor(math.log10(margin))
+    if margin < 3 * 10**place:
+        place -= 1
+    if -6 <= place <= 3:
+        decimals = max(-place, 0)
+        return f"{round(value, -place):,.{decimals}f} ± {round(margin, -place):,.{decimals}f}"
+    exponent = math.floor(math.log10(max(abs(value), margin)))
+    decimals = exponent - place
+    return f"({value / 10**exponent:.{decimals}f} ± {margin / 10**exponent:.{decimals}f})e{exponent}"
+
+
 def signed(number: float) -> str:
     return ("−" if number < 0 else "+") + rounded(abs(number))
 

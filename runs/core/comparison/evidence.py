@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from runs.core.comparison.noise.findings import Noise
 from runs.core.comparison.run_table import Record, Table
 from runs.core.comparison.tallies import Move, OutputTally, TaskTally
 from runs.core.comparison.values import Tolerance
@@ -30,6 +31,7 @@ class Evidence:
     ignored_tasks: Sequence[str] = ()
     outputs: Mapping[int, OutputTally] = field(default_factory=dict)  # by run, where they were looked at
     code: Code | None = None  # given for a single run
+    noise: Mapping[int, Noise] = field(default_factory=dict)  # by run, where it was judged
 
     @property
     def baseline(self) -> Record:
@@ -44,6 +46,16 @@ class Evidence:
         """For each run and result that moved, its largest move. The largest of all comes first."""
         found = [move for task in self.tasks for move in task.moves]
         return sorted(found, key=lambda move: -move.distance)
+
+    @cached_property
+    def has_noise_findings(self) -> bool:
+        return any(noise.findings for noise in self.noise.values())
+
+    @cached_property
+    def unjudged_moves(self) -> list[Move]:
+        """Those that no test of replicates speaks for."""
+        judged = {(run, finding.key) for run, noise in self.noise.items() for finding in noise.findings}
+        return [move for move in self.moves if (move.run, move.value.key) not in judged]
 
     @cached_property
     def compared_keys(self) -> list[str]:

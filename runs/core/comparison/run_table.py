@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from runs.core.comparison import values
+from runs.core.comparison.noise.findings import DEFAULT_ALPHA
 from runs.core.comparison.tolerances import Rule, Tolerances
 from runs.core.comparison.values import CLOSE, EXACT, IDENTICAL, MISSING, Tolerance
 from runs.core.problems import Invalid
@@ -30,6 +31,8 @@ class Options:
     differences: bool = False
     search: str = ""
     sort: str = ""
+    noise: bool = False  # a check allows for chance
+    alpha: float = DEFAULT_ALPHA
 
 
 @dataclass
@@ -46,6 +49,7 @@ class Record:
     swept: frozenset[str] = frozenset()
     rules: tuple[Rule, ...] = ()  # its workflow's tolerances
     alias: str = ""
+    seed: str = "0"
     commit: str = ""  # of its first source that has one
     edited: tuple[str, ...] = ()  # the files that differ from their commits
 

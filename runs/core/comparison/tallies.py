@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from runs.core.comparison import display, points
+from runs.core.comparison.noise.samples import TaskSamples
 from runs.core.comparison.points import Pair, Result, Value
 from runs.core.comparison.values import (
     ADDED,
@@ -76,6 +77,7 @@ class TaskTally:
     keys: dict[str, KeyTally] = field(default_factory=dict)
     ignored: set[str] = field(default_factory=set)
     troubles: Counter[Trouble] = field(default_factory=Counter)
+    samples: TaskSamples = field(default_factory=TaskSamples)  # where noise is judged
 
     def add_pairs(self, pairs: Sequence[Pair]) -> None:
         self.counts = points.count(pair.status for pair in pairs)

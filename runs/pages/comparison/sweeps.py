@@ -7,6 +7,7 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 
+from runs.core import replicates
 from runs.core.comparison import display
 from runs.core.comparison.points import Pair, Result, Value
 from runs.core.comparison.values import AGREEING, IDENTICAL, MISSING, is_finite
@@ -95,7 +96,14 @@ def _plot(pairs: list[Pair], keys: list[str]) -> dict[str, Any] | None:
     if not results:
         return None
     labels = [display.point_text(pair.either.point, pair.either.replicate) for pair in pairs]
-    return {"params": _params(pairs), "results": results, "points": labels, "step": step}
+    most_replicates = min(1 + max(pair.either.replicate for pair in pairs), len(pairs))
+    return {
+        "params": _params(pairs),
+        "results": results,
+        "points": labels,
+        "step": step,
+        "student": replicates.student_factors(most_replicates),
+    }
 
 
 def _params(pairs: list[Pair]) -> list[list[Any]]:

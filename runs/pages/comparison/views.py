@@ -13,7 +13,7 @@ from runs.core.comparison.verdict.whole import verdict_of
 from runs.core.query_numbers import whole
 from runs.core.sweeps.points import point_key
 from runs.errors import NotFound
-from runs.pages.comparison import cells, unit_files
+from runs.pages.comparison import cells, noise, unit_files
 from runs.pages.comparison.scene import Scene
 from runs.pages.previews import spelled
 from runs.pages.responses import paged
@@ -38,6 +38,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     if len(table.others) > 1:
         evidence = scene.study.evidence([scene.record])
         pairwise = verdict_of(evidence)
+    noisy = noise.rows(evidence.noise.get(scene.record.id))
     both = [table.baseline, scene.record]
     ordered = sorted(table.columns[1:], key=lambda key: SECTION_ORDER.index(table.section_of[key]))
     keys = paged(request, ordered, min(max(CELLS_A_PAGE // len(table.records), 20), 500))
@@ -48,8 +49,10 @@ def overview(request: HttpRequest) -> HttpResponse:
         pending=evidence.pending,
         pairwise=pairwise,
         params=[cells.line(table, key, both) for key in table.changed_keys("parameters", scene.record)],
-        moved=[cells.of_move(move) for move in evidence.moves[:LARGEST_SHOWN]],
-        moved_count=len(evidence.moves),
+        moved=[cells.of_move(move) for move in evidence.unjudged_moves[:LARGEST_SHOWN]],
+        moved_count=len(evidence.unjudged_moves),
+        noisy=noisy[: 2 * LARGEST_SHOWN],
+        noisy_count=len(noisy),
         compared_count=len(evidence.compared_keys),
         moved_files=[file for tally in evidence.outputs.values() for file in tally.largest(LARGEST_SHOWN)],
         page=keys,

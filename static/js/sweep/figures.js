@@ -1,5 +1,6 @@
 // A sweep's points as each kind of plot. Every point carries its unit's index as `customdata`.
 
+import { estimate, groupBy, intervals } from "../intervals.js";
 import { label, seriesColour } from "../plotting.js";
 
 const MOST_SERIES = 8;
@@ -53,12 +54,6 @@ export class Column {
   }
 }
 
-function groupBy(rows, keyOf) {
-  const groups = new Map();
-  for (const row of rows) groups.get(keyOf(row))?.push(row) ?? groups.set(keyOf(row), [row]);
-  return groups;
-}
-
 function describe({ units, params }, row, shown) {
   const columns = new Map([...params, ...shown].filter(Boolean).map((column) => [column.name, column]));
   const lines = [...columns.values()].map((column) => `${column.name} = ${brief(column.written[row])}`);
@@ -87,6 +82,18 @@ function meanLine({ x, y }, rows) {
   return { x: xs, y: ys, mode: "lines", hoverinfo: "skip", showlegend: false };
 }
 
+/** The mean and interval of each point's replicates, where x is the same for all of them. */
+function errorBars({ x, y, params, student }, rows, color) {
+  const isParam = params.some((column) => column.name === x.name);
+  if (student.length <= 2 || !y.numeric || !isParam) return [];
+  const replicates = groupBy(rows, (row) => JSON.stringify(params.map((column) => column.values[row])));
+  const points = [...replicates.values()].map((own) => ({
+    x: x.values[own[0]],
+    estimate: estimate(own.map((row) => y.values[row]), student),
+  }));
+  return [intervals(points, color)];
+}
+
 function series(data, joined) {
   const { x, y, colour, units } = data;
   const all = [...units.keys()];
@@ -99,7 +106,7 @@ function series(data, joined) {
     const lineOf = (level) => ({ ...meanLine(data, groups.get(level)), line: { color: shade(colour.fraction(level)) } });
     const isGrid = colour.levels.length <= Math.min(MOST_BINS, units.length / 2);
     const lines = !joined ? [] : isGrid ? colour.levels.map(lineOf) : [meanLine(data, all)];
-    return [[...lines, trace], { ...layout, showlegend: false }];
+    return [[...lines, ...errorBars(data, all, seriesColour(0)), trace], { ...layout, showlegend: false }];
   }
   const levels = [...(colour?.levels ?? []), ...groups.keys()];
   const traces = [...new Set(levels)].flatMap((level, i) => {
@@ -107,7 +114,10 @@ function series(data, joined) {
     const color = seriesColour(i);
     const trace = markers(data, rows, { name: colour ? brief(colour.written[rows[0]]) : "", legendgroup: `${i}` });
     trace.marker.color = color;
-    return joined ? [{ ...meanLine(data, rows), line: { color }, legendgroup: `${i}` }, trace] : [trace];
+    const bars = errorBars(data, rows, color);
+    if (bars.length) trace.marker.opacity = 0.45;
+    const lines = joined ? [{ ...meanLine(data, rows), line: { color } }] : [];
+    return [...lines, ...bars, trace].map((each) => ({ ...each, legendgroup: `${i}` }));
   });
   return [traces, layout];
 }

@@ -58,6 +58,7 @@ export function mount(element, signal) {
     const data = {
       ...Object.fromEntries(ROLES.map((role) => [role, column(chosen[role], chosen.log.includes(role))])),
       units: points.columns.index,
+      student: points.student,
       params: points.params.map((key) => column(key)),
       results: points.results.map((key) => column(key)).filter(Boolean),
     };

@@ -23,6 +23,8 @@ def _overall(evidence: Evidence) -> str:
     parts = list(_code(evidence))
     if names := _params(baseline, records):
         parts.append(f"{counted(len(names), 'parameter')} ({some(names)})")
+    if _seeds_differ(baseline, records):
+        parts.append("the seed")
     if names := _respelled(baseline, records):
         parts.append(f"the spelling of {some(names)}")
     others = [record.facts for record in records]
@@ -71,8 +73,13 @@ def _is_twin(baseline: Record, record: Record) -> bool:
         and record.code == baseline.code
         and record.workflow == baseline.workflow
         and not _params(baseline, [record])
+        and not _seeds_differ(baseline, [record])
         and not _facts(baseline, [record], hardware=False)
     )
+
+
+def _seeds_differ(baseline: Record, records: Sequence[Record]) -> bool:
+    return any(canonical(record.seed) != canonical(baseline.seed) for record in records)
 
 
 def _code(evidence: Evidence) -> Iterator[str]:

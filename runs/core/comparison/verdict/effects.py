@@ -6,15 +6,19 @@ from runs.core.comparison import display
 from runs.core.comparison.evidence import Evidence
 from runs.core.comparison.tallies import FileOutcome, TaskTally
 from runs.core.comparison.values import ADDED, CLOSE, DIFFERENT, REMOVED, UNREADABLE
+from runs.core.comparison.verdict import chance
 from runs.core.comparison.verdict.phrases import at_point, every, is_or_are, sentence, some, was_or_were
 from runs.core.states import SUCCEEDED
 from runs.core.wording import counted, listed
 
 
 def what_moved(evidence: Evidence) -> Iterator[str]:
-    yield from results(evidence)
+    if evidence.has_noise_findings:
+        yield from chance.results(evidence)
+    else:
+        yield from results(evidence)
     yield from lone_keys(evidence)
-    yield from points(evidence)
+    yield from points(evidence, by_chance=True)
     yield from outputs(evidence)
 
 
@@ -83,12 +87,17 @@ def lone_keys(evidence: Evidence) -> Iterator[str]:
             yield f"{counted(len(keys), 'result')} {is_or_are(len(keys))} {where} ({some(keys)})."
 
 
-def points(evidence: Evidence, *, only_differing: bool = False) -> Iterator[str]:
+def points(evidence: Evidence, *, only_differing: bool = False, by_chance: bool = False) -> Iterator[str]:
+    """`by_chance` leaves replicated results to their tests, since every noisy unit differs."""
     if not evidence.by_point:
         return
     by_task: dict[str, list[TaskTally]] = {}
     for tally in evidence.tasks:
-        if tally.swept and (tally.differs or (evidence.is_single and not only_differing)):
+        if by_chance and tally.samples.keys:
+            if lone := tally.samples.lone_points:
+                both = f"runs {tally.baseline} and {tally.run}"
+                yield f"In {tally.task}, {counted(lone, 'point')} {is_or_are(lone)} in only one of {both}."
+        elif tally.swept and (tally.differs or (evidence.is_single and not only_differing)):
             by_task.setdefault(tally.task, []).append(tally)
     for task, tallies in by_task.items():
         if not evidence.is_single:

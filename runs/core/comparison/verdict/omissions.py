@@ -7,6 +7,7 @@ from runs.core.comparison.evidence import Evidence
 from runs.core.comparison.tallies import FileOutcome
 from runs.core.comparison.tolerances import Rule
 from runs.core.comparison.values import ADDED, UNREADABLE
+from runs.core.comparison.verdict import chance
 from runs.core.comparison.verdict.phrases import NAMED, is_or_are, sentence, some, was_or_were
 from runs.core.states import ACTIVE, FAILED, SUCCEEDED
 from runs.core.wording import counted, listed, nearest, quoted
@@ -20,6 +21,7 @@ def what_was_left_out(evidence: Evidence) -> Iterator[str]:
     yield from uncompared_points(evidence)
     yield from unreadable_summaries(evidence)
     yield from _unlike_statistics(evidence)
+    yield from chance.doubts(evidence)
     yield from _nans(evidence)
     yield from _reused_units(evidence)
     if gaps := environments.unchecked(evidence.baseline.facts, [record.facts for record in evidence.records]):

@@ -1,0 +1,34 @@
+"""The noise of one run against the baseline, from the tallies of its tasks."""
+
+from collections.abc import Sequence
+
+from runs.core.comparison.noise import budget
+from runs.core.comparison.noise.findings import KeyFinding, Noise
+from runs.core.comparison.tallies import TaskTally
+
+
+def noise_of(tasks: Sequence[TaskTally], alpha: float) -> Noise:
+    """False alarms are held to `alpha` over all the results of all the tasks."""
+    samples = [sample for task in tasks for sample in task.samples.keys]
+    findings: list[KeyFinding] = []
+    if samples:
+        from runs.core.comparison.noise.judging import judge
+
+        findings = judge(samples, alpha).findings
+    judged = {sample.key for sample in samples}
+    moved = [move.value.key for task in tasks for move in task.moves]
+    compared = [key for task in tasks for key, tally in task.keys.items() if tally.is_compared]
+    is_replicated = any(task.samples.is_replicated for task in tasks)
+    needed_without_any = None
+    if moved and not is_replicated:
+        points = min(max(task.compared, 1) for task in tasks if task.moves)
+        needed_without_any = budget.replicates_needed(points, alpha / len(moved))
+    return Noise(
+        alpha,
+        findings,
+        unjudged=[key for key in moved if key not in judged],
+        agreeing=len(set(compared) - judged - set(moved)),
+        is_replicated=is_replicated,
+        is_complete=bool(compared) and not any(task.troubles for task in tasks),
+        needed_without_any=needed_without_any,
+    )
