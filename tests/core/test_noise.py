@@ -106,7 +106,7 @@ def test_the_interval_at_one_point_is_welchs():
 
 
 def test_a_shift_everywhere_is_told_with_its_size_and_the_rest_with_what_would_have_shown():
-    after = noisy(SHAPE, seed=5)
+    after = noisy(SHAPE, seed=6)
     after[0] += 5
     text = sentences.what_changed(judged(noisy(SHAPE), after))
     assert text.startswith("k0 rose by ")
