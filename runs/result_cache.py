@@ -19,11 +19,14 @@ from django.db.models.functions import Coalesce
 from pathspec import GitIgnoreSpec
 
 from runs import working_trees
+from runs.core import taken_results
 from runs.core.spec import TaskSpec
-from runs.core.states import SUCCEEDED
+from runs.core.states import FAILED, SUCCEEDED
+from runs.core.summary_warnings import MISSING_RESULT
 from runs.errors import Damaged
-from runs.models import Attempt, Platform, Run, Task
+from runs.models import Attempt, Platform, Readings, Run, Task
 from runs.models.task import read_spec
+from runs.results import readings, retaking
 from runs.store import blobs, trees
 from runs.store.logs import Log
 from runs.transitions import changing
@@ -33,6 +36,8 @@ from workers.protocol import placeholders
 from workers.protocol.dependencies import Dependencies
 from workers.protocol.files import Entry, tree_id
 from workers.protocol.orders import Grant, UnitOrder, Work
+from workers.protocol.reports import Reused
+from workers.protocol.results import Kept, Rule, Taken, failure
 
 # How much source is searched for a use of the unit's index. With more, the index is taken to count.
 SEARCHED_FILES = 5000
@@ -53,7 +58,7 @@ def keys(run: Run, task: Task, grant: Grant, units: list[UnitOrder]) -> list[str
     code = _code(task.spec_json, tuple(sources.values()), run.directory, run.file)
     further_sources = list(sources.items())[1:]  # these count whole
     shared = [
-        task.spec.work.model_dump(exclude={"grace", "cluster_options"}, exclude_defaults=True),
+        task.spec.work.model_dump(exclude={"grace", "cluster_options", "results"}, exclude_defaults=True),
         [code.tree, run.directory, *further_sources],
         task.input_trees,
         [grant.cpus, len(grant.gpus), grant.nodes],  # thread counts change the order of sums
@@ -190,6 +195,7 @@ def _uses_index(work: Work, entries: list[Entry], directory: str) -> bool:
 class Offers(NamedTuple):
     results: dict[str, list[str]]  # for each key, the platforms that have a result, newest first
     dependencies: dict[str, Dependencies]  # of each of those platforms
+    kept: dict[str, dict[str, Kept]]  # by key and platform, where `results` must be taken anew
 
 
 def _results(task: Task, host_id: int) -> QuerySet[Attempt]:
@@ -203,15 +209,48 @@ def _results(task: Task, host_id: int) -> QuerySet[Attempt]:
     return results.order_by(computed_by.desc(), "id")
 
 
-def offers(task: Task, host_id: int, wanted: list[str]) -> Offers:
+def offers(run: Run, task: Task, host_id: int, wanted: list[str]) -> Offers:
     found = _results(task, host_id).filter(cache_key__in=wanted)
     results: dict[str, list[str]] = {}
     for key, platform in found.values_list("cache_key", "platform"):
         platforms = results.setdefault(key, [])
         if platform not in platforms and len(platforms) < OFFERED_RESULTS:
             platforms.append(platform)
+    kept: dict[str, dict[str, Kept]] = {}
+    if task.spec.work.results:
+        for (key, platform), plan in _plans(run, task, found, results).items():
+            if not plan:
+                results[key].remove(platform)
+            elif plan.kept:
+                kept.setdefault(key, {})[platform] = plan.kept
     offered = Platform.objects.filter(id__in=set().union(*results.values())).defer("facts")
-    return Offers(results, {row.id: Dependencies.model_validate(row.dependencies) for row in offered})
+    return Offers(results, {row.id: Dependencies.model_validate(row.dependencies) for row in offered}, kept)
+
+
+def _plans(
+    run: Run, task: Task, found: QuerySet[Attempt], offered: dict[str, list[str]]
+) -> dict[tuple[str, str], retaking.Plan | None]:
+    """By key and platform, for the attempt that `reuse` would take."""
+    first: dict[tuple[str, str], int] = {}
+    for key, platform, attempt in found.values_list("cache_key", "platform", "id"):
+        if platform in offered[key]:
+            first.setdefault((key, platform), attempt)
+    originals = (
+        Attempt.objects.select_related("unit__task", "lease").defer("lease__order").in_bulk(first.values())
+    )
+    rows = Readings.objects.filter(
+        lease__in={original.lease_id for original in originals.values()},
+        index__in={original.index for original in originals.values()},
+    )
+    before = {(row.lease_id, row.index): row for row in rows}
+    plans: dict[tuple[str, str], retaking.Plan | None] = {}
+    for place, attempt in first.items():
+        plans[place] = None
+        if original := originals.get(attempt):
+            plans[place] = retaking.plan(
+                original, before.get((original.lease_id, original.index)), task.spec.work, run
+            )
+    return plans
 
 
 def _fault(result: Attempt, task: Task) -> Damaged | None:
@@ -228,11 +267,12 @@ def _fault(result: Attempt, task: Task) -> Damaged | None:
     return None
 
 
-def reuse(attempts: Attempts, attempt: OpenAttempt, platform: str) -> None:
+def reuse(attempts: Attempts, attempt: OpenAttempt, event: Reused) -> None:
     """End the attempt with the cached result whose dependencies its host has checked."""
     lease = attempts.lease
+    platform = event.result
     results = _results(attempts.task, lease.host_id).filter(cache_key=attempt.cache_key, platform=platform)
-    original = results.select_related("unit", "lease").first()
+    original = results.select_related("unit__task", "lease").first()
     if not original:  # its run was deleted meanwhile, or a worker of 0.1.0 checked too little
         attempts.release([attempt])
         return
@@ -243,6 +283,10 @@ def reuse(attempts: Attempts, attempt: OpenAttempt, platform: str) -> None:
         attempts.change.note("cache.damaged", message, run=lease.run_id, task=attempts.task.name)
         attempts.release([attempt])
         attempts.change.wake = True
+        return
+    plan = _plan_for(attempts, original)
+    if not plan or plan.taken_from != event.taken_from:  # a newer result has come meanwhile
+        attempts.release([attempt])
         return
     for stream in ("log", "progress"):
         copy = Log(lease.run_id, lease.id, attempt.index, stream)
@@ -259,7 +303,29 @@ def reuse(attempts: Attempts, attempt: OpenAttempt, platform: str) -> None:
         platform=platform,
         cached_from=original.cached_from or original.lease.run_id,
     )
+    rules = attempts.task.spec.work.results
+    taken = plan.taken | event.results
+    if rules or original.unit.task.spec.work.results:
+        _replace_results(result, rules, taken)
+    if rules or not plan.log_is_whole:
+        readings.keep(lease.id, attempt.index, taken, plan.curves | event.curves, plan.log_is_whole)
     attempts.end(attempt, result)
+
+
+def _plan_for(attempts: Attempts, original: Attempt) -> retaking.Plan | None:
+    before = Readings.objects.filter(lease=original.lease_id, index=original.index).first()
+    run = attempts.change.run(attempts.lease.run_id)
+    return retaking.plan(original, before, attempts.task.spec.work, run)
+
+
+def _replace_results(result: AttemptResult, rules: dict[str, Rule], taken: dict[str, Taken]) -> None:
+    written, _ = readings.written_summary(result.outputs or [])
+    result.summary, warnings = taken_results.join(written, rules, taken)
+    others = [warning for warning in result.warnings or [] if not warning.startswith(MISSING_RESULT)]
+    result.warnings = others + warnings
+    if message := failure(rules, taken):
+        result.outcome = FAILED
+        result.message = message
 
 
 def withdraw(host_id: int, lost: Container[str]) -> None:

@@ -1,3 +1,4 @@
+# A Lennard-Jones melt in LAMMPS. Its results come from the log, with no script.
 name: melt
 params: {cutoff: 2.5, steps: 1500}
 tolerances:

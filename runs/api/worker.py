@@ -17,8 +17,9 @@ from runs.api.access import Bearer, IsHost
 from runs.api.base import View, user_content
 from runs.errors import Damaged, Forbidden, NotFound
 from runs.hosts import lifecycle, reports
-from runs.models import Host, Lease, Token
+from runs.models import Attempt, Host, Lease, Token
 from runs.store import archives, blobs, trees
+from runs.store.logs import Log
 from workers.protocol.files import Entry
 from workers.protocol.reports import REPORT_BYTES, Hello, Report
 
@@ -66,6 +67,20 @@ def _own_files(order: dict) -> Iterator[Entry]:
     for unit in order["units"]:
         for entries in (unit.get("checkpoint", ()), *unit.get("inputs", {}).values()):
             yield from (entry for entry in entries if "sha256" in entry)
+        for kept in unit.get("kept", {}).values():
+            yield from kept.get("files", {}).values()
+            if kept.get("log"):
+                yield kept["log"]
+
+
+def _store_kept_logs(wanted: list[str], order: dict) -> None:
+    """Hosts fetch by hash, so a log that one must read again is copied among the blobs, until a cleanup."""
+    offered = (kept for unit in order["units"] for kept in unit.get("kept", {}).values() if kept.get("log"))
+    attempts = {kept["log"]["sha256"]: kept["attempt"] for kept in offered}
+    for sha256 in blobs.missing(attempts.keys() & wanted):
+        if attempt := Attempt.objects.select_related("lease").filter(id=attempts[sha256]).first():
+            log = Log.of(attempt, attempt.lease.run_id).checked()
+            blobs.put(log.chunks(0, log.size), sha256)
 
 
 def _require_sound(wanted: list[str], host: Host, entries: Iterable[Entry]) -> None:
@@ -96,5 +111,6 @@ class LeaseBlobs(HostView):
             foreign -= _hashes_in(tree) if foreign else set()
         if foreign:
             raise Forbidden(f"The file {min(foreign)[:64]} is not part of this lease.")
+        _store_kept_logs(wanted, order)
         _require_sound(wanted, self.host, chain(_own_files(order), *map(trees.entries, named)))
         return user_content(archives.stream_tar(archives.by_hash(wanted)), files.TAR)

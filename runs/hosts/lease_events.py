@@ -56,7 +56,7 @@ class LeaseEvents:
                 case protocol.Finished(index=index) if index in unended:
                     self._finish(unended.pop(index), event)
                 case protocol.Reused(index=index) if index in unended:
-                    result_cache.reuse(self.attempts, unended.pop(index), event.result)
+                    result_cache.reuse(self.attempts, unended.pop(index), event)
                 case protocol.Released():
                     self._release(unended, event.indexes)
                 case protocol.Described():

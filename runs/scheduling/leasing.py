@@ -119,10 +119,12 @@ def _lease(
         cache_keys = result_cache.keys(run, task, place.grant, unit_orders)
     dependencies = {}
     if cached and run.use_cache:
-        offers = result_cache.offers(task, place.host, cache_keys)
+        offers = result_cache.offers(run, task, place.host, cache_keys)
         dependencies = offers.dependencies
         unit_orders = [
-            unit_order.model_copy(update={"results": offers.results.get(key, [])})
+            unit_order.model_copy(
+                update={"results": offers.results.get(key, []), "kept": offers.kept.get(key, {})}
+            )
             for unit_order, key in zip(unit_orders, cache_keys, strict=True)
         ]
     order = orders.Lease(

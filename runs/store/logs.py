@@ -18,6 +18,7 @@ from runs.errors import Damaged
 from runs.models import Attempt
 from runs.store.blobs import CHUNK
 from runs.store.storage import files_in, sync_folder
+from workers.protocol.files import Entry
 
 SEALS = ".seals"
 _SEAL = re.compile(rb"^(\d+) (log|progress) ([0-9a-f]{64})$", re.MULTILINE)
@@ -72,6 +73,11 @@ class Log:
         if not is_altered and self.size >= self._recorded_size:
             return ""
         return "damaged" if self.path.exists() else "missing"
+
+    def as_entry(self) -> Entry | None:
+        """As a file that a host may ask for. None if it was never sealed."""
+        sha256 = _seals(self._seals_path).get((self.index, self.stream))
+        return {"path": self.stream, "sha256": sha256, "size": self.size} if sha256 else None
 
     def checked(self) -> "Log":
         if fault := self.fault():

@@ -26,6 +26,7 @@ tasks:
     run: python3 simulate.py {{ mu }} {{ dt }}
 
 A program keeps files by writing them to $SIMWEB_OUT; summary.json there holds its results.
+Or a task takes them from its log, with results: {e: {column: Energy, take: mean}} or {pattern: 'e=(.+)'}.
 Prefer one sweep to many runs, give related runs a group, and estimate before anything large."""
 
 READING = (

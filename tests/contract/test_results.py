@@ -100,3 +100,23 @@ def test_curves_of_the_log_and_of_a_file_arrive_while_the_unit_runs(host, tmp_pa
     (tmp_path / "go").touch()
     assert [curve.y for curve in plotted.curves.values()] == [[3, 2], [3, 2]]
     assert values(host.results(lease)[0]) == {"log": 1.5, "file": 1.5}
+
+
+def test_a_cached_units_results_are_taken_from_its_kept_files_and_without_them_it_runs(host):
+    work = {
+        "shell": "echo e=1",
+        "results": {"e": {"pattern": r"e=(\S+)"}, "b": {"file": "*.csv", "column": "b"}},
+    }
+    offer = {"earlier": host.described(host.run_one(work, cached=True, run=50)).dependencies}
+    log, table = host.entries({"log": "e=4\n", "t.csv": "a,b\n1,2\n"})
+
+    def offered(log):
+        kept = {"attempt": 9, "names": ["e", "b"], "files": {"*.csv": table}, "log": log}
+        units = [{"results": ["earlier"], "kept": {"earlier": kept}}]
+        return host.lease(work, units=units, dependencies=offer, cached=True, run=51)
+
+    lease = offered(log)
+    assert host.results(lease) == []
+    (reused,) = host.of(lease, "reused")
+    assert (reused.taken_from, values(reused)) == (9, {"e": 4, "b": 2})
+    assert values(host.results(offered(log | {"sha256": "0" * 64}))[0]) == {"e": 1}

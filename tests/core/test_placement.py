@@ -31,6 +31,12 @@ def cluster(number, overflow=False, **options):
         ),
         ({"data": {"d": "/d"}}, {"paths": {"/d": False}}, "lacks /d", False),
         ({"type": "ising"}, {}, 'lacks the task type "ising"', True),
+        (
+            {"results": {"e": {"column": "e"}}},
+            {},
+            "has a worker that is too old to take `results`; upgrade it",
+            True,
+        ),
         ({}, {"online": False}, "is offline", False),
         ({}, {"draining": True}, "is draining", False),
         ({}, {"reserved_by": 9}, "is reserved for run 9", False),

@@ -71,3 +71,16 @@ def test_the_lammps_melt_gives_means_of_its_thermo_columns_with_no_script(stack,
         assert unit["summary"]["pressure"] == pytest.approx(sum(pressures) / 76, rel=1e-12)
         assert unit["summary"]["temperature"] == pytest.approx(float(unit["params"]["temperature"]), rel=0.05)
         assert f"Loop time of {unit['summary']['seconds']:g} on" in log
+
+
+def test_the_heat_solver_converges_on_the_peak_of_a_spreading_gaussian(stack, tmp_path):
+    run = submit(stack, copy("heat", tmp_path))
+    peaks = [unit["summary"]["peak"] for unit in stack.units(run, "solve")]
+    # In an endless plate the peak is w / (w + 4 D t), for a start of exp(-r² / w).
+    assert peaks[-1] == pytest.approx(0.01 / (0.01 + 4 * 0.01), rel=0.01)
+    assert (peaks[0] - peaks[1]) / (peaks[1] - peaks[2]) == pytest.approx(4, rel=0.1)
+    curves = stack.get(f"runs/{run['id']}/tasks/solve/units/0/curves/")["curves"]
+    assert [(curve["name"], curve["against"], len(curve["y"])) for curve in curves] == [
+        ("heat", "time", 100),
+        ("iterations", "time", 100),
+    ]

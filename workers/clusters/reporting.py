@@ -34,9 +34,9 @@ class Reports:
                 reports.Described(lease=unit.lease.id, facts=facts, fingerprint=fingerprint_of(facts))
             )
 
-    def reused(self, unit: Unit, result: str) -> None:
+    def reused(self, unit: Unit, event: reports.Reused) -> None:
         self.described(unit)
-        self._spool.add(reports.Reused(lease=unit.lease.id, index=unit.order.index, result=result))
+        self._spool.add(event)
 
     def ended(
         self, unit: Unit, ending: Ending, warnings: list[str], files: Download | None, folder: str

@@ -70,7 +70,7 @@ class UnitLifecycle:
         self._reports = Reports(self._spool)
         self._uploads = Transfers(Channel(login_node), deliver)
         self._downloads = Transfers(Channel(login_node), deliver)
-        self._stager = Stager(self._uploads.channel, services.cache)
+        self._stager = Stager(self._uploads.channel, services.cache, services.taker)
         self._collector = Collector(self._downloads.channel, services.cache, services.taker)
 
         self.board = Board()

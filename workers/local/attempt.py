@@ -24,6 +24,7 @@ from workers.protocol.reports import Described, Reused
 from workers.units.endings import Ending, as_sentence
 from workers.units.probing import Facts, fingerprint_of
 from workers.units.recording.recorder import Place, Recording
+from workers.units.results import retaking
 from workers.units.variables import CannotRun, UnitView
 
 log = logging.getLogger(__name__)
@@ -91,8 +92,8 @@ class Attempt:
             memory.invocation = invocation
             if invocation.program != memory.program:
                 self._describe(view, invocation, memory)
-            if result := self._reusable_result(memory):
-                self._spool.add(Reused(lease=self.lease.id, index=self.unit.index, result=result))
+            if reused := self._reuse(memory):
+                self._spool.add(reused)
                 return True
             if self._host.tracing.is_on:
                 self._trace = self._host.tracing.of_slot(self.slot.name, workspace.root)
@@ -203,6 +204,13 @@ class Attempt:
         memory.checked.clear()
         if self.slot.last_token == step_token(self.lease, self.unit.index):
             self._lay_out(view)  # a step has run in the folder, and may have changed it
+
+    def _reuse(self, memory: LeaseMemory) -> Reused | None:
+        result = self._reusable_result(memory)
+        if not result:
+            return None
+        services = self._host.services
+        return retaking.reuse(services.cache, services.taker, self.lease, self.unit, result, self._interrupt)
 
     def _reusable_result(self, memory: LeaseMemory) -> str | None:
         """The first of the offered results whose dependencies still hold."""

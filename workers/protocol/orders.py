@@ -6,7 +6,7 @@ from pydantic import Field, SkipValidation
 
 from workers.protocol.dependencies import Dependencies
 from workers.protocol.message import Message
-from workers.protocol.results import Rule
+from workers.protocol.results import Kept, Rule
 
 # A list of `files.Entry`. It may hold names that aren't Unicode, so a message that has one is
 # written with `json.dumps(message.model_dump(...))` and read with `model_validate(json.loads(...))`.
@@ -77,6 +77,7 @@ class UnitOrder(Message):
     # Keys of the lease's `dependencies`, newest first. If one still holds, report `Reused` and run nothing.
     # Release 0.1.0 had `reusable` here, which checked less. That name must never be sent again.
     results: list[str] = []
+    kept: dict[str, Kept] = {}  # for those of `results` that lack some of `Work.results`
 
 
 class PythonProject(Message):

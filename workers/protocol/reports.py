@@ -122,6 +122,9 @@ class Reused(Message):
     lease: str
     index: int
     result: str = ""  # which of the unit's `results`
+    taken_from: int | None = None  # the attempt that its `Kept` named, if it had one
+    results: dict[str, Taken] = {}
+    curves: dict[str, Curve] = {}
 
 
 class Released(Message):

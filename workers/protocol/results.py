@@ -1,7 +1,7 @@
 """A task's `results`: where each value stands in what a program writes, and what was found there."""
 
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Any, Literal
 
 from workers.protocol.message import Message
 
@@ -36,6 +36,16 @@ class Curve(Message):
     y: list[float | None]
     skipped_until: float | None = None  # the first `x` that `skip` leaves in
     sampled: bool = False
+
+
+class Kept(Message):
+    """The files of a cached attempt, from which some results must be taken anew before it is reused."""
+
+    attempt: int
+    names: list[str]  # of those results
+    files: dict[str, Any] = {}  # an entry for each of their globs
+    log: Any = None  # an entry, if they read a log that isn't empty
+    log_lacks_end: bool = False
 
 
 def failure(rules: dict[str, Rule], taken: dict[str, Taken]) -> str:

@@ -18,7 +18,10 @@ from workers.clusters.tracing import Tracing
 from workers.link.blob_cache import BlobCache, Unavailable, checked
 from workers.protocol.files import EMPTY_TREE, Entry, tree_id
 from workers.protocol.orders import Lease
+from workers.protocol.reports import Reused
 from workers.units.endings import as_sentence
+from workers.units.results import retaking
+from workers.units.results.taking import Taker
 from workers.units.variables import CannotRun
 
 
@@ -30,14 +33,15 @@ class Staged:
     ticket: str
     trees: dict[str, str] = field(default_factory=dict)  # by their places in the unit's folder
     facts: dict[str, Any] | None = None
-    reused: str = ""  # which of the offered results
+    reused: Reused | None = None
     failure: str = ""
 
 
 class Stager:
     """For one thread. Everything here can be repeated after a failure at any point."""
 
-    def __init__(self, channel: Channel, cache: BlobCache) -> None:
+    def __init__(self, channel: Channel, cache: BlobCache, taker: Taker) -> None:
+        self._taker = taker
         self._channel, self._cache = channel, cache
         self._describer = Describer(channel)
         self._tracing = Tracing(channel)
@@ -180,7 +184,8 @@ class Stager:
             place: tree for place, tree in unit.trees.items() if place.startswith(("work", "sources/"))
         }
         unit.facts = self._describer.describe(files, sources)
-        unit.reused = self._tracing.reusable_result(lease, unit.facts)
+        if result := self._tracing.reusable_result(lease, unit.facts):
+            unit.reused = retaking.reuse(self._cache, self._taker, lease, lease.units[0], result)
         if unit.reused:
             return
         folder = f"units/{lease.id}"
