@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
 import netCDF4
@@ -24,16 +24,25 @@ def read(path: str) -> Iterator[list[Array]]:
         is_classic = file.read(3) == b"CDF"
         if is_classic:
             _require_whole(file)
-    if not is_classic:
-        # The NetCDF library would follow links to other files, so such a file is read as plain HDF5.
-        with hdf5.read(path) as arrays:
-            if any(array.elsewhere for array in arrays):
-                yield arrays
-                return
-    with netCDF4.Dataset(path) as dataset:
+    with ExitStack() as opened:
+        stored = [] if is_classic else opened.enter_context(hdf5.read(path))
+        # The NetCDF library follows links to other files, and skips variables whose type it doesn't know.
+        # A file that has either is read as plain HDF5.
+        if any(array.elsewhere for array in stored):
+            yield stored
+            return
+        dataset = opened.enter_context(netCDF4.Dataset(path))
         dataset.set_auto_maskandscale(False)
         dataset.set_auto_chartostring(False)
-        yield list(_group(dataset, ""))
+        arrays = list(_group(dataset, ""))
+        yield stored if _variable_names(stored) - {array.name for array in arrays} else arrays
+
+
+def _variable_names(stored: list[Array]) -> set[str]:
+    """NetCDF keeps a dimension as a dataset too, and renames a variable that would clash with it."""
+    dimensions = {array.name.removesuffix(":CLASS") for array in stored if array.name.endswith(":CLASS")}
+    names = {array.name for array in stored if not array.is_attribute and array.dtype.kind != "U"}
+    return {name.replace("_nc4_non_coord_", "") for name in names - dimensions}
 
 
 def _group(group: Any, path: str) -> Iterator[Array]:

@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from simweb_formats.arrays import Array, Region
+from simweb_formats.arrays import BLOCK_VALUES, Array, Region
 from simweb_formats.errors import Unreadable, Unsupported
 
 
@@ -53,8 +53,15 @@ def _array(name: str, file: IO[bytes], size: int) -> Array:
             return _block(file, start, dtype, shape[::-1], region[::-1]).T
         return _block(file, start, dtype, shape, region)
 
-    chunks = (*shape[:-1], 1) if by_columns else None
-    return Array(name, shape, dtype, read, chunks)
+    return Array(name, shape, dtype, read, _run_of_columns(shape) if by_columns else None)
+
+
+def _run_of_columns(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """A block that lies in one piece in the file, when the first axis runs fastest."""
+    block: list[int] = []
+    for length in shape:
+        block.append(max(min(length, BLOCK_VALUES // math.prod(block)), 1))
+    return tuple(block)
 
 
 def _block(

@@ -59,9 +59,8 @@ def test_a_files_arrays_can_be_browsed(page, runs):
     page.goto(f"/runs/{runs[1]}/tasks/solve/units/0/outputs/?path=field.h5")
     expect(page.get_by_role("row", name="u:units")).to_contain_text("K")
     expect(page.locator(".hm image")).to_have_count(1)
-    page.get_by_label("Part").fill("7,:,:")
-    page.get_by_role("button", name="Show").click()
-    expect(page.locator(".array-view").get_by_role("status")).to_contain_text("outside axis 0")
+    page.locator("select[name=array]").select_option("profile")
+    expect(page.locator(".scatterlayer .js-line")).to_have_count(1)
 
 
 def test_the_command_line_prints_part_of_an_array(stack, runs):

@@ -164,6 +164,12 @@ def test_netcdf_is_unpacked_and_its_gaps_are_no_numbers(compare):
     assert compare("f.nc", file([1, 0, 3], 1.0), file([1, 2, 3], 1.0), rtol=9).status == "different"
 
 
+@pytest.mark.filterwarnings("ignore:WARNING")
+def test_a_variable_that_the_netcdf_library_would_skip_is_compared(compare):
+    old, new = (hdf5({"u": U, "raw": np.array([np.void(content)])}) for content in (b"ab", b"ac"))
+    assert compare("f.nc", old, new).detail.startswith("raw moved")
+
+
 @pytest.mark.parametrize("name", BINARY)
 @pytest.mark.parametrize("kept", [0, 6, 0.5, -30])
 def test_a_cut_file_gets_a_message(compare, name, kept):
