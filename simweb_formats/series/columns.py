@@ -1,6 +1,7 @@
 """A column of the last table that has it, in a file that may hold much else."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -10,6 +11,8 @@ from simweb_formats.series import cells
 from simweb_formats.series.cells import SEPARATORS, SPACES, Header
 from simweb_formats.series.lines import GAP
 from simweb_formats.series.values import Bad, Series, excerpt
+
+_TOTAL = re.compile(r"(?i)(?:grand )?totals?:?")
 
 
 def read(lines: Iterable[str], column: str | int) -> Series:
@@ -35,7 +38,7 @@ class _Table:
         row = cells.split(line, self.header.separator)
         if len(row) != len(self.header.names):
             return None
-        if self.header.separator == SPACES and self.numeric[:1] == [0] and not cells.is_value(row[0]):
+        if self.numeric[:1] == [0] and not cells.is_value(row[0]):
             return None
         lacking = 0
         for seen, position in enumerate(self.numeric, 1):
@@ -44,10 +47,22 @@ class _Table:
                 return row
         return None
 
+    def wordy_row(self, line: str) -> list[str] | None:
+        """For a line straight after a row, which may have words for numbers: `3,failed,failed`."""
+        row = cells.split(line, self.header.separator)
+        if len(row) != len(self.header.names) or row == self.header.names or not any(row):
+            return None
+        if self.numeric[:1] == [0]:
+            return row if cells.is_value(row[0]) else None
+        is_remark = cells.is_comment(line) or cells.is_rule(line)
+        return None if self.header.separator == SPACES or is_remark else row
+
     def add(self, number: int, row: list[str]) -> None:
         cell = row[self.position]
         value = numbers.parse(cell)
-        if value is None:
+        if _TOTAL.fullmatch(row[0]):
+            self.series.values.append(Bad(f"line {number} is a total, not a row"))
+        elif value is None:
             self.series.values.append(Bad(f"line {number} has {excerpt(cell)} in place of a number"))
         else:
             self.series.values.append(value)
@@ -117,7 +132,7 @@ class _Search:
     def _take_row(self, number: int, line: str) -> bool:
         table = self._table
         row = table.row(line) if table and table.is_open else None
-        if table and row and self._adjacent:
+        if table and self._adjacent and (row := row or table.wordy_row(line)):
             table.add(number, row)
             return True
         if cells.is_comment(line) or cells.is_rule(line):
@@ -156,7 +171,8 @@ class _Search:
         return f"it is unclear whether line {number}, after {excerpt(self._last_words)}, is of the same table"
 
     def _last_headers(self) -> list[Header]:
-        return cells.headers(self._last_words) if self._last_words else []
+        headers = cells.headers(self._last_words) if self._last_words else []
+        return [header for header in headers if not any(map(cells.is_value, header.names))]
 
     def _is_damaged_row(self, table: _Table, line: str) -> bool:
         start = cells.split(line, table.header.separator)[:2]
@@ -199,7 +215,8 @@ class _Search:
         if misfit:
             self._misfit = misfit
             self._offered = []
-        if self._last_words and not self._table and line.lstrip()[:1] in "0123456789+-.":
+        follows_words = self._last_words and not self._last_words.lstrip()[:1].isdigit()
+        if follows_words and not self._table and line.lstrip()[:1] in "0123456789+-.":
             self._note_other_names(line)
         return False
 

@@ -16,7 +16,6 @@ function layout(curve, isLog) {
     fillcolor: colour("line"),
     opacity: 0.5,
     line: { width: 0 },
-    label: { text: "skipped", textposition: "top center" },
   };
   return {
     xaxis: { title: { text: label(curve.against || "value number"), standoff: 8 } },
@@ -37,6 +36,7 @@ export function mount(element, signal) {
     const shown = [...new Map(sides.flat().map((curve) => [curve.name, curve])).values()];
     element.hidden = !shown.length;
     element.querySelector("[data-sampled]").hidden = !shown.some((curve) => curve.sampled);
+    element.querySelector("[data-skipped]").hidden = shown.every((curve) => curve.skipped_until === null);
     grid.replaceChildren(...shown.map((_, i) => grid.children[i] ?? make("div", { className: "plot short" })));
     for (const [i, curve] of shown.entries()) {
       const traces = sides.map((side, run) => {

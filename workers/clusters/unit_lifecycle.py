@@ -28,7 +28,7 @@ from workers.protocol.files import Entry
 from workers.protocol.orders import Lease, Peek
 from workers.protocol.reports import Checkpointed, Closed, Outcome, Peeked
 from workers.protocol.results import lacks_end
-from workers.units.endings import FOLDER_STAYS_AFTER
+from workers.units.endings import FOLDER_STAYS_AFTER, STOPPED
 from workers.units.results.live import LiveCurves
 from workers.units.results.taking import Places
 
@@ -305,7 +305,7 @@ class UnitLifecycle:
             last_try = now - unit.collecting_at >= self._cluster.file_delay
             download = _download_of(unit, ending, last_try)
             download.succeeded = ending.outcome == "succeeded"
-            if unit.lease.work.results:
+            if unit.lease.work.results and ending.outcome not in STOPPED:
                 download.places = self._places(unit)
             downloads.append(download)
         work = partial(self._collector.collect, downloads)

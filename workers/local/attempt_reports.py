@@ -12,7 +12,7 @@ from workers.local.workspace.layout import Workspace
 from workers.protocol.orders import Lease, UnitOrder
 from workers.protocol.reports import Released, Started
 from workers.protocol.results import lacks_end
-from workers.units.endings import FOLDER_STAYS_AFTER, PROGRESS_WAS_CUT, Ending, FinalReport
+from workers.units.endings import FOLDER_STAYS_AFTER, PROGRESS_WAS_CUT, STOPPED, Ending, FinalReport
 from workers.units.folders import open_inside
 from workers.units.log_limits import MAX_PROGRESS_BYTES
 from workers.units.outputs import Collection
@@ -78,7 +78,8 @@ class AttemptReports:
         if self._progress_size >= MAX_PROGRESS_BYTES:
             report.warnings.append(PROGRESS_WAS_CUT)
 
-        if rules := self._lease.work.results:  # before the outputs, which are moved away
+        rules = self._lease.work.results
+        if rules and report.ending.outcome not in STOPPED:  # before the outputs, which are moved away
             report.add_results(rules, self._host.services.taker.take(rules, self._places(report.warnings)))
 
         inline: dict[str, bytes] = {}  # small files, which go into the spool with the event

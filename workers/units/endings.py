@@ -14,6 +14,8 @@ from workers.units.results.taking import Results
 
 # After these, the unit's folder stays on the host for its owner to look into.
 FOLDER_STAYS_AFTER: tuple[Outcome, ...] = ("failed", "timed_out", "out_of_memory")
+# Others wait for such a unit's share of the host, so no results are read.
+STOPPED: tuple[Outcome, ...] = ("cancelled", "preempted")
 
 PROGRESS_WAS_CUT = f"Only the first {format_size(MAX_PROGRESS_BYTES)} of its progress were kept."
 

@@ -44,7 +44,7 @@ def _rule(reader: Reader, name: str, node: Node) -> Rule:
     if "field" in keys and "file" not in keys:
         reader.refuse(node.key_line, f'the result {quoted(name)} needs the "file" that holds its field')
     settings = reader.settings(keys, take=one_of(*get_args(Take)), required=truth)
-    settings |= reader.value(keys.get("skip"), "skip", _skip, {})
+    settings |= reader.settings(keys, skip=_skip).get("skip", {})
     for key, convert in (("file", _file), ("pattern", _pattern), ("column", _column), ("field", _name)):
         if key not in keys:
             continue

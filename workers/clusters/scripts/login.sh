@@ -229,7 +229,10 @@ send_trace() {
 list_result_files() {
     local when
     for when in before after; do
-        [[ ! -e units/$1/results.$when ]] || { printf '%s %s ' "$when" "$1" && encoded "units/$1/results.$when" && echo; }
+        [[ -e units/$1/results.$when ]] || continue
+        printf '%s %s ' "$when" "$1"
+        encoded "units/$1/results.$when"
+        echo
     done
 }
 

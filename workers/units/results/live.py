@@ -28,6 +28,7 @@ class LiveCurves:
         self._lease = lease
         self._index = index
         self._began_at = time.monotonic()
+        self._is_first_look = True
         self._sent: dict[str, Curve] = {}
         self.rules = plotted(lease.work.results)
         self.due_at = self._began_at + SHORTEST_PAUSE
@@ -57,8 +58,9 @@ class LiveCurves:
         curves = self._taker.take(self.rules, places, growing=True).curves
         now = time.monotonic()
         pause = max((now - started_at) / CPU_SHARE, (now - self._began_at) * SHARE_OF_AGE, SHORTEST_PAUSE)
-        if not self._sent:
-            pause = min(pause, max(now - self._began_at, SHORTEST_PAUSE))  # the first look starts a process
+        if self._is_first_look:
+            self._is_first_look = False
+            pause = min(pause, max(now - self._began_at, SHORTEST_PAUSE))  # it had to start a process
         self.due_at = now + pause
         curves = self._sent | curves  # a file may be half rewritten just now
         if curves != self._sent:
