@@ -1,0 +1,1 @@
+"""Finding which of the changes between two runs moved a result."""
