@@ -12,7 +12,7 @@ def as_text(file: IO[bytes]) -> io.TextIOWrapper:
     """Bytes that the encoding lacks are spelled out, so two different ones never read alike."""
     sample = file.read(_SAMPLE_BYTES)
     file.seek(0)
-    encoding = json.detect_encoding(sample)
+    encoding: str = json.detect_encoding(sample)
     if encoding == "utf-8":
         try:
             codecs.getincrementaldecoder("utf-8")().decode(sample)

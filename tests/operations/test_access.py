@@ -128,7 +128,7 @@ def lab(admin, api_for, fleet, settings, tmp_path):
     callers["revoked"] = api_for("admin")
     host = fleet.add("g")
     run, twin = (callers["owner"].submit(ONE, {"code": "code"}, group="g") for _ in range(2))
-    host.work("failed", summary={"e": 1}, outputs={"out": "result"}, log=b"a log\n")
+    host.work("failed", summary={"e": 1}, outputs={"out": "1 2\n"}, log=b"a log\n")
     snapshot = admin.run(admin.submit(ONE, {"code": "code"}))["sources"][0]["snapshot"]
     lease, other, revoked = host.lease(), fleet.add("other"), fleet.add("revoked")
     type(host.row).objects.update(instance="1")
