@@ -111,7 +111,7 @@ def test_a_rerun_keeps_a_seed_that_was_given(ran, admin, host):
     seeds = []
     first = ran(lambda unit: seeds.append(unit.seed), seed=7)
     for body in ({}, {"seed": 8}):
-        assert admin.post(f"/api/v1/runs/{first}/rerun/", body, format="json").status_code == 201
+        admin.call("post", f"runs/{first}/rerun/", body, expect=201)
         (lease,) = host.leases()
         seeds.append(lease.units[0].seed)
         host.finish(lease)
