@@ -35,7 +35,11 @@ def load(runs: Sequence[Run], tasks: dict[int, list[Task]]) -> list[Record]:
         row.id: environments.flatten(row.facts, on_cluster=row.id in with_jobs)
         for row in Platform.objects.filter(id__in=ids).defer("dependencies")
     }
-    return [_record(run, tasks[run.id], usage[run.id], platforms) for run in runs]
+    records = [_record(run, tasks[run.id], usage[run.id], platforms) for run in runs]
+    if len({run.seed for run in runs}) > 1:
+        for record in records:
+            record.sections["provenance"]["seed"] = record.seed
+    return records
 
 
 def _usage(runs: Sequence[Run]) -> dict[int, list[Usage]]:
@@ -105,8 +109,6 @@ def _provenance(run: Run) -> dict[str, Any]:
         "state": run.state,
         "workflow": hashlib.sha256(run.text.encode(errors="replace")).hexdigest(),
     }
-    if run.seed_override is not None:  # otherwise the workflow's text holds it
-        found["seed"] = run.seed
     for source in run.sources:
         own = source | {"changed_files": len(source.get("changed_files") or ())}
         for key in ("commit", "branch", "changed_files", "diff_sha256", "snapshot"):

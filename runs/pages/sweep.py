@@ -91,7 +91,8 @@ def _estimate_cell(point: PointValues, key: str) -> dict[str, Any]:
     estimate = replicates.estimate(point.values[key])
     return {
         "text": with_margin(estimate.mean, estimate.margin or 0),
-        "estimate": estimate,
+        "n": estimate.n,
+        "sd": "" if estimate.sd is None else f"{estimate.sd:.3g}",
         "is_short": estimate.n < point.units,
     }
 

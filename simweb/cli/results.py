@@ -71,6 +71,12 @@ def follow_run(client: Client, run: Run, aside: bool) -> None:
     _write(logs, (sys.stderr if aside else sys.stdout).buffer, headed)
 
 
+def _brief(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return shortened(cell(value), 40)
+
+
 def _print_points(args: argparse.Namespace) -> None:
     if args.state:
         raise Invalid("--by-point counts the units that succeeded; leave out --state.")
@@ -83,7 +89,7 @@ def _print_points(args: argparse.Namespace) -> None:
         print_csv([columns, *rows])
     else:
         headings = [*columns[:-2], "95% from", "to"]
-        print_table(headings, [[shortened(cell(value), 40) for value in row] for row in rows], "No units.")
+        print_table(headings, [[_brief(value) for value in row] for row in rows], "No units.")
 
 
 def run_units(args: argparse.Namespace) -> int:

@@ -111,7 +111,7 @@ def test_a_rerun_keeps_a_seed_that_was_given(ran, admin, host):
     seeds = []
     first = ran(lambda unit: seeds.append(unit.seed), seed=7)
     for body in ({}, {"seed": 8}):
-        admin.call("post", f"runs/{first}/rerun/", body, expect=201)
+        admin.call("POST", f"runs/{first}/rerun/", body, expect=201)
         (lease,) = host.leases()
         seeds.append(lease.units[0].seed)
         host.finish(lease)
@@ -126,4 +126,4 @@ def test_each_point_has_the_mean_and_interval_of_its_successful_replicates(ran, 
     assert first["keys"]["y"] == pytest.approx(
         {"n": 3, "mean": 1, "sd": 1, "low": -1.484138, "high": 3.484138}
     )
-    assert "1.0 ± 2.5" in browse(f"/runs/{run}/tasks/melt/")
+    assert 'deviation 1">1.0 ± 2.5 ' in browse(f"/runs/{run}/tasks/melt/")

@@ -62,7 +62,7 @@ TABLE = {
     **each(API + RUN, ["wait/", "why/", "workflow/"], get(READERS)),
     **each(API + RUN, ["cancel/", "retry/"], post(OWNERS)),
     API + RUN + "rerun/": post(WRITERS),
-    **each(API + TASK, ["units/", "outputs/"], get(READERS)),
+    **each(API + TASK, ["units/", "points/", "outputs/"], get(READERS)),
     **each(API + UNIT, ["arrays/"], get(READERS, "path=out")),
     **each(API + UNIT, ["", "log/", "progress/", "outputs/", "outputs/<file:path>"], get(READERS)),
     **each(API, ["validate/", "estimate/"], post(READERS, {"workflow": ONE})),

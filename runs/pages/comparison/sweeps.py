@@ -38,6 +38,7 @@ def sweeps(request: HttpRequest) -> HttpResponse:
     shown_keys = keys[:SHOWN_KEYS]
     plot = _plot(pairs, keys)
     has_results = any(pair.values for pair in pairs)
+    replicated = any(pair.either.replicate for pair in pairs)
     if study.options.differences:
         pairs = [pair for pair in pairs if pair.status not in AGREEING]
     if request.GET.get("order") == "change":
@@ -49,6 +50,7 @@ def sweeps(request: HttpRequest) -> HttpResponse:
         task=task,
         counts=[(dict(standing), count) for standing, count in standings.most_common()],
         has_results=has_results,
+        replicated=replicated,
         keys=[key.partition(".")[2] for key in shown_keys],
         key_count=len(keys),
         plot=plot,

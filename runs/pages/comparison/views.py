@@ -31,9 +31,11 @@ def overview(request: HttpRequest) -> HttpResponse:
     table = scene.table
     evidence = scene.study.evidence()
     verdict = verdict_of(evidence)
-    checks = [check.check(evidence, outputs=False)] if evidence.records and evidence.by_point else []
+    checks = []
+    if evidence.records and evidence.by_point:
+        checks.append(check.check(evidence, outputs=False, noise=evidence.has_noise_findings))
     if checks and any(tally.files for tally in evidence.outputs.values()):
-        checks.append(check.check(evidence, outputs=True))
+        checks.append(check.check(evidence, outputs=True, noise=evidence.has_noise_findings))
     pairwise = None
     if len(table.others) > 1:
         evidence = scene.study.evidence([scene.record])
@@ -46,6 +48,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "overview",
         verdict=verdict,
         checks=checks,
+        allows_for_noise=evidence.has_noise_findings,
         pending=evidence.pending,
         pairwise=pairwise,
         params=[cells.line(table, key, both) for key in table.changed_keys("parameters", scene.record)],

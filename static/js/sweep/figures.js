@@ -24,6 +24,7 @@ function ticks(labels) {
 
 export class Column {
   constructor(key, written, log = false) {
+    this.key = key;
     this.name = label(short(key));
     this.written = written;
     this.numeric = written.every(spellsNumber);
@@ -84,7 +85,7 @@ function meanLine({ x, y }, rows) {
 
 /** The mean and interval of each point's replicates, where x is the same for all of them. */
 function errorBars({ x, y, params, student }, rows, color) {
-  const isParam = params.some((column) => column.name === x.name);
+  const isParam = params.some((column) => column.key === x.key);
   if (student.length <= 2 || !y.numeric || !isParam) return [];
   const replicates = groupBy(rows, (row) => JSON.stringify(params.map((column) => column.values[row])));
   const points = [...replicates.values()].map((own) => ({
