@@ -335,7 +335,7 @@ def withdraw(host_id: int, lost: Container[str]) -> None:
     spoilt = [
         attempt
         for attempt, outputs in results.values_list("id", "outputs").iterator(200)
-        if any(entry.get("sha256") in lost for entry in outputs)
+        if any(entry.get("sha256") in lost for entry in outputs or ())
     ]
     with changing():
         for start in range(0, len(spoilt), 500):

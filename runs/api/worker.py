@@ -90,10 +90,10 @@ def _require_sound(wanted: list[str], host: Host, entries: Iterable[Entry]) -> N
         return
     result_cache.withdraw(host.id, faults)
     for entry in entries:
-        if fault := faults.get(entry.get("sha256", "")):
-            if fault == "missing":
-                fault = "missing (as it is for an output under `keep: host`: run that task again)"
-            raise Damaged(repr(entry["path"]), fault)
+        if reason := faults.get(entry.get("sha256", "")):
+            if reason == "missing":
+                reason = "missing (as it is for an output under `keep: host`: run that task again)"
+            raise Damaged(repr(entry["path"]), reason)
     sha256, fault = faults.popitem()
     raise Damaged(f"the snapshot's file times ({sha256})", fault)  # all else is in a list of files
 

@@ -45,7 +45,7 @@ WITHOUT_A_TOOL = {
     r"DELETE runs/\*/": "it can't be undone, so it is left to people",
     r"POST hosts/\*/(drain|resume)/|POST cleanup/|GET usage/": "running the server is an admin's job",
     r"GET queue/": "why tells an agent where its own run stands",
-    r"GET .*/progress/": "it feeds plots; logs and status say how a run is doing",
+    r"GET .*/(progress|curves)/": "it feeds plots; logs and status say how a run is doing",
     r"GET schema/": "the tools describe themselves",
 }
 

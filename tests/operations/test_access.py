@@ -64,7 +64,7 @@ TABLE = {
     API + RUN + "rerun/": post(WRITERS),
     **each(API + TASK, ["units/", "points/", "outputs/"], get(READERS)),
     **each(API + UNIT, ["arrays/"], get(READERS, "path=out")),
-    **each(API + UNIT, ["", "log/", "progress/", "outputs/", "outputs/<file:path>"], get(READERS)),
+    **each(API + UNIT, ["", "log/", "progress/", "curves/", "outputs/", "outputs/<file:path>"], get(READERS)),
     **each(API, ["validate/", "estimate/"], post(READERS, {"workflow": ONE})),
     API + "blobs/": post(WRITERS, bytes(1024)),
     **each(API, ["blobs/missing/", "blobs/archive/"], post(READERS, {"sha256": [HASH]})),
