@@ -22,10 +22,11 @@ test-postgres: $(VENV)/.dev  ## The server's tests again, on a throw-away Postgr
 	$(BIN)/python -m tests.postgres $(PYTEST) $(or $(ARGS),tests/server tests/pages tests/comparison tests/operations tests/e2e/test_sockets.py tests/e2e/test_restarts.py)
 
 test-installs: $(VENV)/.dev  ## The demo on conda-forge's Python, and at the lowest allowed versions
-	@scripts/need redis-server conda icoFoam
+	@scripts/need redis-server conda
 	$(BIN)/pytest -n 2 tests/installations $(or $(ARGS),-m 'installs and not slow')
 
 test-all: $(VENV)/.dev  ## With the long runs too, and every Python, an old SQLite and Redis, and PgBouncer
+	@scripts/need icoFoam
 	$(MAKE) test ARGS="-m 'not clusters and not installs' --timeout 1800"
 	$(MAKE) test-postgres ARGS=tests
 	@scripts/need pgbouncer
