@@ -4,9 +4,11 @@ import shutil
 
 from runs.bodies import Changes
 from runs.core.states import ACTIVE
+from runs.core.wording import listed
 from runs.errors import Conflict, Forbidden
 from runs.messaging import notices
 from runs.models import Attempt, Identity, Lease, Readings, Run, Unit
+from runs.reuse import lineage
 from runs.scheduling import run_priority
 from runs.store import logs
 from runs.transitions import changing, consequences, reopening
@@ -92,6 +94,9 @@ def delete(run_id: int, by: Identity) -> None:
         run = _own(change, run_id, by)
         if run.is_active:
             raise Conflict(f"Run {run.id} is still {run.state}. Cancel it first.")
+        if later := lineage.standing_on(run.id):
+            which = f"run{'s' if len(later) > 1 else ''} {listed(map(str, later))}"
+            raise Conflict(f"Run {run.id} can't be deleted while its units are in use by {which}.")
         # In SQL, as the ORM would load every unit to look for cascades.
         for doomed in (
             Attempt.objects.filter(lease__in=Lease.objects.filter(run=run)),

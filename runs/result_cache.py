@@ -75,6 +75,12 @@ def keys(run: Run, task: Task, grant: Grant, units: list[UnitOrder]) -> list[str
     return [key(unit) for unit in units]
 
 
+def uses_index(run: Run, spec_json: str) -> bool:
+    """Whether a unit's result may depend on its place in its sweep."""
+    snapshots = tuple(source["snapshot"] for source in run.sources)
+    return _code(spec_json, snapshots, run.directory, run.file).uses_index
+
+
 def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
@@ -253,7 +259,7 @@ def _plans(
     return plans
 
 
-def _fault(result: Attempt, task: Task) -> Damaged | None:
+def fault_of(result: Attempt, task: Task) -> Damaged | None:
     """What is wrong with the server's files of a result."""
     outputs = result.outputs or []
     if task.spec.work.keep == "host":
@@ -276,7 +282,7 @@ def reuse(attempts: Attempts, attempt: OpenAttempt, event: Reused) -> None:
     if not original:  # its run was deleted meanwhile, or a worker of 0.1.0 checked too little
         attempts.release([attempt])
         return
-    if fault := _fault(original, attempts.task):
+    if fault := fault_of(original, attempts.task):
         # It is never offered again. The unit runs instead, and any output that comes out the same is mended.
         Attempt.objects.filter(id=original.id).update(cache_key="")
         message = f"Unit {attempt.index} can't reuse its result of run {original.lease.run_id}. {fault}"

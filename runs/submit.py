@@ -4,7 +4,7 @@ import hashlib
 import json
 import posixpath
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -15,14 +15,18 @@ from runs.core import notes, workflow
 from runs.core.placement import estimates, explain, priorities, same_host
 from runs.core.placement.types import Claimant, Demand, HostView
 from runs.core.problems import Invalid, Problem
+from runs.core.reuse import plans
+from runs.core.reuse.plans import Part, TaskPlan
 from runs.core.source_notes import Suspects, find_suspects, source_notes
 from runs.core.spec import Resources, Table, TaskSpec, Workflow
+from runs.core.states import SUCCEEDED
 from runs.core.sweeps.points import Point, points_of
 from runs.core.wording import listed, suggestion
 from runs.errors import Conflict, Forbidden, NotFound
 from runs.messaging import notices
-from runs.models import History, Identity, Profile, Project, Run, Task, prepared
+from runs.models import Basis, History, Identity, Lease, Profile, Project, Run, Task, prepared
 from runs.results import sort_index
+from runs.reuse import lineage
 from runs.scheduling import run_priority, situation
 from runs.store import blobs, trees
 from runs.transitions import changing
@@ -46,6 +50,8 @@ class CheckedSubmission:
     hosts: list[HostView]
     sizes: dict[str, TaskSize]
     demands: dict[str, Demand]  # of each task's largest unit
+    plans: dict[str, TaskPlan]  # of the tasks that don't simply compute all their units
+    hostless: set[str] = field(default_factory=set)  # tasks that no host suits, but that may need none
 
 
 _by_key = prepared.Fetch(
@@ -53,15 +59,25 @@ _by_key = prepared.Fetch(
 )
 
 
-def submit(submission: Submission, by: Identity, *, key: str = "", rerun_of: int | None = None) -> Run:
-    """With a `key`, a repeat of the same submission gives the same run."""
+def submit(
+    submission: Submission,
+    by: Identity,
+    *,
+    key: str = "",
+    rerun_of: int | None = None,
+    part: Part | None = None,
+) -> Run:
+    """With a `key`, a repeat of the same submission gives the same run.
+
+    With a `part`, the run takes units from earlier runs, or runs only some tasks or points.
+    """
     digest = ""
     if key:
         key = _digest([by.id, key])  # so that two submitters may choose the same key
         digest = _digest([submission.model_dump(), rerun_of])
         if earlier := _repeated(key, digest):
             return earlier
-    checked = check(submission, by)
+    checked = check(submission, by, part)
     refuse_impossible(checked)
     run = checked.run
     run.idempotency_key = key
@@ -104,7 +120,7 @@ def resubmission(run_id: int, changes: Rerun, by: Identity) -> Submission:
     )
 
 
-def check(submission: Submission, by: Identity) -> CheckedSubmission:
+def check(submission: Submission, by: Identity, part: Part | None = None) -> CheckedSubmission:
     """Check everything but whether a host could run it."""
     project = _project(submission.project, by)
     basis = run_priority.standing(by, project)
@@ -138,7 +154,8 @@ def check(submission: Submission, by: Identity) -> CheckedSubmission:
     )
     sizes = _sizes(parsed, context)
     run.submission_notes = notes.as_documents([*_source_notes(submission.sources or []), *parsed.notes])
-    return CheckedSubmission(run, parsed, hosts, sizes, _demands(run, parsed, sizes, by))
+    task_plans = plans.plan(parsed.tasks, part or Part())
+    return CheckedSubmission(run, parsed, hosts, sizes, _demands(run, parsed, sizes, by), task_plans)
 
 
 def _demands(run: Run, parsed: Workflow, sizes: dict[str, TaskSize], by: Identity) -> dict[str, Demand]:
@@ -169,14 +186,29 @@ def refuse_impossible(checked: CheckedSubmission) -> None:
     """Refuse a workflow with a task that no host could ever run, however long it waited."""
     problems = []
     for demand in checked.demands.values():
-        if refusal := _refusal(demand, checked):
+        refusal = _refusal(demand, checked)
+        if refusal and _needs_a_host(demand.spec, checked):
             problems.append(Problem(refusal, checked.run.file, demand.spec.line))
+        elif refusal:
+            checked.hostless.add(demand.spec.id)
     if problems:
         raise Invalid(problems)
     if not checked.hosts:
         return
     for group in same_host.groups(checked.workflow.tasks):
-        _choose_host(checked, [demand for name, demand in checked.demands.items() if name in group])
+        demands = [demand for name, demand in checked.demands.items() if name in group]
+        if any(_needs_a_host(demand.spec, checked) for demand in demands):
+            _choose_host(checked, demands)
+
+
+def _needs_a_host(spec: TaskSpec, checked: CheckedSubmission) -> bool:
+    """Not so if an earlier run has all of its results, whose host may be long gone."""
+    plan = checked.plans.get(spec.id)
+    if not plan:
+        return True
+    if plan.left_out or plan.never_compute:
+        return False
+    return not Task.objects.filter(run__in=plan.runs, name=spec.id, state=SUCCEEDED).exists()
 
 
 def _refusal(demand: Demand, checked: CheckedSubmission) -> str | None:
@@ -198,9 +230,20 @@ def _choose_host(checked: CheckedSubmission, group: list[Demand]) -> None:
         message = f"{names} must share a host, because of `keep: host`, and no one host suits them all"
         raise Invalid([Problem(message, checked.run.file, group[0].spec.line)])
     if any(len(same_host.hosts_for([demand], checked.hosts)) > len(common) for demand in group):
-        best = max(common, key=_preference)
+        holders = _hosts_of_earlier_units(checked, group)
+        best = max(common, key=lambda host: (host.id in holders, _preference(host)))
         for demand in group:
             checked.demands[demand.spec.id] = replace(demand, bound_host=best.id)
+
+
+def _hosts_of_earlier_units(checked: CheckedSubmission, group: list[Demand]) -> set[int]:
+    hosts: set[int] = set()
+    for spec in (demand.spec for demand in group):
+        if plan := checked.plans.get(spec.id):
+            name = spec.from_run.task if spec.from_run else spec.id
+            leases = Lease.objects.filter(run__in=plan.runs, task__name=name)
+            hosts.update(leases.values_list("host", flat=True).distinct())
+    return hosts
 
 
 def _preference(host: HostView) -> tuple[bool, float]:
@@ -389,6 +432,7 @@ def _create(change: Change, checked: CheckedSubmission) -> None:
             prepared.create(History(kind))
         # Outputs that stay on their host must all be on one, for a later task to read them there.
         read_on_host = spec.work.keep == "host" and spec.id in read_by_others
+        plan = checked.plans.get(spec.id)
         task = Task(
             run_id=run.id,
             name=spec.id,
@@ -397,12 +441,15 @@ def _create(change: Change, checked: CheckedSubmission) -> None:
             depends_on=spec.depends_on,
             each=spec.sweep.each if spec.sweep else "",
             followed=spec.id in followed,
-            uneven=bool(spec.unit_resources),
+            # The scheduler fails an uneven task's unit that no host suits. Another would wait for ever.
+            uneven=bool(spec.unit_resources) or spec.id in checked.hostless,
             bind=spec.split == "single-host" or read_on_host,
             bound_host_id=checked.demands[spec.id].bound_host,
             paths=_paths(spec) or None,
+            plan_json=plan.model_dump_json(exclude_defaults=True) if plan else "",
         )
         change.track(prepared.create(task))
+    lineage.record(run, {Basis.PART: {earlier for plan in checked.plans.values() for earlier in plan.runs}})
     sort_index.index_params(run)
     change.note("run.submitted", f"{run.submitter} submitted run {run.id} ({run.name})", run=run.id)
     change.review.add(run.id)

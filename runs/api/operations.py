@@ -39,6 +39,7 @@ class Cleaned(Shape):
     dry_run: bool
     runs: list[int]
     starred: list[int]
+    built_on: list[int]
     named: list[int]
     files: int
     freed: int

@@ -71,6 +71,14 @@ class Sweep(Message):
     each: str = ""  # excludes all the others
 
 
+class FromRun(Message):
+    """The task of an earlier run that a task stands for."""
+
+    run: int
+    task: str
+    named: str = ""  # the run as the workflow named it, which may be by an alias that has moved since
+
+
 class TaskSpec(Message):
     id: str
     line: int | None = None
@@ -92,6 +100,7 @@ class TaskSpec(Message):
     split: Literal["fastest", "single-host"] = "fastest"
     cache: bool = False
     cache_files: list[str] | None = None  # globs, from the unit's starting folder; None is every file
+    from_run: FromRun | None = None
 
 
 class ToleranceRule(Message):

@@ -1,3 +1,4 @@
+from runs.models.basis import Basis
 from runs.models.event import Event
 from runs.models.host import Host
 from runs.models.identity import Identity, SignInLink, Token
@@ -10,6 +11,7 @@ from runs.models.task import History, Task, Unit
 
 __all__ = [
     "Attempt",
+    "Basis",
     "Delivery",
     "Event",
     "Fleet",

@@ -3,6 +3,7 @@ from functools import lru_cache
 from django.db import models
 from django.db.models import Q
 
+from runs.core.reuse.plans import TaskPlan
 from runs.core.spec import TaskSpec
 from runs.core.states import ACTIVE, QUEUED, RUNNING, STATES, WAITING
 from runs.models.fields import ExactJSON, choices
@@ -12,6 +13,11 @@ from runs.models.run import Run
 @lru_cache(maxsize=256)
 def read_spec(text: str) -> TaskSpec:
     return TaskSpec.model_validate_json(text)
+
+
+@lru_cache(maxsize=64)
+def read_plan(text: str) -> TaskPlan:
+    return TaskPlan.model_validate_json(text)
 
 
 class History(models.Model):
@@ -53,6 +59,9 @@ class Task(models.Model):
     input_trees = ExactJSON(null=True)  # name to tree, from its first lease on
 
     reused = ExactJSON(null=True)  # how many of its units have each earlier run's results, by that run's id
+    plan_json = models.TextField(blank=True, default="")  # for a task of which not every unit is computed
+    sifting = models.BooleanField(default=False)  # it has a plan, and units that are ready but still wait
+    not_reused = ExactJSON(null=True)  # how many units its plan couldn't take, by the reason
 
     measured = models.PositiveIntegerField(default=0)  # the units that ran to success
     measured_seconds = models.FloatField(default=0)
@@ -69,6 +78,7 @@ class Task(models.Model):
         indexes = [
             models.Index(fields=["state", "unwritten"]),
             models.Index(fields=["state"], condition=Q(paths__isnull=False), name="tasks_with_paths"),
+            models.Index(fields=["id"], condition=Q(sifting=True), name="tasks_to_sift"),
         ]
         constraints = [models.UniqueConstraint(fields=["run", "name"], name="one_task_a_name")]
 
@@ -78,6 +88,10 @@ class Task(models.Model):
     @property
     def spec(self) -> TaskSpec:
         return read_spec(self.spec_json)
+
+    @property
+    def plan(self) -> TaskPlan | None:
+        return read_plan(self.plan_json) if self.plan_json else None
 
     @property
     def swept(self) -> bool:

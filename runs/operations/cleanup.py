@@ -18,6 +18,7 @@ from runs.core.states import ACTIVE
 from runs.errors import Conflict, Forbidden
 from runs.models import Identity, Run, Snapshot
 from runs.operations import references
+from runs.reuse import lineage
 from runs.store import blobs, findings, logs
 from runs.store.storage import DRAFT
 from runs.transitions import changing
@@ -35,6 +36,7 @@ class Outcome:
     runs: list[int] = field(default_factory=list)
     starred: list[int] = field(default_factory=list)
     named: list[int] = field(default_factory=list)
+    built_on: list[int] = field(default_factory=list)  # by a run that stays
     files: int = 0
     freed: int = 0
     recent: int = 0  # bytes that nothing refers to, but that are still in their grace period
@@ -79,15 +81,25 @@ def _chosen(
 
 
 def _delete_runs(chosen: QuerySet[Run], by: Identity, outcome: Outcome) -> None:
-    for run in list(chosen.values_list("id", flat=True)):
+    """The newest first, as a run may stand on earlier ones."""
+    for run in list(chosen.reverse().values_list("id", flat=True)):
+        later = lineage.standing_on(run)
+        if later and set(later).difference(outcome.runs):
+            outcome.built_on.append(run)
+            continue
         size = logs.folder_size(run)
         if not outcome.dry_run:
             with changing(by):
                 if not chosen.filter(id=run).exists():  # starred, named, retried or deleted meanwhile
                     continue
+                if lineage.standing_on(run):
+                    outcome.built_on.append(run)
+                    continue
                 actions.delete(run, by)
         outcome.runs.append(run)
         outcome.freed += size
+    outcome.runs.sort()
+    outcome.built_on.sort()
 
 
 def _remove_files(before: datetime, outcome: Outcome) -> None:

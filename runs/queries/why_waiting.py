@@ -75,6 +75,8 @@ def _for_inputs(task: Task, states: dict[tuple[int, str], str]) -> list[str]:
         return [f"Waiting for {listed(pending)} to finish."]
     if task.unwritten:
         return [f"Its {task.total:,} units are being written down."]
+    if task.sifting:
+        return ["Its units are being looked up in earlier runs."]
     return []
 
 

@@ -3,6 +3,8 @@
 import logging
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from django.db import InterfaceError, OperationalError
 
@@ -14,7 +16,7 @@ from runs.core.states import ACTIVE, WAITING
 from runs.errors import Damaged, NotFound
 from runs.messaging import notices
 from runs.models import Fleet, Host, Task, prepared
-from runs.scheduling import leasing
+from runs.scheduling import leasing, sifting
 from runs.scheduling.outbox import Outbox
 from runs.scheduling.situation import Situation, for_next_units, open_leases
 from runs.transitions import changing, consequences, leases
@@ -26,6 +28,7 @@ PUT_OFF_SECONDS = 10.0
 _runs_with_unwritten_units = prepared.Prepared(
     lambda: Task.objects.filter(state=WAITING, unwritten__gt=0).order_by().values_list("run")
 )
+_tasks_to_sift = prepared.Prepared(lambda: Task.objects.filter(sifting=True).values_list("id"))
 _active_scheduler = prepared.Prepared(lambda: Fleet.objects.values_list("scheduler"))
 
 
@@ -61,7 +64,8 @@ class Dispatcher:
         for place in decisions.place:
             places_by_task[place.task].append(place)
         for task_id, places in places_by_task.items():
-            self._lease_or_put_off(situation.demands[task_id], places)
+            with self._guarding(task_id):
+                self._lease(situation.demands[task_id], places)
             self._outbox.send()
         if decisions.preempt or decisions.take_back:
             self._interrupt(decisions)
@@ -69,10 +73,11 @@ class Dispatcher:
         self._outbox.add_pending(situation.leases, now)
         self._outbox.send()
 
-        # Either of these may have brought units to the head of the queue, and no event will say so.
+        # Any of these may have brought units to the head of the queue, and no event will say so.
         wrote_units = _expand_large_sweeps()
+        sifted_units = self._sift()
         leased_uneven_task = bool(places_by_task.keys() & situation.uneven)
-        if wrote_units or leased_uneven_task:
+        if wrote_units or sifted_units or leased_uneven_task:
             return 0
         return decisions.again_in
 
@@ -81,20 +86,22 @@ class Dispatcher:
         if self.name and _active_scheduler()[0][0] != self.name:
             raise Deposed
 
-    def _lease_or_put_off(self, demand: Demand, places: list[Place]) -> None:
+    @contextmanager
+    def _guarding(self, task_id: int) -> Iterator[None]:
         """A task that raises is put off, so that it can't stall the others."""
         try:
-            self._lease(demand, places)
+            yield
         except (Invalid, Damaged, NotFound) as error:
-            with changing() as change:
-                task = change.task(demand.task)
+            with suppress(NotFound), changing() as change:  # it may have been deleted just now
+                task = change.task(task_id)
+                task.sifting = False
                 if task.state in ACTIVE:
                     consequences.fail_unstarted(change, task, str(error))
         except (Deposed, OperationalError, InterfaceError):
             raise
         except Exception:
-            logger.exception("Task %s of run %s could not be leased", demand.spec.id, demand.claimant.run)
-            self._put_off_until[demand.task] = time.time() + PUT_OFF_SECONDS
+            logger.exception("The task with the id %s could not go on", task_id)
+            self._put_off_until[task_id] = time.time() + PUT_OFF_SECONDS
 
     def _lease(self, demand: Demand, places: list[Place]) -> None:
         trees = leasing.input_trees(demand)
@@ -105,6 +112,20 @@ class Dispatcher:
         for lease in made:
             self._served_at[demand.claimant.person] = now
             self._outbox.add_new(lease, now)
+
+    def _sift(self) -> bool:
+        """Give a turn to each task that has units to sift. Says whether any had one."""
+        had_turn = False
+        for (task_id,) in _tasks_to_sift():
+            if task_id in self._put_off_until:
+                continue
+            with self._guarding(task_id):
+                if sifted := sifting.sift(task_id):
+                    with changing() as change:
+                        self._check_still_active()
+                        sifting.record(change, sifted)
+                    had_turn = True
+        return had_turn
 
     def _interrupt(self, decisions: Decisions) -> None:
         with changing() as change:

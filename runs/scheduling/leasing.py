@@ -63,14 +63,14 @@ def lease_places(change: Change, task_id: int, places: list[Place], trees: dict[
     made = []
     for place in places:
         if task.bind and not task.bound_host_id:
-            _bind(change, task, place.host)
+            bind(change, task, place.host)
         if queued and task.bound_host_id in (None, place.host):
             made.append(_lease(change, run, task, place, queued[: place.count], provenance))
             queued = queued[place.count :]
     return made
 
 
-def _bind(change: Change, task: Task, host_id: int) -> None:
+def bind(change: Change, task: Task, host_id: int) -> None:
     """Tasks that are linked by outputs kept on a host all go to that host."""
     tasks = {other.name: other for other in change.tasks_of(change.run(task.run_id))}
     together = {task.name}

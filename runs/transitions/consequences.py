@@ -27,6 +27,7 @@ from runs.core.states import (
 from runs.errors import Damaged
 from runs.messaging import notices
 from runs.models import Delivery, Host, Identity, Lease, Run, Task, Unit, prepared
+from runs.models.task import read_plan
 from runs.results import sort_index
 from runs.results.failures import first_failure
 from runs.transitions import expansion
@@ -47,6 +48,7 @@ class Glance(NamedTuple):
     ready_at: datetime | None
     total: int | None
     unwritten: int
+    plan_json: str
 
 
 _glances = prepared.Repeated(lambda run: Task.objects.filter(run=run).values_list(*Glance._fields), int)
@@ -126,6 +128,11 @@ def _review(change: Change, run: Run) -> None:
 
 def _prepare(change: Change, glance: Task | Glance, earlier: dict[str, Task | Glance]) -> None:
     """Write a waiting task's units as soon as they are known, and queue them once its inputs are there."""
+    if glance.plan_json and read_plan(glance.plan_json).left_out:
+        task = change.task(glance.id)
+        task.message = "it is no part of this run"
+        _end(change, task, SKIPPED)
+        return
     dependencies = [earlier[name] for name in glance.depends_on]
     for dependency in dependencies:
         if dependency.state in UNSUCCESSFUL:
@@ -145,8 +152,17 @@ def _prepare(change: Change, glance: Task | Glance, earlier: dict[str, Task | Gl
         task = change.task(glance.id)
         task.ready_at = change.now
         if not task.each:
-            change.move_units(task, WAITING, QUEUED)
+            _go_on(change, task, QUEUED)
             _refresh(change, task)
+
+
+def _go_on(change: Change, task: Task, state: str, which: Q | None = None) -> None:
+    """Move waiting units to `state`. Where the task has a plan, the scheduler decides which are queued."""
+    if state != QUEUED or not task.plan_json:
+        change.move_units(task, WAITING, state, which)
+    elif task.waiting:
+        task.sifting = True
+        change.wake = True
 
 
 def _skip(change: Change, task: Task, dependency: Task | Glance) -> None:
@@ -188,11 +204,11 @@ def _follow(change: Change, task: Task, followed: Task | Glance, *, newly_ready:
         if newly_ready or followed.state in FINAL:
             # Twins may have ended before this change, or all at once, so ask the database.
             twins = Unit.objects.filter(task=followed.id, state__in=twin_states).values("index")
-            change.move_units(task, WAITING, new_state, Q(index__in=twins))
+            _go_on(change, task, new_state, Q(index__in=twins))
             continue
         indexes = [twin.index for twin in change.ended.get(followed.id, ()) if twin.state in twin_states]
         if indexes:
-            change.move_units(task, WAITING, new_state, Q(index__in=indexes))
+            _go_on(change, task, new_state, Q(index__in=indexes))
         if new_state == SKIPPED:  # and so on, down a chain of followers
             for index in indexes:
                 change.unit_ended(task, index, SKIPPED)

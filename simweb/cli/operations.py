@@ -60,6 +60,8 @@ def run_cleanup(args: argparse.Namespace) -> int:
     print(f"{deleted} {_runs(done['runs'])}.")
     if done["starred"]:
         print(f"Spared for their stars: {_runs(done['starred'])}.")
+    if done.get("built_on"):
+        print(f"Spared, as later runs use their units: {_runs(done['built_on'])}.")
     if done.get("named"):
         print(f"Spared for their names: {_runs(done['named'])}.")
     print(f"{freed} {format_size(done['freed'])}.")
