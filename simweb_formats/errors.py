@@ -18,6 +18,13 @@ class OutOfTime(Unreadable):
     """Reading was stopped at its limit of time."""
 
 
+def excerpt(text: str) -> str:
+    text = " ".join(text.split())
+    if len(text) > 60:
+        text = text[:60] + "…"
+    return f'"{text}"'
+
+
 def reason(error: BaseException) -> str:
     """What a library's exception means to someone who only gave it a file."""
     if isinstance(error, Unreadable):

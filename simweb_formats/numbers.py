@@ -12,6 +12,8 @@ _WORDS = r"(?i:nan(?:\(\w*\))?|inf(?:inity)?)|NA"
 
 # For use within other patterns: it has no groups.
 PATTERN = rf"[-+−]?(?:{_HEXADECIMAL}|{_MICROSOFT}|{_NO_LETTER}|{_DIGITS}(?:[eEdDqQ][-+]?[0-9]+)?|{_WORDS})"
+# It stands in a number's place, and begins as a comment does.
+SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!)")
 _NUMBER = re.compile(PATTERN)
 _WHOLE = re.compile(r"[-+]?[0-9]{1,300}")
 _MISSING_LETTER = re.compile(r"(?<=[0-9])(?=[-+])")

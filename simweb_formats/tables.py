@@ -5,11 +5,13 @@ The first lines settle the layout: the separator, decimal commas, and where the 
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from simweb_formats import numbers
+from simweb_formats.marks import Marks, is_marked_number
 
 SUFFIXES = (".csv", ".tsv")
 SAMPLE_LINES = 200
@@ -18,11 +20,7 @@ _SPACES = " "
 _SEPARATORS = ("\t", ";", "|", ",", _SPACES)
 _ONE_COLUMN = "\0"
 _MOST_TITLE_LINES = 3
-_DECIMAL_COMMA = re.compile(r"[-+−]?[0-9]*,[0-9]+(?:[eEdD][-+]?[0-9]+)?")
-_DECIMAL_POINT = re.compile(r"[-+−]?[0-9]*\.[0-9]+(?:[eEdD][-+]?[0-9]+)?")
-_THOUSANDS = re.compile(r"[-+−]?[1-9][0-9]{0,2},[0-9]{3}")
-# With both a mark for thousands and one for decimals, a number can be read in only one way.
-_GROUPED = re.compile(r"([-+−]?[0-9]{1,3}([,. \xa0\u202f'])[0-9]{3}(?:\2[0-9]{3})*)(?!\2)[,.]([0-9]+)")
+_MAY_BE_MARKED = re.compile(r"[0-9][ \xa0\u202f'][0-9]|,")
 # Excel's hint at the separator, and the fence around a table that was pasted from Markdown.
 _NO_DATA = re.compile(r'"?sep=."?[,;\t]*|```\w*')
 _GRACE_LEGEND = re.compile(r'@\s*s(\d+)\s+legend\s+"(.*)"')
@@ -35,7 +33,7 @@ class Table:
 
     def __init__(self, lines: Iterable[str], name: str) -> None:
         """Raises csv.Error, and so may reading the rows."""
-        self._marks = ("#", "@") if name.lower().endswith(".xvg") else ("#",)
+        self._comment_marks = ("#", "@") if name.lower().endswith(".xvg") else ("#",)
         self.comments: list[str] = []
         data = self._without_comments(lines)
         sample = list(islice(data, 1))
@@ -44,14 +42,17 @@ class Table:
         self.separator = _separator(sample)
         rows = self._split(chain(sample, data))
         head = list(islice(rows, SAMPLE_LINES))
-        self.decimal_comma = _has_decimal_commas(head, self.separator)
-        if self.decimal_comma:
-            head = list(map(_with_points, head))
-            rows = map(_with_points, rows)
+        self.marks = Marks(self.separator)
+        self.marks.see(chain.from_iterable(head))
+        head = list(map(self._with_plain_numbers, head))
+        rows = map(self._with_plain_numbers, rows)
         titles = _title_count(head)
         self.comments += [" ".join(row) for row in head[:titles]]
         del head[:titles]
         self.names = _distinct(self._take_names(head, above))
+        self.has_units = (
+            len(head) > 1 and not _share_of_numbers(head[:1]) and _share_of_numbers(head[1:]) > 0.5
+        )
         self.rows: Iterator[Row] = chain(head, rows)
         self.is_regular = name.lower().endswith(SUFFIXES) or (
             titles <= _MOST_TITLE_LINES
@@ -62,12 +63,22 @@ class Table:
     def _without_comments(self, lines: Iterable[str]) -> Iterator[str]:
         is_quoted = False  # a cell may span lines
         for line in lines:
+            line = unicodedata.normalize("NFC", line)
             bare = line.strip(" \t\r\n\x1a\ufeff")
-            if not is_quoted and bare.startswith(self._marks):
+            if (
+                not is_quoted
+                and bare.startswith(self._comment_marks)
+                and not numbers.SPREADSHEET_ERROR.match(bare)
+            ):
                 self.comments.append(bare.lstrip("#").strip())
             elif is_quoted or (bare and not _NO_DATA.fullmatch(bare)):
                 is_quoted ^= line.count('"') % 2 == 1
                 yield line
+
+    def _with_plain_numbers(self, row: Row) -> Row:
+        if self.marks.decimal == "," or _MAY_BE_MARKED.search("\t".join(row)):
+            return list(map(self.marks.plain, row))
+        return row
 
     def _split(self, lines: Iterable[str]) -> Iterator[Row]:
         return _rows(lines, self.separator)
@@ -97,18 +108,8 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
         split = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     for row in split:
         cells = list(map(str.strip, row))
-        if "," in "".join(cells):
-            cells = list(map(_ungrouped, cells))
         if any(cells):
             yield cells
-
-
-def _ungrouped(cell: str) -> str:
-    """It keeps its own decimal mark, as that tells how the other cells are written."""
-    grouped = _GROUPED.fullmatch(cell)
-    if not grouped:
-        return cell
-    return grouped[1].replace(grouped[2], "") + cell[grouped.end(1) :]
 
 
 def _words(line: str) -> Row:
@@ -133,19 +134,6 @@ def _separator(sample: list[str]) -> str:
                 best = separator
                 most = score
     return best
-
-
-def _has_decimal_commas(rows: list[Row], separator: str) -> bool:
-    """Where each could as well mark thousands, as in 1,234, they stay text, and so must match exactly."""
-    cells = [cell for row in rows for cell in row]
-    with_commas = list(filter(_DECIMAL_COMMA.fullmatch, cells))
-    if not with_commas or any(map(_DECIMAL_POINT.fullmatch, cells)):
-        return False
-    return separator == ";" or not all(map(_THOUSANDS.fullmatch, with_commas))
-
-
-def _with_points(row: Row) -> Row:
-    return [cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell for cell in row]
 
 
 def _title_count(rows: list[Row]) -> int:
@@ -183,7 +171,7 @@ def _distinct(names: list[str]) -> list[str]:
 
 
 def _is_number(cell: str) -> bool:
-    return numbers.parse(cell) is not None or bool(_DECIMAL_COMMA.fullmatch(cell))
+    return numbers.parse(cell) is not None or is_marked_number(cell)
 
 
 def _share_of_numbers(rows: list[Row]) -> float:

@@ -4,12 +4,17 @@ A note says how units will differ from the working tree, or what had to be assum
 run. They are read only while they are few, so one note covers all the cases of its kind in one place.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from runs.core.wording import quoted
+from simweb_formats.decoding import Decoded
+
 MOST_NOTES = 30
 MOST_NAMES = 5
+_AROUND_FIRST_GUESS = re.compile(r"[^\r\n]{0,20}[^\0-\x7f][^\r\n]{0,20}")
 
 
 @dataclass(frozen=True)
@@ -35,3 +40,10 @@ def first_few(names: Sequence[str]) -> str:
     if len(names) > MOST_NAMES:
         text += f" and {len(names) - MOST_NAMES:,} more"
     return text
+
+
+def assumed_encoding(decoded: Decoded) -> str:
+    """For a note that names the file before this, and goes on to say what to do."""
+    sample = _AROUND_FIRST_GUESS.search(decoded.text)
+    shown = quoted(sample[0] if sample else "")
+    return f"is not Unicode, so it was read as {decoded.assumed}, which gives {shown}"

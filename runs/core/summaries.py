@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from runs.core.loose_json import LooseReader
-from runs.core.notes import first_few
+from runs.core.notes import assumed_encoding, first_few
 from runs.core.summary_warnings import PARTLY_UNREADABLE
-from runs.core.text import decode_text
+from simweb_formats.decoding import decode_text
 
 Summary = dict[str, Any]
 
@@ -54,7 +54,7 @@ class _Reading:
         if value is None or (value == {} and reader.left_out):
             raise ValueError(first_few(reader.left_out) or complaint)
         if decoded.assumed:
-            self.warnings[f"summary.json {decoded.assumption}; write it as UTF-8"] = None
+            self.warnings[f"summary.json {assumed_encoding(decoded)}; write it as UTF-8"] = None
         if reader.left_out:
             left_out = first_few(list(dict.fromkeys(reader.left_out)))
             self.warnings = {f"{PARTLY_UNREADABLE}: {left_out}; the rest is kept": None} | self.warnings

@@ -12,8 +12,8 @@ from typing import Any, NoReturn
 import yaml
 
 from runs.core.problems import Invalid, Problem
-from runs.core.text import decode_text
 from runs.core.wording import quoted
+from simweb_formats.decoding import decode_text
 
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)

@@ -20,7 +20,6 @@ from pygments.lexers import get_lexer_by_name
 from runs.comparison import arrays
 from runs.core import summaries
 from runs.core.problems import Invalid
-from runs.core.text import decode_text
 from runs.core.wording import counted
 from runs.store import blobs
 from simweb_formats import decoding, kinds, numbers, tables
@@ -81,7 +80,7 @@ def preview(path: str, start: bytes, size: int) -> Preview:
     """From the file's first bytes."""
     cut = size > len(start)
     try:
-        text = decoding.as_text(io.BytesIO(start)).read() if cut else decode_text(start).text
+        text = decoding.as_text(io.BytesIO(start)).read() if cut else decoding.decode_text(start).text
     except UnicodeError:
         return Preview("binary")
     if "\0" in text:
@@ -134,6 +133,8 @@ def _table(path: str, text: str, cut: bool) -> Preview | None:
         shown.plot_note = (
             f"The plot has only the first {rows} of the first {counted(len(shown.header), 'column')}."
         )
+    if table.marks.doubt:
+        shown.plot_note += f" Numbers with a comma are not plotted, as {table.marks.doubt}."
     return shown
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from simweb_formats import numbers
 from simweb_formats.comparers.meter import Locate, Meter
+from simweb_formats.marks import is_marked_number
 
 # A number stands apart from words, so the digits of a name, a hash or a version are not one. But columns
 # of fixed width run together at a sign, and a unit may follow a fraction, as in 1.5s.
@@ -72,6 +73,8 @@ def _plain_numbers(cells: Sequence[str]) -> np.ndarray | None:
 
 def _paired_numbers(old: str, new: str) -> list[tuple[float, float]] | None:
     """None if their words differ."""
+    if "," in old and is_marked_number(old):  # its table left the comma's meaning open
+        return [] if old == new else None
     old_words, old_numbers = split(old)
     new_words, new_numbers = split(new)
     if old_words != new_words:

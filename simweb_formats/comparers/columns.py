@@ -3,12 +3,13 @@
 import csv
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, zip_longest
 
 from simweb_formats import child
 from simweb_formats.comparers import cells, text
 from simweb_formats.comparers.meter import Locate, Meter
 from simweb_formats.comparers.source import Source
+from simweb_formats.errors import excerpt
 from simweb_formats.findings import ADDED, DIFFERENT, REMOVED, Field, Tally
 from simweb_formats.tables import Row, Table
 from simweb_formats.tolerances import FieldTolerances
@@ -52,6 +53,10 @@ def _compare_rows(
         child.report_progress(progress())
     if old_count != new_count:
         tally.differences.append(f"{new_count:,} row{'s' * (new_count != 1)}, not {old_count:,}")
+        if old.has_units != new.has_units:
+            tally.notes.append("only one has a row of units or other words below its header")
+    if first_rows and (doubt := old.marks.doubt or new.marks.doubt):
+        tally.notes.append(f"{doubt}, so numbers with a comma are compared as text")
     for name, meter in meters.items():
         field = meter.field()
         field.first_row = first_rows.get(name)
@@ -110,6 +115,9 @@ def _compare_comments(old: Table, new: Table, name: str, tolerances: FieldTolera
     if len(before) == len(after):
         cells.add(meter, before, after, lambda position: f"comment {position + 1}")
     if len(before) != len(after) or meter.field().status == DIFFERENT:
-        tally.differences.append("the comments differ")
+        first = next(pair for pair in zip_longest(before, after) if pair[0] != pair[1])
+        tally.differences.append(
+            f"the comments or titles differ, first in {excerpt(first[1] or first[0] or '')}"
+        )
     else:
         tally.fields.append(meter.field())

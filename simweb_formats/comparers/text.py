@@ -4,6 +4,7 @@ A number belongs to the field named by the last word before it on its line, so `
 """
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -44,7 +45,7 @@ def _lines(file: Iterable[str], name: str) -> Iterator[Line]:
             line = _STAMP.sub("", line)
             line = _RANDOM_ID.sub(lambda found: ids.setdefault(found[0], f"id{len(ids)}"), line)
         if line.strip():
-            yield number, line
+            yield number, unicodedata.normalize("NFC", line)
 
 
 @dataclass

@@ -5,13 +5,14 @@ import re
 from typing import NamedTuple
 
 from simweb_formats import numbers
+from simweb_formats.marks import is_marked_number
 
 SPACES = " "
 SEPARATORS = (SPACES, "\t", ",", ";", "|")
 _COMMENT_MARK = re.compile(r"\s*(?:#! FIELDS|[#%!]+|//)")
 _RULE = re.compile(r"[\s\-=+|_:&]*")
 _WARNING = re.compile(r"(?i)\W*(?:\w+\W+){0,2}?warning\b|\W*(?:note|info|error)\s*:")
-_NO_VALUE = re.compile(r"\*+|N/A")
+_NO_VALUE = re.compile(rf"\*+|N/A|{numbers.SPREADSHEET_ERROR.pattern}")
 _BRACKETS = str.maketrans("()", "  ")
 _XVG_NAME = re.compile(r'@\s*(?:s(?P<set>\d+)\s+legend|(?P<axis>[xy])axis\s+label)\s+"(?P<name>.*)"')
 
@@ -35,12 +36,23 @@ def split(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
+def separators_of(row: str) -> tuple[str, ...]:
+    """Those to try on a row with no header. Beside another separator, a comma is part of a number."""
+    if ";" in row:
+        return (SPACES, "\t", ";", "|")
+    if "," in row and len(row.split()) == 1:
+        return (",", "|")
+    return SEPARATORS
+
+
 def is_value(cell: str) -> bool:
     """A number, or what a program prints for want of one."""
-    return numbers.parse(cell) is not None or bool(_NO_VALUE.fullmatch(cell))
+    return numbers.parse(cell) is not None or bool(_NO_VALUE.fullmatch(cell)) or is_marked_number(cell)
 
 
 def is_comment(line: str) -> bool:
+    if numbers.SPREADSHEET_ERROR.match(line):
+        return False
     return bool(_COMMENT_MARK.match(line)) or line.startswith("@")
 
 

@@ -6,13 +6,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from simweb_formats import numbers
-from simweb_formats.errors import Unreadable
+from simweb_formats.errors import Unreadable, excerpt
+from simweb_formats.marks import Marks, is_marked_number, may_be_thousands
 from simweb_formats.series import cells
-from simweb_formats.series.cells import SEPARATORS, SPACES, Header
+from simweb_formats.series.cells import SPACES, Header
 from simweb_formats.series.lines import GAP
-from simweb_formats.series.values import Bad, Series, excerpt
+from simweb_formats.series.values import Bad, Series
 
 _TOTAL = re.compile(r"(?i)(?:grand )?totals?:?")
+_ROWS_FOR_MARKS = 200
+_MARKS_ADVICE = "have it written with a decimal point, and no marks for thousands"
 
 
 def read(lines: Iterable[str], column: str | int) -> Series:
@@ -32,6 +35,8 @@ class _Table:
     rises: bool = True  # its first column, as steps and times do
     is_open: bool = True
     problem: str = ""
+    marks: Marks = field(default_factory=Marks)
+    like_thousands: str = ""  # a value such as 1.000, which beside decimal commas is a thousand
 
     def row(self, line: str) -> list[str] | None:
         """The line's cells, if it has the shape of this table's rows."""
@@ -62,10 +67,16 @@ class _Table:
         value = numbers.parse(cell)
         if _TOTAL.fullmatch(row[0]):
             self.series.values.append(Bad(f"line {number} is a total, not a row"))
+        elif value is None and is_marked_number(cell):
+            self.series.values.append(Bad(f"line {number} has {excerpt(cell)}; {_MARKS_ADVICE}"))
         elif value is None:
             self.series.values.append(Bad(f"line {number} has {excerpt(cell)} in place of a number"))
         else:
             self.series.values.append(value)
+        if len(self.series.values) <= _ROWS_FOR_MARKS:
+            self.marks.see(row)
+        if self.header.separator != SPACES and value is not None and may_be_thousands(cell):
+            self.like_thousands = cell
         if self.rises:
             x = numbers.parse(row[0])
             self.rises = x is not None and (not self.series.x or x >= self.series.x[-1])
@@ -116,6 +127,9 @@ class _Search:
             raise Unreadable(self._why_not_found())
         if table.problem:
             raise Unreadable(table.problem)
+        if table.like_thousands and table.marks.comma:
+            both = f"{excerpt(table.like_thousands)} stands beside {excerpt(table.marks.comma)}"
+            raise Unreadable(f"{both}, so its point may mark thousands; {_MARKS_ADVICE}")
         if table.header in self._offered and self._texts_before_offer:
             raise Unreadable(f"its last table, at line {self._offered_at}, has no rows")
         series = table.series
@@ -184,7 +198,7 @@ class _Search:
         )
 
     def _begin_unnamed(self, number: int, line: str, position: int) -> bool:
-        for separator in SEPARATORS:
+        for separator in cells.separators_of(line):
             row = cells.split(line, separator)
             if position < len(row) and cells.is_value(row[position]) and _is_first_row(row, separator):
                 self._begin(number, Header([""] * len(row), separator), position, row)

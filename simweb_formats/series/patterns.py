@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable
 
 from simweb_formats import numbers
+from simweb_formats.errors import excerpt
 from simweb_formats.series.lines import GAP
-from simweb_formats.series.values import Bad, Series, Value, excerpt
+from simweb_formats.series.values import Bad, Series, Value
 
 _NUMBER_GOES_ON = re.compile(r"[0-9]|\.[0-9]|[eEdD][-+]?[0-9]")
 _NUMBER_BEGAN = re.compile(r"(?:[0-9]|(?<![A-Za-z_.])\.|(?<![\w-])[-−]|[0-9][eEdD][-+]?)\Z")

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from simweb_formats.errors import Unreadable
+from simweb_formats.errors import Unreadable, excerpt
 
 MOST_LISTED = 100_000
 
@@ -24,13 +24,6 @@ class Series:
     against: str = ""  # the name of `x`
     x: list[float] = field(default_factory=list)  # a table's first column, if it never falls
     gap_at: int | None = None  # an unknown number of values is missing before this position
-
-
-def excerpt(text: str) -> str:
-    text = " ".join(text.split())
-    if len(text) > 60:
-        text = text[:60] + "…"
-    return f'"{text}"'
 
 
 def how_many_skipped(count: int, skip: int, percent: float) -> int:

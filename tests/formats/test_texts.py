@@ -48,10 +48,14 @@ def test_numbers_are_read_as_c_fortran_and_r_write_them(text, value):
         ("x;x\n1;2\n", "x;x\n1;3\n", "different", "x (column 2) moved, by up to 1 at row 1"),
         ("# a, b\n# t x\n0 1\n", "# a, b\n# t x\n0 2\n", "different", "x moved, by up to 1 at row 1"),
         ("# Run\nt,x\n0,1\n", "# Run\nt,x\n0,2\n", "different", "x moved, by up to 1 at row 1"),
-        ("# t,x\n0,1\n# e = 1\n", "# t,x\n0,1\n# e = 2\n", "different", "the comments differ"),
+        (
+            "# t,x\n0,1\n# e = 1\n",
+            "# t,x\n0,1\n# e = 2\n",
+            "different",
+            'the comments or titles differ, first in "e = 2"',
+        ),
         ("", "t,x\n", "different", "t and x added"),
         ("a,1\nb,2\n", "a,3\nb,2\n", "different", "column 2 moved, by up to 2 at row 1"),
-        ("n\tx\n1,234\t1\n", "n\tx\n2,234\t1\n", "different", 'n moved, from "1,234" to "2,234" at row 1'),
     ],
 )
 def test_tables_compare_by_column(compare, before, after, expected, detail):
@@ -186,3 +190,33 @@ def test_what_unpacks_beyond_the_limit_is_refused(compare, monkeypatch):
     monkeypatch.setattr(archives, "MOST_UNPACKED", 2**20)
     found = compare("a.gz", gzip.compress(b"0" * 2**21), gzip.compress(b"1"))
     assert found.basis == "unreadable" and "unpacks to more than 1 MiB" in found.detail
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        'n,e,phase\n"1,000","-1,249.5",me\u0301lange\n500,0.25,solid\n',
+        "n;e;phase\n1.000;-1.249,5;mélange\n500;0,25;solid\n",
+        "n;e;phase\n1\xa0000;-1\xa0249,5;mélange\n500;0,25;solid\n",
+    ],
+)
+def test_thousands_marks_and_composed_accents_are_no_difference(compare, saved):
+    assert (
+        compare("t.csv", "n,e,phase\n1000,-1249.5,mélange\n500,0.25,solid\n", saved).status
+        == "within_tolerance"
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("a;b\n1,5;0.25\n", "a;b\n1,51;0.25\n", "both decimal commas and points"),
+        ("a\tb\n1,500\t2\n", "a\tb\n1,501\t2\n", "may mark thousands or decimals"),
+        ("a;b\n1,99;0.25\n", "a;b\n1,100;0.25\n", 'from "1,99" to "1,100"'),
+        ("a,b\n1,2\n", "a,b\ns,J\n1,2\n", "a row of units"),
+        ("a,b\n1,2\n3,4\n", "a,b\n#N/A,2\n3,4\n", 'from "1" to "#N/A" at row 1'),
+    ],
+)
+def test_a_table_that_is_in_doubt_names_the_cause(compare, old, new, cause):
+    finding = compare("t.csv", old, new, rtol=0.1)
+    assert finding.status == "different" and cause in finding.detail

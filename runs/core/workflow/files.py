@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
+from runs.core.notes import assumed_encoding
 from runs.core.problems import Invalid
-from runs.core.text import decode_text
 from runs.core.wording import nearest, quoted
 from runs.core.workflow.context import Context
 from runs.core.workflow.reader import Reader
+from simweb_formats.decoding import decode_text
 
 _LEFT_OUT = {
     "ignored": 'git ignores it; list it under "include" at the top of the workflow',
@@ -66,7 +67,7 @@ def note_assumed_encoding(reader: Reader) -> None:
         decoded = decode_text(reader.context.read(path))
         if decoded.assumed:
             advice = "if that is wrong, save it in the encoding UTF-8"
-            reader.note(None, "assumed_encoding", f"this workflow {decoded.assumption}; {advice}")
+            reader.note(None, "assumed_encoding", f"this workflow {assumed_encoding(decoded)}; {advice}")
 
 
 def check_left_out(reader: Reader, commands: Iterable[list[str]], outputs: list[str], line: int) -> None:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from runs.core.notes import Note, first_few
+from runs.core.notes import Note, assumed_encoding, first_few
 from runs.core.problems import Invalid, Problem
 from runs.core.spec import Table
 from runs.core.sweeps.tables.delimited import decode_table, read_delimited
@@ -42,7 +42,7 @@ def _read(data: bytes, table: Table, file: str, max_rows: int) -> ReadTable:
         decoded = decode_table(data, table.options.get("encoding", ""))
         if decoded.assumed:
             advice = 'if that is wrong, name its "encoding" beside the table, such as cp1251 or shift_jis'
-            notes.append(Note("assumed_encoding", f"this table {decoded.assumption}; {advice}", file))
+            notes.append(Note("assumed_encoding", f"this table {assumed_encoding(decoded)}; {advice}", file))
         is_bare = bool(table.names) and "header_row" not in table.options
         rows, separator = read_delimited(decoded.text, table.options, max_rows, is_bare)
     if last_row := table.options.get("last_row"):

@@ -10,7 +10,7 @@ from itertools import islice
 
 from runs.core.names import NAME
 from runs.core.sweeps.tables.rows import Row, TableError
-from runs.core.text import Decoded, decode_text
+from simweb_formats.decoding import Decoded, decode_text
 
 # In order of preference: a comma is the likeliest to stand inside values.
 SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "bar": "|", "space": " "}
