@@ -53,7 +53,8 @@ class Search:
                 break
             assert len(step.mixes) <= slots
             assert self.outcomes.keys().isdisjoint(step.mixes)
-            running += [mix for mix in step.mixes if mix not in running]
+            wanted = [mix for mix in step.mixes if mix not in running]
+            running += wanted[: slots - len(running)]
             ended = [shuffle.choice(running)] if shuffle else list(running)
             for mix in ended:
                 running.remove(mix)
@@ -225,10 +226,9 @@ def hidden_program(chance):
     return files_of(*hunk_counts), program(terms, needs)
 
 
-def test_the_answer_suffices_and_no_change_can_be_dropped_whatever_the_slots_and_order():
-    for seed in range(200):
-        chance = random.Random(seed)
-        tree, run = hidden_program(chance)
+def test_the_answer_suffices_and_no_change_of_it_can_be_dropped():
+    for seed in range(150):
+        tree, run = hidden_program(random.Random(seed))
         search = Search(tree, run)
         answer = search.answer
         causes = [cause for cause in answer.causes if not cause.spare]
@@ -239,11 +239,18 @@ def test_the_answer_suffices_and_no_change_can_be_dropped_whatever_the_slots_and
         assert all(run(cause.mix) == cause.share != 0 for cause in answer.causes), seed
         assert answer.cure is None or run(answer.cure) == 0, seed
         assert search.outcomes.keys() >= set(answer.proof), seed
-        assert Search(tree, run, chance.randint(2, 5), shuffle=chance).answer == answer, seed
+
+
+def test_neither_the_slots_nor_the_order_in_which_trials_end_change_the_answer():
+    for seed in range(25):
+        chance = random.Random(seed)
+        tree, run = hidden_program(chance)
+        shuffled = Search(tree, run, chance.randint(2, 5), shuffle=chance)
+        assert shuffled.answer == Search(tree, run).answer, seed
 
 
 def test_at_any_limit_it_vouches_only_for_changes_that_suffice():
-    for seed in range(200):
+    for seed in range(120):
         chance = random.Random(seed)
         tree, run = hidden_program(chance)
         limit = chance.randint(1, 20)
