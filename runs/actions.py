@@ -24,6 +24,11 @@ def _own(change: Change, run_id: int, by: Identity) -> Run:
     return run
 
 
+def _refuse_during_search(run: Run) -> None:
+    if Run.objects.filter(lineage.in_a_search(), id=run.id).exists():
+        raise Conflict(f"A bisection is going by run {run.id} as it is. Wait for that, or cancel it.")
+
+
 def cancel(run_id: int, by: Identity) -> Run:
     """Cancelling a run that has ended, or twice, changes nothing."""
     with changing(by) as change:
@@ -42,6 +47,7 @@ def cancel(run_id: int, by: Identity) -> Run:
 def retry(run_id: int, by: Identity) -> Run:
     with changing(by) as change:
         run = _own(change, run_id, by)
+        _refuse_during_search(run)
         reopening.retry(change, run)
         run.priority = run_priority.priority_of(run)
     return run
@@ -94,6 +100,7 @@ def delete(run_id: int, by: Identity) -> None:
         run = _own(change, run_id, by)
         if run.is_active:
             raise Conflict(f"Run {run.id} is still {run.state}. Cancel it first.")
+        _refuse_during_search(run)
         if later := lineage.standing_on(run.id):
             which = f"run{'s' if len(later) > 1 else ''} {listed(map(str, later))}"
             raise Conflict(f"Run {run.id} can't be deleted while its units are in use by {which}.")

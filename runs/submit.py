@@ -1,4 +1,4 @@
-"""`check` reads a submission, `refuse_impossible` tries it on the hosts, `_create` saves its run."""
+"""`check` reads a submission, `refuse_impossible` tries it on the hosts, `create` saves its run."""
 
 import hashlib
 import json
@@ -87,7 +87,7 @@ def submit(
         # Again under the lock, as a repeat may have overtaken this request while it was being checked.
         if key and (earlier := _repeated(key, digest)):
             return earlier
-        _create(change, checked)
+        create(change, checked)
     return run
 
 
@@ -421,7 +421,8 @@ def _requests(spec: TaskSpec, params: dict[str, str], points: list[Point]) -> li
     return sorted(distinct.values(), key=lambda r: (r.nodes, r.gpus, r.cpus, r.memory or 0), reverse=True)
 
 
-def _create(change: Change, checked: CheckedSubmission) -> None:
+def create(change: Change, checked: CheckedSubmission) -> None:
+    """Call `refuse_impossible` first."""
     run = change.track(prepared.create(checked.run))
     specs = checked.workflow.tasks
     followed = {spec.sweep.each for spec in specs if spec.sweep}

@@ -31,6 +31,7 @@ class Cleanup(Body):
     older_than: Seconds | None = None
     group: Label | None = Field(None, min_length=1)
     state: Endings | None = None
+    trials: bool = False
     grace: Seconds = cleanup.GRACE.total_seconds()
     dry_run: bool = False
 
@@ -94,6 +95,7 @@ class CleanupView(View):
             older_than=None if asked.older_than is None else timedelta(seconds=asked.older_than),
             group=asked.group,
             states=None if asked.state is None else list(asked.state),
+            trials=asked.trials,
             grace=grace,
             dry_run=asked.dry_run,
         )

@@ -4,7 +4,7 @@ from django.urls.converters import PathConverter
 from django.views.decorators.csrf import csrf_exempt
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from runs.api import arrays, compare, errors, files, fleet, operations, runs, units, worker
+from runs.api import arrays, bisections, compare, errors, files, fleet, operations, runs, units, worker
 
 
 class FileName(PathConverter):
@@ -63,6 +63,11 @@ urlpatterns = [
     path("compare/", compare.Compare.as_view(), name="api-compare"),
     path("compare/units/", compare.CompareUnits.as_view(), name="api-compare-units"),
     path("diff/", compare.Diff.as_view()),
+    path("bisections/", bisections.Bisections.as_view()),
+    path("bisections/<int:bisection>/", bisections.OneBisection.as_view()),
+    path("bisections/<int:bisection>/cancel/", bisections.Cancel.as_view()),
+    path("bisections/<int:bisection>/patch/", bisections.Patch.as_view(), name="api-bisection-patch"),
+    path("bisections/<int:bisection>/rerun/", bisections.RunWithoutCause.as_view()),
     path("usage/", operations.UsageView.as_view()),
     path("cleanup/", operations.CleanupView.as_view()),
     path("schema/", SpectacularJSONAPIView.as_view(), name="schema"),

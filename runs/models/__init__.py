@@ -1,4 +1,5 @@
 from runs.models.basis import Basis
+from runs.models.bisection import Bisection, Trial
 from runs.models.event import Event
 from runs.models.host import Host
 from runs.models.identity import Identity, SignInLink, Token
@@ -12,6 +13,7 @@ from runs.models.task import History, Task, Unit
 __all__ = [
     "Attempt",
     "Basis",
+    "Bisection",
     "Delivery",
     "Event",
     "Fleet",
@@ -29,6 +31,7 @@ __all__ = [
     "Snapshot",
     "Task",
     "Token",
+    "Trial",
     "Unit",
     "WebhookAddress",
 ]

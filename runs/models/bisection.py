@@ -26,6 +26,7 @@ class Bisection(models.Model):
     suspects = ExactJSON(default=list)  # positions in `changes`
     causes = ExactJSON(default=list)  # each a `runs.core.bisection.answers.Cause`
     caveats = ExactJSON(default=list)  # sentences: what the answer assumes, or leaves out
+    cure = ExactJSON(null=True)  # the changes to keep, if a trial without the causes gave the first result
 
     submitted_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True)
@@ -59,7 +60,7 @@ class Trial(models.Model):
     number = models.IntegerField()  # from 1
     order = ExactJSON()  # a `runs.core.bisection.plan.Order`
     run = models.BigIntegerField(null=True)  # None for a mix that couldn't be submitted
-    outcome = ExactJSON(null=True)  # a `runs.core.bisection.judging.Outcome`, once it has one
+    sighting = ExactJSON(null=True)  # a `runs.core.bisection.plan.Sighting`, once it has one
     suspects = models.IntegerField()  # how many changes were under suspicion when it began
 
     class Meta:

@@ -45,6 +45,7 @@ class Run(models.Model):
     submission_notes = ExactJSON(default=list)  # see `runs.core.notes`; `note` is its owner's own text
     use_cache = models.BooleanField(default=True)
     rerun_of = models.BigIntegerField(null=True)  # an id, which outlives that run
+    bisection = models.BigIntegerField(null=True)  # of which it is a trial
     idempotency_key = models.CharField(max_length=64, blank=True)  # a hash of the submitter and their key
     request_digest = models.CharField(max_length=64, blank=True)
 

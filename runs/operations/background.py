@@ -21,8 +21,9 @@ from workers.protocol import celery_settings
 logger = logging.getLogger(__name__)
 
 QUEUE = "notifications"
-# Four for notifications, so that one slow receiver doesn't hold up the others, and two for comparisons.
-THREADS = 6
+# Four for notifications, so that one slow receiver doesn't hold up the others, two for comparisons,
+# and one for bisections.
+THREADS = 7
 # By their names in Celery. A module adds its own when it is imported.
 TASKS: dict[str, Callable[..., object]] = {}
 

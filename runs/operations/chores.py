@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from runs.operations import long_comparisons
+from runs.operations import bisecting, long_comparisons
 from runs.operations.notifications import task
 
-CHORES: list[Callable[[], object]] = [task.queue_due, long_comparisons.queue_asked]
+CHORES: list[Callable[[], object]] = [task.queue_due, long_comparisons.queue_asked, bisecting.queue_active]

@@ -48,6 +48,7 @@ def clean(
     older_than: timedelta | None = None,
     group: str | None = None,
     states: list[str] | None = None,
+    trials: bool = False,
     grace: timedelta = GRACE,
     dry_run: bool = False,
 ) -> Outcome:
@@ -55,7 +56,7 @@ def clean(
     if grace < GRACE and not by.is_admin:
         raise Forbidden("Only an admin can shorten the grace period, as it protects others' uploads.")
     now = timezone.now()
-    chosen = _chosen(by, None if older_than is None else now - older_than, group, states)
+    chosen = _chosen(by, None if older_than is None else now - older_than, group, states, trials)
     outcome = Outcome(dry_run, starred=list(chosen.filter(starred=True).values_list("id", flat=True)))
     outcome.named = list(chosen.exclude(alias="").values_list("id", flat=True))
     with references.holding_files(to_remove=not dry_run):
@@ -71,13 +72,16 @@ def clean(
 
 
 def _chosen(
-    by: Identity, before: datetime | None, group: str | None, states: list[str] | None
+    by: Identity, before: datetime | None, group: str | None, states: list[str] | None, trials: bool
 ) -> QuerySet[Run]:
-    given = {"ended_at__lt": before, "group": group, "state__in": states}
+    given: dict[str, object] = {"ended_at__lt": before, "group": group, "state__in": states}
+    if trials:
+        given["bisection__isnull"] = False
     if not (filters := {name: value for name, value in given.items() if value is not None}):
         return Run.objects.none()
     own = Q() if by.is_admin else Q(owner=by) | Q(agent=by)
-    return Run.objects.filter(own, **filters).exclude(state__in=ACTIVE).order_by("id")
+    ended = Run.objects.filter(own, **filters).exclude(state__in=ACTIVE)
+    return ended.exclude(lineage.in_a_search()).order_by("id")
 
 
 def _delete_runs(chosen: QuerySet[Run], by: Identity, outcome: Outcome) -> None:

@@ -42,7 +42,7 @@ def new_run(request: HttpRequest) -> HttpResponse:
             return HttpResponseRedirect(_submit(form, person).get_absolute_url())
         except (Invalid, Refusal) as error:
             checked, status = _checked(form, person) | _problems(error, form), 400
-    recent = Run.objects.exclude(sources=[]).values_list("id", "name")[:OFFERED_RUNS]
+    recent = Run.objects.filter(bisection=None).exclude(sources=[]).values_list("id", "name")[:OFFERED_RUNS]
     context = {
         "form": form,
         "earlier": recent,

@@ -20,7 +20,7 @@ SHOWN_FAILURES, SHOWN_REASONS, SHOWN_RESULTS, SHOWN_RANGES, SHOWN_PATHS = 5, 10,
 
 
 def _render(request: HttpRequest, run: Run, tab: str, **extra: Any) -> HttpResponse:
-    alike = Run.objects.filter(name=run.name, group=run.group, id__lt=run.id)
+    alike = Run.objects.filter(name=run.name, group=run.group, bisection=None, id__lt=run.id)
     context = {
         "run": run,
         "tab": tab,

@@ -19,6 +19,9 @@ class RunFilter(filters.FilterSet):
     agent = filters.CharFilter("agent__name")
     tag = filters.CharFilter(method="tagged")
     starred = filters.BooleanFilter(widget=filters.widgets.BooleanWidget)
+    bisection = filters.NumberFilter(
+        min_value=0, max_value=2**62, help_text="Its trials, which are otherwise left out."
+    )
     search = filters.CharFilter(
         method="matching", help_text="Words, each in the id, name, alias, group, note, tags or parameters."
     )
@@ -50,4 +53,6 @@ def runs_matching(query: object) -> QuerySet[Run]:
     chosen = RunFilter(query, Run.objects.select_related("owner", "agent", "project").defer("text"))
     if not chosen.is_valid():
         raise Invalid("; ".join(f"{name}: {' '.join(errors)}" for name, errors in chosen.errors.items()))
+    if chosen.form.cleaned_data["bisection"] is None:
+        return chosen.qs.filter(bisection=None)
     return chosen.qs

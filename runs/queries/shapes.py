@@ -100,6 +100,7 @@ class Run(Shape):
     starred: bool
     alias: str | None
     rerun_of: int | None
+    bisection: int | None
     submitted_at: datetime
     started_at: datetime | None
     ended_at: datetime | None

@@ -6,7 +6,7 @@ from django.db.models import Q
 
 from runs.core.states import ACTIVE
 from runs.errors import NotFound
-from runs.models import Basis, Run
+from runs.models import Basis, Bisection, Run
 
 
 def record(run: Run, kinds: Mapping[str, Collection[int]]) -> None:
@@ -32,3 +32,10 @@ def note_makers(run_id: int, makers: Collection[int]) -> None:
 def standing_on(run_id: int) -> list[int]:
     bases = Basis.objects.filter(Q(lasting=True) | Q(run__state__in=ACTIVE), earlier=run_id)
     return sorted(set(bases.values_list("run", flat=True)))
+
+
+def in_a_search() -> Q:
+    """The runs that a bisection under way holds its trials against, and those trials."""
+    active = Bisection.objects.filter(state__in=ACTIVE).order_by()
+    ends = Q(id__in=active.values("baseline")) | Q(id__in=active.values("other"))
+    return ends | Q(bisection__isnull=False, bisection__in=active.values("id"))

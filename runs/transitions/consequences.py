@@ -268,7 +268,8 @@ def _end_run(change: Change, run: Run, state: str, causes: list[Task | Glance]) 
         change.wake = True
     change.note(f"run.{state}", _sentence(f"Run {run.id}", state, ""), run=run.id)
     change.groups.add(notices.ended_group(run.id))
-    _owe_notifications(change, run)
+    if not run.bisection:
+        _owe_notifications(change, run)
 
 
 def _owe_notifications(change: Change, run: Run) -> None:

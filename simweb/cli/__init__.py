@@ -40,6 +40,8 @@ SECTIONS = {
         "arrays": ("arrays", "List the arrays in an output, or print part of one"),
         "compare": ("compare", "Compare runs' provenance, parameters and summaries"),
         "diff": ("compare", "Show how two runs' code, outputs or logs differ"),
+        "bisect": ("bisecting", "Find which of the changes between two runs moved a result"),
+        "bisection": ("bisecting", "List bisections, or show, wait for, cancel or act on one"),
         "checkout": ("compare", "Write a run's code into a folder"),
         "reproduce": ("compare", "Run a run again and check that the results agree"),
         "export": ("compare", "Write a run, its code and its results to one file"),

@@ -23,6 +23,7 @@ def configure_cleanup(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--older-than", type=_time, metavar="TIME", help="ended longer ago, such as 90d")
     parser.add_argument("--group", metavar="G")
     parser.add_argument("--state", metavar="S", help="succeeded, failed or cancelled; several with commas")
+    parser.add_argument("--trials", action="store_const", const=True, help="trials of bisections that ended")
     parser.add_argument(
         "--grace", type=_time, metavar="TIME", help="spare files used within this time (default 1h)"
     )
@@ -50,7 +51,7 @@ def run_usage(args: argparse.Namespace) -> int:
 
 
 def run_cleanup(args: argparse.Namespace) -> int:
-    names = ("older_than", "group", "state", "grace", "dry_run")
+    names = ("older_than", "group", "state", "trials", "grace", "dry_run")
     asked = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     done = connect().transport.send("POST", "cleanup/", asked, repeatable=args.dry_run)
     if args.json:

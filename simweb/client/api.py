@@ -13,7 +13,18 @@ from urllib.parse import quote
 from simweb.client import credentials
 from simweb.client.errors import Refused, RunFailed, TimedOut
 from simweb.client.progress import Bar
-from simweb.client.records import FINAL, Document, Run, RunOrId, Unit, run_id, task_path, units_ended
+from simweb.client.records import (
+    FINAL,
+    BisectionOrId,
+    Document,
+    Run,
+    RunOrId,
+    Unit,
+    bisection_path,
+    run_id,
+    task_path,
+    units_ended,
+)
 from simweb.client.transport import Transport, read_json, whole
 from workers.protocol.quantities import format_time
 
@@ -28,6 +39,7 @@ Params = Mapping[str, object] | None
 # A server that is this late with the answer to a wait has hung, or the connection is dead.
 LATE_SECONDS = 30
 PENDING_PAUSE_SECONDS = 0.5
+LONGEST_PAUSE_SECONDS = 5
 
 
 class Client:
@@ -105,13 +117,13 @@ class Client:
 
     def create(self, path: str, body: Document) -> Run:
         """Post a body that makes a run. However often the request is repeated, there is one run."""
-        return self.transport.send("POST", path, body, headers={"Idempotency-Key": os.urandom(16).hex()})
+        return self.transport.send("POST", path, body, headers=_once())
 
     def status(self, run: RunOrId) -> Run:
         return self.transport.get(f"runs/{run_id(run)}/")
 
     def runs(self, *, limit: int | None = 100, **filters: object) -> list[Run]:
-        """Newest first. Filters: state, group, project, owner, agent, tag, starred and search."""
+        """Newest first. Filters: state, group, project, owner, agent, tag, starred, search and bisection."""
         return list(self.transport.pages("runs/", limit, **filters))
 
     def wait(self, run: RunOrId, timeout: float | None = None, *, check: bool = False) -> Run:
@@ -250,6 +262,52 @@ class Client:
         """What changed from one run to the other: `patch`, `files`, `workflow` and `environment`."""
         return self.transport.get("diff/", runs=[run_id(a), run_id(b)], source=source, binary=binary)
 
+    def bisect(self, a: RunOrId, b: RunOrId, keys: str | Iterable[str] = (), **options: object) -> Document:
+        """Start the search for the changes from one run to the other that moved a result.
+
+        Options: rtol, atol, noise, max_trials, repeat_unrestartable, priority and dry_run.
+        """
+        followed = [keys] if isinstance(keys, str) else list(keys)
+        body = {"runs": [run_id(a), run_id(b)], "keys": followed} | _given(**options)
+        return self.transport.send("POST", "bisections/", body, headers=_once())
+
+    def bisection(self, bisection: BisectionOrId) -> Document:
+        return self.transport.get(bisection_path(bisection))
+
+    def bisections(self, run: RunOrId | None = None, *, limit: int | None = 100) -> list[Document]:
+        """Newest first: all, or those of one run."""
+        return list(self.transport.pages("bisections/", limit, run=None if run is None else run_id(run)))
+
+    def wait_for_bisection(self, bisection: BisectionOrId, timeout: float | None = None) -> Document:
+        """The bisection, once it has ended. Like `wait`, it outlasts an outage of the server."""
+        started = time.monotonic()
+        deadline = started + (math.inf if timeout is None else timeout)
+        with Bar(self.progress) as bar:
+            while True:
+                left = max(deadline - time.monotonic(), 0)
+                now = self.transport.request("GET", bisection_path(bisection), read_json, patience=left)
+                if now["state"] in FINAL:
+                    return now
+                if not left:
+                    raise TimedOut(f"Bisection {now['id']} is still {now['state']}. {now['message']}")
+                done = sum(step["outcome"] is not None for step in now["steps"])
+                bar.show(
+                    f"Bisection {now['id']}", done, max(now["expected_trials"], done + 1), now["message"]
+                )
+                pause = 0.2 + (time.monotonic() - started) / 50
+                time.sleep(min(pause, LONGEST_PAUSE_SECONDS, left))
+
+    def cancel_bisection(self, bisection: BisectionOrId) -> Document:
+        return self.transport.send("POST", f"{bisection_path(bisection)}cancel/")
+
+    def cause_patch(self, bisection: BisectionOrId) -> bytes:
+        """Its causes as one patch. `git apply -R` takes them out of the second run's tree."""
+        return self.transport.request("GET", f"{bisection_path(bisection)}patch/", whole)
+
+    def run_without_cause(self, bisection: BisectionOrId) -> Run:
+        """The whole of its second run again, with the causes taken out."""
+        return self.create(f"{bisection_path(bisection)}rerun/", {})
+
     def checkout(self, run: RunOrId, to: str | os.PathLike[str], *, source: str | None = None) -> list[Entry]:
         """Write the run's sources into a new or empty folder. Several get a subfolder each."""
         from simweb.client.checkout import checkout
@@ -356,6 +414,10 @@ class Client:
         from simweb.client.calls.executor import Executor
 
         return Executor(self, **options)
+
+
+def _once() -> dict[str, str]:
+    return {"Idempotency-Key": os.urandom(16).hex()}
 
 
 def _given(**fields: object) -> Document:

@@ -54,6 +54,7 @@ class Run(TypedDict):
     starred: bool
     alias: str | None
     rerun_of: int | None
+    bisection: int | None
     submitted_at: str
     started_at: str | None
     ended_at: str | None
@@ -92,6 +93,16 @@ def run_id(run: RunOrId) -> int | str:
 
 def task_path(run: RunOrId, task: str) -> str:
     return f"runs/{run_id(run)}/tasks/{quote(task, safe='')}/"
+
+
+BisectionOrId = int | Mapping[str, Any]
+
+
+def bisection_path(bisection: BisectionOrId) -> str:
+    number = bisection["id"] if isinstance(bisection, Mapping) else bisection
+    if number is None:
+        raise Invalid("A dry run starts no bisection.")
+    return f"bisections/{int(number)}/"
 
 
 def units_ended(task: Task) -> int:

@@ -85,3 +85,17 @@ def _cut(value: Any, items: int, characters: int, top: bool = True) -> Any:
         kept = {key[:200]: _cut(item, items, characters, False) for key, item in list(value.items())[:most]}
         return kept | ({"[left out]": f"{len(value) - most} more keys"} if len(value) > most else {})
     return value
+
+
+def brief_bisection(bisection: Document) -> Document:
+    brief = picked(
+        bisection, "id", "url", "state", "message", "keys", "followed", "causes", "caveats", "trials"
+    )
+    brief["changes"] = len(bisection["changes"])
+    if bisection["state"] != "succeeded":
+        brief["suspects"] = [bisection["changes"][position]["label"] for position in bisection["suspects"]]
+    if bisection["state"] in ("queued", "running"):
+        brief |= picked(bisection, "expected_trials", "expected_seconds")
+        if bisection["id"]:
+            brief["next"] = "Call bisection with this id, to wait for the answer."
+    return brief

@@ -17,6 +17,7 @@ from workers.protocol import RELEASE
 INSTRUCTIONS = """\
 simweb runs simulation workflows on a lab's machines, and keeps each run's code, logs and results.
 The usual loop: submit, wait, then units or compare. If a run fails or stays queued, call why.
+If a result moved or a run broke, and many things changed, bisect finds which one did it.
 A workflow is YAML:
 
 params: {dt: 1e-3}
@@ -32,11 +33,11 @@ Prefer one sweep to many runs, give related runs a group, and estimate before an
 READING = (
     "arrays",
     *("validate", "estimate", "wait", "status", "why", "list", "logs", "units"),
-    "points",
+    *("points", "bisection", "bisections"),
     *("compare", "compare_units", "diff", "workflow", "workflow_schema", "hosts", "events"),
 )
-ADDING = ("submit", "retry", "rerun")
-OVERWRITING = ("cancel", "annotate", "outputs")
+ADDING = ("submit", "retry", "rerun", "bisect", "run_without_cause")
+OVERWRITING = ("cancel", "cancel_bisection", "annotate", "outputs")
 
 
 def build() -> MCPServer:

@@ -11,7 +11,7 @@ from simweb.client.errors import Invalid, TimedOut
 from simweb.client.logs import Log
 from simweb.client.records import Document
 from simweb.client.submission import read_workflow
-from simweb.mcp.replies import brief_run, picked
+from simweb.mcp.replies import brief_bisection, brief_run, picked
 
 Workflow = Annotated[str, Field(description="The path of a workflow file, or its YAML text.")]
 Params = Annotated[
@@ -207,6 +207,49 @@ class Tools:
         diff = self.client.diff(a, b, binary=False)
         files = [picked(file, "path", "status", "lines_added", "lines_removed") for file in diff["files"]]
         return {"files": files, "patch": diff["patch"]} | picked(diff, "workflow", "environment")
+
+    def bisect(
+        self,
+        a: Run,
+        b: Run,
+        keys: Annotated[
+            list[str] | None,
+            Field(description="Results (solve.drag) or outputs (solve/u.h5:p). Default: what moved most."),
+        ] = None,
+        rtol: Tolerance = None,
+        atol: Tolerance = None,
+        noise: Annotated[bool, Field(description="Judge each trial by its replicates.")] = False,
+        max_trials: Annotated[int | None, Field(ge=1)] = None,
+        repeat_unrestartable: Annotated[
+            bool, Field(description="Allow trials to run tasks with restartable: false. Ask a person first.")
+        ] = False,
+        dry_run: Annotated[bool, Field(description="Only give the expected trials and time.")] = False,
+    ) -> Document:
+        """Find which changes from run a to run b moved a result, or broke the run, by running mixes of
+        the two. Returns at once; call bisection for the answer."""
+        options: Document = {"rtol": rtol, "atol": atol, "noise": noise, "max_trials": max_trials}
+        options |= {"repeat_unrestartable": repeat_unrestartable, "dry_run": dry_run}
+        return brief_bisection(self.client.bisect(a, b, keys or (), **options))
+
+    def bisection(self, id: int, timeout: Annotated[float, Field(ge=0, le=600)] = 45) -> Document:
+        """A bisection's causes, with their patches, as soon as it ends; or as it stands after `timeout`."""
+        try:
+            return brief_bisection(self.client.wait_for_bisection(id, timeout))
+        except TimedOut:
+            return brief_bisection(self.client.bisection(id))
+
+    def bisections(self, run: Run | None = None, limit: Limit = 20) -> Document:
+        """Bisections, newest first: all, or those of one run."""
+        found = self.client.bisections(run, limit=limit)
+        return {"bisections": [picked(one, "id", "state", "runs", "keys", "message") for one in found]}
+
+    def cancel_bisection(self, id: int) -> Document:
+        """Stop a bisection and its trials."""
+        return brief_bisection(self.client.cancel_bisection(id))
+
+    def run_without_cause(self, id: int) -> Document:
+        """Run the whole of a bisection's second run again, with the causes taken out."""
+        return brief_run(self.client.run_without_cause(id))
 
     def cancel(self, run: Run) -> Document:
         """Stop a run and all its processes."""

@@ -14,7 +14,7 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import get_resolver
 
 from runs import accounts
-from runs.models import Delivery, Identity, Profile, Project, WebhookAddress
+from runs.models import Bisection, Delivery, Identity, Profile, Project, WebhookAddress
 from workers.protocol import VERSION
 
 # The run is the owner's; the agent and the read-only token are the owner's too. A name alone is a
@@ -32,6 +32,7 @@ ANYONE = READERS | HOSTS | {"nobody", "revoked", "revoked host", "disabled", "di
 ONE = "tasks: [{id: a, run: 'true', sweep: {count: 1}}]"
 HASH = hashlib.sha256(b"code").hexdigest()
 API, RUN = "api/v1/", "runs/<int:run>/"
+BISECTION = "bisections/<int:bisection>/"
 TASK = RUN + "tasks/<str:task>/"
 UNIT = TASK + "units/<int:index>/"
 
@@ -74,6 +75,10 @@ TABLE = {
     **each(API, ["me/", "hosts/", "queue/", "events/", "usage/"], get(READERS)),
     **each(API + "hosts/<str:name>/", ["drain/", "resume/"], post(ADMINS)),
     **each(API, ["compare/", "compare/units/", "diff/"], get(READERS, "runs={run},{twin}")),
+    API + "bisections/": get(READERS) | post(WRITERS, lambda lab: {"runs": lab.differing}),
+    **each(API + BISECTION, ["", "patch/"], get(READERS)),
+    API + BISECTION + "cancel/": post(OWNERS),
+    API + BISECTION + "rerun/": post(WRITERS),
     API + "cleanup/": post(WRITERS),  # of their own runs: see test_cleanup.py
     API + "schema/": get(READERS),
     API + "docs/": get(BROWSERS),
@@ -129,6 +134,13 @@ def lab(admin, api_for, fleet, settings, tmp_path):
     host = fleet.add("g")
     run, twin = (callers["owner"].submit(ONE, {"code": "code"}, group="g") for _ in range(2))
     host.work("failed", summary={"e": 1}, outputs={"out": "1 2\n"}, log=b"a log\n")
+    differing = []
+    for value in (1, 2):
+        differing.append(callers["owner"].submit(ONE, {"code": f"{value}\n"}))
+        host.work(summary={"e": value})
+    bisection = callers["owner"].call("POST", "bisections/", {"runs": differing}).json()["id"]
+    cause = {"kind": "code", "name": "code", "patch": "a patch", "share": 1.0, "group": 0, "changes": [0]}
+    Bisection.objects.update(causes=[cause])
     snapshot = admin.run(admin.submit(ONE, {"code": "code"}))["sources"][0]["snapshot"]
     lease, other, revoked = host.lease(), fleet.add("other"), fleet.add("revoked")
     type(host.row).objects.update(instance="1")
@@ -139,6 +151,7 @@ def lab(admin, api_for, fleet, settings, tmp_path):
     assert callers.keys() == ANYONE
     secret = accounts.make_sign_in_link(callers["other"].identity).split("/")[2]
     names = {"task": "a", "index": 0, "path": "out", "sha256": HASH, "name": "g", "host": host.row.id}
+    names |= {"differing": differing, "bisection": bisection}
     return SimpleNamespace(
         callers=callers, run=run, twin=twin, lease=lease.id, snapshot=snapshot, secret=secret, **names
     )

@@ -92,7 +92,9 @@ def between(a: Ingredients, b: Ingredients, read: Read, *, with_seed: bool = Tru
         found.append(Change("workflow", "directory", b.workflow_path, label))
     found += _source_changes(a, b, read)
     if len(found) > MOST_CHANGES:
-        raise Invalid(f"The runs differ by {len(found):,} changes, and at most {MOST_CHANGES:,} are searched.")
+        raise Invalid(
+            f"The runs differ by {len(found):,} changes, and at most {MOST_CHANGES:,} are searched."
+        )
     return found
 
 
@@ -170,7 +172,9 @@ def workflow_file(a: Ingredients, b: Ingredients, read: Read) -> str | None:
         return None
     for side in (a, b):
         tree = next(iter(side.trees.values()), None)
-        entry = next((one for one in tree.entries if one["path"] == side.workflow_path), None) if tree else None
+        entry = (
+            next((one for one in tree.entries if one["path"] == side.workflow_path), None) if tree else None
+        )
         if not entry or "link" in entry or read(entry["sha256"]) != patch.raw(side.text):
             return None
     return a.workflow_path

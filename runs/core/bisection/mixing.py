@@ -50,7 +50,9 @@ class Mixer:
         """A parameter that only one run has comes and goes with the workflow's text."""
         declared = listing.plain_workflow(text).get("params")
         values = {**self.b.params, **self.a.params} | {name: self.b.params[name] for name in changed}
-        return {name: value for name, value in values.items() if isinstance(declared, dict) and name in declared}
+        return {
+            name: value for name, value in values.items() if isinstance(declared, dict) and name in declared
+        }
 
     @cached_property
     def _workflow_file(self) -> str | None:
@@ -154,7 +156,7 @@ class Mixer:
         return entry["size"] <= listing.LARGEST_SPLIT and b"\0" not in self.read(entry["sha256"])
 
     def patch(self, positions: Collection[int]) -> str:
-        """From the second run without these changes to that run, so `git apply -R` undoes them in its tree."""
+        """What they add to the rest of the second run, so that `git apply -R` undoes them in its tree."""
         every = set(range(len(self.changes)))
         without = self.mix(every.difference(positions))
         whole = self.mix(every)
@@ -190,7 +192,9 @@ def _record(before: Tree, after: Tree, name: str, entries: list[Entry]) -> dict[
     old = {entry["path"]: entry for entry in before.entries}
     new = {entry["path"]: entry for entry in entries}
     touched = {path for path in old | new if old.get(path) != new.get(path)}
-    left_out = [item for item in before.record.get("left_out", []) if item in after.record.get("left_out", [])]
+    left_out = [
+        item for item in before.record.get("left_out", []) if item in after.record.get("left_out", [])
+    ]
     record = before.record | {"name": name, "left_out": left_out}
     if touched and record.get("commit"):
         record["changed_files"] = sorted(touched.union(record.get("changed_files") or ()))

@@ -1,0 +1,153 @@
+"""Takes a bisection one step on: judges the trials that have ended, starts the next, or concludes.
+
+All that it knows is in the database, and each write is one transaction, so it may be stopped anywhere.
+Mixing and judging take a while, and happen outside those transactions.
+"""
+
+from dataclasses import asdict
+
+from runs import submit
+from runs.bisection import actions, readings, slots, trials
+from runs.bisection.case import Case
+from runs.comparison import records
+from runs.core.bisection import judging
+from runs.core.bisection.answers import Reporter
+from runs.core.bisection.course import Conclusion, Course, Tried
+from runs.core.bisection.plan import Order, Sighting
+from runs.core.bisection.types import Likeness
+from runs.core.comparison import environments
+from runs.core.comparison.noise.findings import CHANGED, DEFAULT_ALPHA
+from runs.core.problems import Invalid
+from runs.core.states import ACTIVE, RUNNING
+from runs.core.wording import counted
+from runs.errors import Forbidden
+from runs.messaging import notices
+from runs.models import Bisection, Run, Trial
+from runs.models.fields import storable
+from runs.queries import lookup
+from runs.submit import CheckedSubmission
+from runs.transitions import changing
+
+
+def has_news(bisection_id: int) -> bool:
+    """Whether a trial has ended that is yet to be judged."""
+    running = set(
+        Trial.objects.filter(bisection=bisection_id, sighting__isnull=True).values_list("run", flat=True)
+    )
+    return not running or Run.objects.filter(id__in=running, state__in=ACTIVE).count() < len(running)
+
+
+def advance(case: Case) -> None:
+    rows = list(Trial.objects.filter(bisection=case.id))
+    for row in rows:
+        if row.sighting is None:
+            _judge(case, row, rows)
+    tried = [_tried(row) for row in rows]
+    running = [trial for trial in tried if not trial.sighting]
+    idle = slots.idle(case.plan, case.b, [trial.run for trial in tried if trial.run])
+    course = Course(case.plan, case.changes, tried)
+    turn = course.turn(idle)
+    if turn.conclusion:
+        _conclude(case, turn.conclusion, tried, turn.suspects)
+        return
+    if course.level in case.plan.serial_levels and running:
+        return
+    # A trial that is no longer wanted holds its slot to its end, but never keeps the search waiting.
+    new = [order for order in turn.orders if not course.find(order)]
+    room = max(idle - len(running), int(turn.orders[0] in new))
+    for number, order in enumerate(new[:room], len(rows) + 1):
+        if not _start(case, order, number, tried, len(turn.suspects)):
+            return
+    _note_progress(case, turn.suspects)
+
+
+def _tried(row: Trial) -> Tried:
+    sighting = None if row.sighting is None else Sighting.model_validate(row.sighting)
+    return Tried(Order.model_validate(row.order), sighting, row.run)
+
+
+def _judge(case: Case, row: Trial, rows: list[Trial]) -> None:
+    run = Run.objects.filter(id=row.run or 0).first()
+    if run and run.is_active:
+        return
+    judge = case.judge
+    try:
+        if not run:
+            raise readings.NoReading("its run was deleted")
+        firsts = [one for one in rows if one.run and one.sighting and one.sighting["group"] == one.number]
+        groups = {one.number: readings.of_run(lookup.run(one.run or 0), case.plan) for one in firsts}
+        sighting = judge.sighting(readings.of_run(run, case.plan), row.number, groups)
+    except readings.NoReading as reason:
+        sighting = Sighting(likeness=Likeness.UNDECIDED, text=str(reason))
+    except readings.StillComparing:
+        return
+    with changing() as change:
+        Trial.objects.filter(id=row.id, sighting__isnull=True).update(
+            sighting=sighting.model_dump(mode="json")
+        )
+        change.groups.add(notices.RUNS)
+    row.refresh_from_db()
+
+
+def _start(case: Case, order: Order, number: int, tried: list[Tried], suspects: int) -> bool:
+    """False if the bisection has ended or gone on meanwhile."""
+    by = Bisection.objects.defer("changes").get(id=case.id).submitter
+    if not (by.is_active and by.responsible.is_active):
+        raise Forbidden(f"{by} may no longer submit runs.")
+    row = Trial(bisection_id=case.id, number=number, order=order.model_dump(), suspects=suspects)
+    checked: CheckedSubmission | None = None
+    try:
+        checked = trials.prepare(case, order, tried, by)
+    except Invalid as error:
+        refusal = Sighting(likeness=Likeness.UNDECIDED, text=storable(f"it was refused: {error}"[:500]))
+        row.sighting = refusal.model_dump(mode="json")
+    with changing(by) as change:
+        is_active = Bisection.objects.filter(id=case.id, state__in=ACTIVE).exists()
+        if not is_active or Trial.objects.filter(bisection=case.id, number=number).exists():
+            return False
+        if checked:
+            submit.create(change, checked)
+            row.run = checked.run.id
+        row.save()
+    return True
+
+
+def _note_progress(case: Case, suspects: list[int]) -> None:
+    message = f"{len(suspects):,} of {counted(len(case.changes), 'change')} under suspicion."
+    active = Bisection.objects.filter(id=case.id, state__in=ACTIVE)
+    if active.values_list("message", "suspects").first() != (message, suspects):
+        with changing() as change:
+            active.update(state=RUNNING, message=message, suspects=suspects)
+            change.groups.add(notices.RUNS)
+
+
+def _conclude(case: Case, conclusion: Conclusion, tried: list[Tried], suspects: list[int]) -> None:
+    def moved_again(without: Tried, with_causes: Tried) -> bool:
+        pair = [readings.of_run(lookup.run(trial.run or 0), case.plan) for trial in (without, with_causes)]
+        tolerances = case.judge.tolerances
+        return any(
+            judging.under_noise(probe, before, after, tolerances, DEFAULT_ALPHA).verdict == CHANGED
+            for probe, before, after in zip(case.plan.probes, *pair, strict=True)
+        )
+
+    reporter = Reporter(
+        case.plan, case.changes, case.a.id, case.b.id, case.mixer.patch, _environment_changes, moved_again
+    )
+    report = reporter.report(conclusion, tried)
+    if report.causes:
+        suspects = sorted(position for cause in report.causes for position in cause.changes)
+    elif conclusion.answer.suspects:
+        suspects = sorted(map(int, conclusion.answer.suspects))
+    causes = [asdict(cause) for cause in report.causes]
+    found = {"causes": causes, "caveats": report.caveats, "cure": report.cure, "suspects": suspects}
+    actions.end(case.id, report.state, report.message, **found)
+
+
+def _environment_changes(original: int, trial: int) -> list[environments.Change]:
+    """In the tasks that the trial ran itself."""
+    runs = [lookup.run(original), lookup.run(trial)]
+    tasks = records.tasks_of(runs)
+    before, after = records.load(runs, tasks)
+    taken = {task.name for task in tasks[trial] if task.reused}
+    own = {name: facts for name, facts in after.facts.items() if name not in taken}
+    return environments.changes(before.facts, own)
