@@ -33,6 +33,7 @@ class Field:
     values: list[str] = field(default_factory=list)  # the baseline's and the other's, at that place
     at_place: float = 0  # how far apart those are
     relative_place: str = ""  # of the largest relative difference
+    atol_needed: float = 0  # if only values near zero are beyond an `rtol`, the `atol` that would cover them
     change: str = ""  # of shape or type, or why it couldn't be compared
     checked: bool = True  # not so if it couldn't be read, or lies in another file
 
@@ -46,6 +47,7 @@ class Finding:
     fields: list[Field] = field(default_factory=list)  # the worst first, and at most MOST_FIELDS
     field_count: int = 0
     ignored: list[str] = field(default_factory=list)  # fields that a tolerance left out
+    atol_needed: float = 0  # as a field's, if the files differ in nothing else
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -72,6 +74,11 @@ class Tally:
         differs = bool(self.differences) or any(one.checked and one.status not in AGREEING for one in fields)
         unchecked = [one for one in fields if not one.checked]
         parts = self.differences + _movements([one for one in fields if one.checked])
+        atol_needed = self._atol_needed()
+        if atol_needed:
+            parts.append(
+                f"only values near zero are beyond the tolerance, and atol {atol_needed:g} would cover them"
+            )
         if not (parts or unchecked):
             parts.append("the rest is the same" if self.ignored else "the same values, written differently")
         if unchecked:
@@ -90,7 +97,14 @@ class Tally:
             fields[:MOST_FIELDS],
             len(fields),
             self.ignored[:MOST_FIELDS],
+            atol_needed,
         )
+
+    def _atol_needed(self) -> float:
+        needs = [one.atol_needed for one in self.fields if one.status not in AGREEING]
+        if self.differences or not all(needs):
+            return 0
+        return max(needs, default=0)
 
 
 def by_hash(why: str, basis: str = BY_HASH) -> Finding:

@@ -44,10 +44,12 @@ def of_runs(
             tally.files.append(FileOutcome(_name(file), unit, DIFFERENT, PENDING))
             tally.unopened += 1
             continue
-        tally.files.append(FileOutcome(_name(file), unit, file.status, file.basis, _largest_move(file)))
-        tally.ignored_fields += [
-            f"{_name(file)}:{rule.pattern}" for rule in file.tolerances.fields if rule.tolerance is None
-        ]
+        name = _name(file)
+        finding = file.finding
+        tally.files.append(
+            FileOutcome(name, unit, finding.status, finding.basis, _largest_move(file), finding.atol_needed)
+        )
+        tally.ignored_fields += [f"{name}:{field}" for field in finding.ignored]
     return tally
 
 

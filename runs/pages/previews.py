@@ -44,6 +44,7 @@ class Preview:
     curves: list[list[Any]] = field(default_factory=list)  # the name and values of each numeric column
     plotted_rows: list[int] = field(default_factory=list)  # their numbers, where some are left out
     plot_note: str = ""
+    doubt: str = ""  # about its decimal mark
     has_arrays: bool = False
 
 
@@ -127,14 +128,13 @@ def _table(path: str, text: str, cut: bool) -> Preview | None:
         header=table.names[:TABLE_COLUMNS],
         rows=[row[:TABLE_COLUMNS] for row in body[:TABLE_ROWS]],
         curves=curves if len(body) > 1 else [],
+        doubt=table.marks.doubt,
     )
     if cut or len(body) > PLOTTED_ROWS or len(table.names) > TABLE_COLUMNS:
         rows = counted(min(len(body), PLOTTED_ROWS), "row")
         shown.plot_note = (
             f"The plot has only the first {rows} of the first {counted(len(shown.header), 'column')}."
         )
-    if table.marks.doubt:
-        shown.plot_note += f" Numbers with a comma are not plotted, as {table.marks.doubt}."
     return shown
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import ROUND_UP, Context
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ Locate = Callable[[int], str]  # from a position in the block
 # Few enough to stay in the processor's cache through all the steps.
 _PIECE = 1 << 14
 _SHOWN_CHARACTERS = 60
+_NEAR_ZERO = 1e-3  # of a field's root mean square
+_NEAR_ZERO_ALONE = 1e-6  # for a single value, which has nothing to be small beside
 
 
 @dataclass
@@ -32,6 +35,9 @@ class Meter:
         self._field = Field(name)
         self._baseline_norm = 0.0
         self._difference_norm = 0.0
+        # Of the values beyond the tolerance: the largest, and the most that one exceeds its `rtol` by.
+        self._largest_moved = 0.0
+        self._excess = 0.0
         self._worst: _Worst | None = None
         self._most_relative: tuple[Locate, int] | None = None
 
@@ -55,6 +61,7 @@ class Meter:
         """Values that are no numbers, and don't match; the first of them is given."""
         self._field.count += count
         self._field.moved += count
+        self._largest_moved = math.inf
         self._note(_Worst(True, 0, locate, position, (old, new)))
 
     def field(self) -> Field:
@@ -70,7 +77,14 @@ class Meter:
         if self._difference_norm:
             is_defined = self._baseline_norm and math.isfinite(self._difference_norm)
             field.l2 = self._difference_norm / self._baseline_norm if is_defined else math.inf
+        if field.moved and self.allowance.rtol and self._largest_moved < self._near_zero():
+            field.atol_needed = _rounded_up(self._excess)
         return field
+
+    def _near_zero(self) -> float:
+        if self._field.count == 1:
+            return _NEAR_ZERO_ALONE
+        return _NEAR_ZERO * self._baseline_norm / math.sqrt(self._field.count)
 
     def _add_piece(
         self, stored_old: np.ndarray, stored_new: np.ndarray, common: np.dtype, locate: Locate, start: int
@@ -106,6 +120,11 @@ class Meter:
             beyond |= np.isinf(gap)  # even where the allowance itself overflows
         moved = int(np.count_nonzero(beyond))
         field.moved += moved
+        if moved and self.allowance.rtol:
+            # The new value's size, at most. It is infinite where a NaN came or went.
+            self._largest_moved = max(self._largest_moved, float((size + gap).max(where=beyond, initial=0)))
+            excess = gap - self.allowance.rtol * size
+            self._excess = max(self._excess, float(excess.max(where=beyond, initial=0)))
         if moved and not beyond[largest]:
             largest = int(np.where(beyond, gap, 0).argmax())
         values = (stored_old[largest], stored_new[largest])
@@ -137,6 +156,11 @@ def _norm(sizes: np.ndarray) -> float:
     if largest in (0, math.inf):
         return largest
     return largest * float(np.linalg.norm(sizes / largest))
+
+
+def _rounded_up(number: float) -> float:
+    """To one digit, with room for the rounding of the sum in which it will be used."""
+    return float(Context(prec=1, rounding=ROUND_UP).create_decimal(number * 1.001))
 
 
 def _shown(value: Any) -> str:

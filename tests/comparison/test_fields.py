@@ -137,3 +137,24 @@ def test_plots_reach_late_rows_late_columns_and_nans(pair, browse):
     page = browse(f"/runs/{runs[1]}/tasks/a/units/0/outputs/?path=t.csv")
     quick = dict(json.loads(re.search(r'application/json">(\[\["t".*?)</script>', page)[1]))
     assert quick["tenth"][quick["t"].index(15_002)] == 7
+
+
+def test_the_verdict_names_the_atol_that_would_cover_values_near_zero(pair, compare):
+    def run(p, error):
+        return {"f.npz": npz(p=np.array(p)), "sum.txt": f"error {error}\n"}
+
+    base, close, moved, lost = pair(
+        run([1e-9, 4.0], 1e-18), run([3.5e-8, 4.001], 5e-12), run([3.5e-8, 5.0], 0), run([np.nan, 4.0], 0)
+    )
+    found = compare(base, close, rtol=1e-3, check=True, outputs=True)
+    assert found["check"]["result"] == "failed"
+    assert "only values near zero moved" in found["verdict"] and "an atol of 4e-08 " in found["verdict"]
+    assert compare(base, close, rtol=1e-3, atol=4e-8, check=True, outputs=True)["check"]["result"] == "passed"
+    for other in (moved, lost):
+        assert "near zero" not in compare(base, other, rtol=1e-3)["verdict"]
+
+
+def test_only_a_field_that_was_left_out_is_called_ignored(pair, compare):
+    runs = pair({"f.npz": npz(u=U, time=1)}, {"f.npz": npz(u=U, time=2)})
+    assert "Ignored: 1 field (a/f.npz:time)." in compare(*runs, ignore="*:t*")["verdict"]
+    assert "Ignored" not in compare(*runs, ignore="a/f.npz:tmie")["verdict"]

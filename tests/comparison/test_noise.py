@@ -127,3 +127,13 @@ def test_each_point_has_the_mean_and_interval_of_its_successful_replicates(ran, 
         {"n": 3, "mean": 1, "sd": 1, "low": -1.484138, "high": 3.484138}
     )
     assert 'deviation 1">1.0 ± 2.5 ' in browse(f"/runs/{run}/tasks/melt/")
+
+
+def test_a_further_replicate_that_gives_nan_is_not_passed_over(ran, checked):
+    def summary(unit):
+        return measured()(unit) | {"drift": math.nan if unit.replicate == 7 else 0.5}
+
+    found = checked(ran(summary, melt(6)), ran(summary, melt(8), seed=7))
+    assert (found["check"]["result"], found["noise"]["verdict"]) == ("cannot_tell", "too_few")
+    assert "no finite number for melt.drift" in found["verdict"]
+    assert "agrees in every unit" not in found["verdict"]

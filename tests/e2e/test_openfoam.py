@@ -60,9 +60,12 @@ def test_a_solvers_tolerance_changes_nothing_and_a_viscosity_names_the_field_and
         return stack.cli("compare", base, other, "--check", "--units", *tolerances)
 
     # The pressure is held at 0 in one cell, where only an absolute tolerance can apply.
-    within = ("--rtol", "1e-3", "--atol", "1e-7")
-    assert check(tighter).returncode == 1
+    relative = check(tighter, "--rtol", "1e-3")
+    advice = re.search(r"only values near zero moved .* an atol of (\S+) would", relative.stdout)
+    assert relative.returncode == 1 and advice, relative.stdout
+    assert float(advice[1]) <= 1e-7
+    within = ("--rtol", "1e-3", "--atol", advice[1])
     assert check(tighter, *within).returncode == 0
     moved = check(thicker, *within)
-    assert moved.returncode == 1
+    assert moved.returncode == 1 and "In them, only values near zero" not in moved.stdout
     assert re.search(r"U moved, by up to \S+ at cell \d+, component [xy]", moved.stdout), moved.stdout

@@ -212,7 +212,7 @@ def test_thousands_marks_and_composed_accents_are_no_difference(compare, saved):
     [
         ("a;b\n1,5;0.25\n", "a;b\n1,51;0.25\n", "both decimal commas and points"),
         ("a\tb\n1,500\t2\n", "a\tb\n1,501\t2\n", "may mark thousands or decimals"),
-        ("a;b\n1,99;0.25\n", "a;b\n1,100;0.25\n", 'from "1,99" to "1,100"'),
+        ("a;b\n0,99;0.25\n", "a;b\n0,100;0.25\n", 'from "0,99" to "0,100"'),
         ("a,b\n1,2\n", "a,b\ns,J\n1,2\n", "a row of units"),
         ("a,b\n1,2\n3,4\n", "a,b\n#N/A,2\n3,4\n", 'from "1" to "#N/A" at row 1'),
     ],

@@ -151,6 +151,7 @@ class FileOutcome(NamedTuple):
     status: str
     basis: str  # what the status rests on, as in `simweb_formats.findings`
     largest: FieldMove | None = None
+    atol_needed: float = 0  # where only values near zero moved
 
     @property
     def search(self) -> str:

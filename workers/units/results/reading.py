@@ -105,8 +105,9 @@ def _curve(series: Series, skipped: int) -> dict[str, Any] | None:
     count = len(series.values)
     if count < 2:
         return None
-    shown = sorted({*range(0, count, math.ceil(count / CURVE_POINTS)), count - 1})
-    y = [_finite(series.values[position]) for position in shown]
+    every_y = list(map(_finite, series.values))
+    shown = _telling_positions(every_y)
+    y = [every_y[position] for position in shown]
     if all(value is None for value in y):
         return None
     curve: dict[str, Any] = {"y": y, "sampled": len(shown) < count}
@@ -118,6 +119,23 @@ def _curve(series: Series, skipped: int) -> dict[str, Any] | None:
     if 0 < skipped < count:
         curve["skipped_until"] = x[skipped]
     return curve
+
+
+def _telling_positions(y: list[float | None]) -> list[int]:
+    """Of each stretch, its extremes and its first gap, so that no spike or NaN is hidden."""
+    if len(y) <= CURVE_POINTS:
+        return list(range(len(y)))
+    step = math.ceil(2 * len(y) / CURVE_POINTS)
+    kept = {0, len(y) - 1}
+    for start in range(0, len(y), step):
+        stretch = y[start : start + step]
+        finite = [value for value in stretch if value is not None]
+        if finite:
+            kept.add(start + stretch.index(min(finite)))
+            kept.add(start + stretch.index(max(finite)))
+        if len(finite) < len(stretch):
+            kept.add(start + stretch.index(None))
+    return sorted(kept)
 
 
 def _finite(value: values.Value) -> float | None:

@@ -76,6 +76,7 @@ class Noise:
     alpha: float
     findings: list[KeyFinding]
     unjudged: list[str] = field(default_factory=list)  # results that differ, and aren't replicated numbers
+    spoiled: list[str] = field(default_factory=list)  # no number in a replicate that only one run has
     agreeing: int = 0  # results that agree replicate by replicate, and so need no test
     is_replicated: bool = True
     is_complete: bool = True  # something was compared, and no unit is failed, unfinished or unreadable
@@ -87,7 +88,7 @@ class Noise:
     @property
     def verdict(self) -> Verdict:
         verdicts = [finding.verdict for finding in self.findings]
-        if self.unjudged or not self.is_complete:
+        if self.unjudged or self.spoiled or not self.is_complete:
             verdicts.append(TOO_FEW)
         return worst(verdicts)
 

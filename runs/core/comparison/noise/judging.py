@@ -89,7 +89,7 @@ class _Test:
         )
         if shift_is_real and not self._is_within_tolerance():
             return self._with_pattern(replace(found, verdict=CHANGED))
-        if scatter_p <= self.level and not shift_is_real:
+        if scatter_p <= self.level:
             return replace(found, verdict=CHANGED, pattern="scatter", scatter_ratio=self._scatter_ratio())
         found = replace(found, sensitivity=self._sensitivity(), within_tolerance=shift_is_real)
         if (wild := self._wild_point()) is not None:

@@ -18,6 +18,7 @@ def noise_of(tasks: Sequence[TaskTally], alpha: float) -> Noise:
     judged = {sample.key for sample in samples}
     moved = [move.value.key for task in tasks for move in task.moves]
     compared = [key for task in tasks for key, tally in task.keys.items() if tally.is_compared]
+    spoiled = [key for task in tasks for key in task.samples.spoiled if key not in moved]
     is_replicated = any(task.samples.is_replicated for task in tasks)
     needed_without_any = None
     if moved and not is_replicated:
@@ -27,7 +28,8 @@ def noise_of(tasks: Sequence[TaskTally], alpha: float) -> Noise:
         alpha,
         findings,
         unjudged=[key for key in moved if key not in judged],
-        agreeing=len(set(compared) - judged - set(moved)),
+        spoiled=spoiled,
+        agreeing=len(set(compared).difference(judged, moved, spoiled)),
         is_replicated=is_replicated,
         is_complete=bool(compared) and not any(task.troubles for task in tasks),
         needed_without_any=needed_without_any,

@@ -35,6 +35,8 @@ class TaskSamples:
     is_replicated: bool = False
     # The results that are numbers throughout, and don't simply agree replicate by replicate.
     keys: list[KeySample] = field(default_factory=list)
+    # Those that are numbers in some replicates, and NaN, missing or something else in others.
+    spoiled: list[str] = field(default_factory=list)
     lone_points: int = 0  # that only one run has. A further replicate of a shared point is none.
 
 
@@ -54,7 +56,11 @@ def gather(pairs: Sequence[Pair]) -> TaskSamples:
             task.lone_points += 1
     for key, points in keys.points.items():
         tolerance = pairs[0].tolerances.of_key(key)
-        if key in keys.differing and key not in keys.untestable and tolerance is not None:
+        if key not in keys.differing or tolerance is None:
+            continue
+        if key in keys.untestable:
+            task.spoiled.append(key)
+        else:
             task.keys.append(KeySample(key, points, tolerance))
     return task
 

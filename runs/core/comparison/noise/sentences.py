@@ -126,6 +126,8 @@ def what_is_in_doubt(noise: Noise) -> Iterator[str]:
     for finding in [finding for finding in doubtful if finding.outlier_at is not None][:NAMED]:
         where = f" at {display.point_text(finding.outlier_at)}" if finding.outlier_at else ""
         yield f"{finding.key} scatters over 100 times more in one run{where}, which would hide any shift."
+    if noise.spoiled:
+        yield f"Some replicates give no finite number for {some(noise.spoiled)}, so it wasn't tested."
 
 
 def without_replicates(noise: Noise) -> str:

@@ -28,7 +28,7 @@ def results(evidence: Evidence) -> Iterator[str]:
     elif evidence.compared_keys:
         yield _agreeing_results(evidence)
     elif _wrote_no_results(evidence):
-        yield "There are no results to compare: a unit gives them in $SIMWEB_OUT/summary.json."
+        yield "There are no results to compare: a task names them under results, or writes summary.json."
     else:
         yield "No results were compared."
 
@@ -148,6 +148,12 @@ def outputs(evidence: Evidence, *, only_differing: bool = False) -> Iterator[str
             names = some(file.name for file in differing)
             largest = _largest_field(differing)
             yield f"{len(differing):,} of {counted(shared, 'output')} {verb}{where} ({names}){largest}."
+            if all(file.atol_needed for file in differing):
+                atol = max(file.atol_needed for file in differing)
+                yield (
+                    f"In {'it' if len(differing) == 1 else 'them'}, only values near zero moved beyond the "
+                    f"tolerance; if that is noise, an atol of {atol:g} would cover it."
+                )
         elif tally.agreeing and evidence.is_single and not only_differing:
             count = len(tally.agreeing)
             subject = every(count, "output")
