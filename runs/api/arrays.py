@@ -6,7 +6,7 @@ from rest_framework.response import Response
 
 from runs.api.base import route
 from runs.api.units import UnitView
-from runs.comparison import arrays, shapes
+from runs.comparison import arrays, options, shapes
 from runs.core.problems import Invalid
 from runs.core.query_numbers import whole
 from runs.core.wording import quoted
@@ -23,7 +23,7 @@ class Arrays(UnitView):
             "array": str,
             "at": str,
             "near": str,
-            "baseline": int,
+            "baseline": str,
             "most": int,
             "attempt": int,
         },
@@ -34,7 +34,7 @@ class Arrays(UnitView):
         if not (path := asked.get("path", "")):
             raise Invalid("Say which output to read: path=field.h5.")
         entries = [arrays.entry_of(attempt, path, f"Unit {index} of {task}")]
-        if (number := self.number("baseline")) is not None:
+        if (number := options.run_number(asked, "baseline")) is not None:
             other = arrays.counterpart(unit, lookup.run(number))
             entries.insert(0, arrays.entry_of(other, path, f"At this point of {task}, run {number}"))
         most = min(self.number("most", low=1) or arrays.MOST_POINTS, arrays.MOST_POINTS)

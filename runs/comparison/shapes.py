@@ -101,6 +101,7 @@ class ComparedColumn(Shape):
     values: list[str]
     at_place: Number
     relative_place: str
+    atol_needed: Number
     change: str
     checked: bool
 

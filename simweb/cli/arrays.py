@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from simweb.cli.connection import add_run, connect, count
+from simweb.cli.connection import add_run, connect, count, run_number
 from simweb.cli.printing import note, print_csv, print_json, print_table
 
 
@@ -17,7 +17,7 @@ def configure_arrays(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--unit", type=count, default=0, metavar="I", help="one unit of a sweep")
     parser.add_argument("--at", metavar="PART", help="an index or a range for each axis, such as 3,:,10:20")
     parser.add_argument(
-        "--baseline", type=count, metavar="RUN", help="add that run's values, and the difference"
+        "--baseline", type=run_number, metavar="RUN", help="add that run's values, and the difference"
     )
 
 

@@ -151,13 +151,13 @@ class Tools:
 
     def arrays(
         self,
-        run: int,
+        run: Run,
         task: str,
         path: str,
         array: str | None = None,
         unit: Index | None = None,
         at: Annotated[str | None, Field(description="A part, such as 3,:,10:20.")] = None,
-        baseline: int | None = None,
+        baseline: Run | None = None,
     ) -> Document:
         """List the arrays in an HDF5, NetCDF, NumPy or VTK output, or sample one, beside a baseline run's."""
         found = self.client.arrays(run, task, path, array, unit or 0, at=at, baseline=baseline, most=50)

@@ -77,6 +77,19 @@ def test_a_running_unit_shows_its_progress_and_its_files(page, gates):
     expect(page.locator("#preview pre")).to_have_text("half way")
 
 
+def test_a_running_unit_draws_the_values_behind_its_results(page, gates):
+    script = "printf 'Step Temp\\n0 3\\n10 2\\n'; gate a; echo 20 1.5; gate b"
+    run = gates.submit(script, results={"temperature": {"column": "Temp"}})
+    page.goto(f"/runs/{run}/")
+    page.get_by_role("link", name="Log", exact=True).click()
+    page.get_by_role("link", name="Progress").click()
+    curves = page.locator(".result-curves")
+    expect(curves.locator(".scatterlayer .point")).to_have_count(2)
+    expect(curves.locator(".xtitle")).to_have_text("Step")
+    gates.open("a")
+    expect(curves.locator(".scatterlayer .point")).to_have_count(3)
+
+
 def test_a_run_is_cancelled_retried_annotated_and_deleted_from_its_page(page, gates, stack):
     run = gates.submit("echo started; gate a")
     page.goto(f"/runs/{run}/")

@@ -71,7 +71,7 @@ def test_a_tolerance_that_is_not_one_is_refused_at_its_line(written, words):
 
 
 def test_each_key_is_held_to_its_own_tolerance_at_every_point(ran, compare):
-    text = workflow('{"*": {rtol: 1e-9}, a.e: {rtol: 5%}, "*.seconds": ignore}', "sweep: {count: 2}")
+    text = workflow('{"*": {rtol: 1e-9}, a.e: {rtol: 5%}, "*.seconds": ignore}', "sweep: {grid: {n: [1, 2]}}")
     first = ran({"e": 1.0, "m": 1.0, "seconds": 1}, text)
     close = ran({"e": 1.04, "m": 1 + 1e-12, "seconds": 9}, text)
     far = ran({"e": 1.04, "m": 1.04, "seconds": 9}, text)

@@ -73,6 +73,13 @@ def test_a_program_that_fails_gives_curves_but_no_values(host):
     assert result.results == {} and result.curves["e"].y == [1, 9]
 
 
+def test_a_long_curve_hides_no_spike_and_no_nan(host):
+    script = "yes e=1 | head -n 5000 | sed '1234s/1/9/; 3457s/1/nan/'"
+    curve = host.run_one({"shell": script, "results": {"e": {"pattern": r"e=(\S+)"}}}).curves["e"]
+    drawn = dict(zip(curve.x, curve.y, strict=True))
+    assert curve.sampled and (drawn[1234], drawn[3457]) == (9, None)
+
+
 def test_a_log_that_lost_its_middle_gives_only_what_the_gap_cannot_change(host):
     rules = {take: {"pattern": r"e=(\S+)", "take": take} for take in ("first", "last", "mean", "count")}
     result = host.run_one({"shell": "seq -f e=%g 50000", "results": rules}, limits=Limits(log=20_000))

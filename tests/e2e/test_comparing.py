@@ -69,6 +69,21 @@ def test_outputs_and_logs_are_diffed_even_in_a_locale_without_the_verdicts_signs
     assert "solver.py" in stack.cli("compare", *study, env={"PYTHONIOENCODING": "ascii"}, check=True).stdout
 
 
+def test_a_diff_applies_no_tolerance_but_leaves_out_what_is_ignored(stack):
+    def run(digit):
+        workflow = shell(f"cd $SIMWEB_OUT; printf 't e\\n0 1.00{digit}\\n' | tee e.dat > clock.dat")
+        tolerances = {"*": {"rtol": "5%"}, "a/clock.dat": "ignore"}
+        return stack.wait(stack.submit(workflow | {"tolerances": tolerances}))["id"]
+
+    runs = run(1), run(2)
+    assert stack.cli("compare", *runs, "--check", "--outputs").returncode == 0
+    patch = stack.cli("diff", *runs, "--outputs", check=True).stdout
+    assert "-0 1.001\n+0 1.002" in patch and "clock.dat" not in patch
+    stack.cli("edit", runs[0], "--alias", "rounded", check=True)
+    columns = stack.cli("arrays", runs[1], "a", "e.dat", "--baseline", "@rounded", check=True)
+    assert "e" in columns.stdout.split()
+
+
 def test_the_check_never_passes_on_runs_that_failed_or_have_not_ended(stack, client):
     failed = [client.wait(stack.submit(shell("exit 1")))["id"] for _ in range(2)]
     assert stack.cli("compare", *failed, "--check").returncode == 1

@@ -65,6 +65,11 @@ def test_an_agent_finds_a_failures_cause_mends_it_and_compares(stack, tmp_path):
         assert (await call("workflow", run=first))["text"] == WORKFLOW
         assert "tasks.sweep.grid" in (await call("workflow_schema"))["keys"]
         assert (await call("annotate", run=second, note="mended"))["note"] == "mended"
+        await call("annotate", run=second, alias="mended")
+        assert (await call("status", run="@mended"))["id"] == second
+        assert (await call("compare", runs=[first, "@mended"]))["rows"][1]["solve.y"] == 0.25
+        refusal = await call("arrays", fails=True, run="@mended", task="solve", path="x", baseline="@mended")
+        assert '"x"' in str(refusal)
         assert (await call("status", fails=True, run=10**9))["next"]
         await call("retry", run=first)
         assert (await call("wait", run=first))["state"] == "failed"

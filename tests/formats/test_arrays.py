@@ -82,7 +82,7 @@ def test_a_field_says_how_far_it_moved_and_where(compare):
 
 def test_the_place_is_of_a_value_beyond_the_tolerance(compare):
     found = compare("f.npy", npy([1e6, 1.0]), npy([1e6 + 10, 2.0]), rtol=1e-3)
-    assert found.detail == "array moved, by up to 1 at [1]"
+    assert found.detail.startswith("array moved, by up to 1 at [1];")
     assert found.fields[0].absolute == 10
 
 

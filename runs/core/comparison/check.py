@@ -115,7 +115,7 @@ def _nothing_compared(evidence: Evidence, outputs: bool) -> Iterator[str]:
     if not evidence.records:
         yield "There is no second run to hold against the baseline."
         return
-    covered = {task.run for task in evidence.tasks if any(key.is_compared for key in task.keys.values())}
+    covered = {task.run for task in evidence.tasks if task.compared_keys}
     with_outputs = {run for run, tally in evidence.outputs.items() if tally.files}
     if outputs:
         covered |= with_outputs

@@ -1,12 +1,16 @@
 """All that a comparison found. The verdict words it, and the check judges it."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
+from operator import attrgetter
 
 from runs.core.comparison.noise.findings import Noise
 from runs.core.comparison.run_table import Record, Table
-from runs.core.comparison.tallies import Move, OutputTally, TaskTally
+from runs.core.comparison.tallies import Keys, Move, OutputTally, TaskTally
+from runs.core.comparison.tolerances import Tolerances
 from runs.core.comparison.values import Tolerance
 from simweb_formats.findings import PENDING
 
@@ -44,8 +48,8 @@ class Evidence:
     @cached_property
     def moves(self) -> list[Move]:
         """For each run and result that moved, its largest move. The largest of all comes first."""
-        found = [move for task in self.tasks for move in task.moves]
-        return sorted(found, key=lambda move: -move.distance)
+        found = [move for task in self.tasks for move in task.largest.values()]
+        return sorted(found, key=attrgetter("distance"), reverse=True)
 
     @cached_property
     def has_noise_findings(self) -> bool:
@@ -59,21 +63,17 @@ class Evidence:
 
     @cached_property
     def compared_keys(self) -> list[str]:
-        found = (key for task in self.tasks for key, tally in task.keys.items() if tally.is_compared)
-        return list(dict.fromkeys(found))
+        return _each_once(task.compared_keys for task in self.tasks)
 
     def keys_with(self, status: str) -> list[str]:
-        found = (key for task in self.tasks for key, tally in task.keys.items() if status in tally.statuses)
-        return list(dict.fromkeys(found))
+        return _each_once(task.keys_by_status[status] for task in self.tasks)
 
     def tolerances_at(self, status: str) -> set[Tolerance]:
         """Those that were applied to the results with this status."""
-        found = {
-            self.table.tolerances[task.run].of_key(key)
-            for task in self.tasks
-            for key, tally in task.keys.items()
-            if status in tally.statuses
-        }
+        keys: defaultdict[Tolerances, Keys] = defaultdict(dict)  # most runs share their tolerances
+        for task in self.tasks:
+            keys[self.table.tolerances[task.run]] |= task.keys_by_status[status]
+        found = {tolerances.of_key(key) for tolerances, own in keys.items() for key in own}
         return {tolerance for tolerance in found if tolerance is not None}
 
     @property
@@ -85,3 +85,7 @@ class Evidence:
     def differing_runs(self) -> set[int]:
         """By their results."""
         return {task.run for task in self.tasks if task.differs}
+
+
+def _each_once(groups: Iterable[Keys]) -> list[str]:
+    return list(dict.fromkeys(chain.from_iterable(groups)))

@@ -1,6 +1,6 @@
 """What the points of a task, and the outputs of a run, came to when held against the baseline's."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -17,10 +17,11 @@ from runs.core.comparison.values import (
     IDENTICAL,
     REMOVED,
     UNREADABLE,
+    distance,
 )
 from simweb_formats.findings import PENDING
 
-_COMPARED = frozenset((IDENTICAL, CLOSE, DIFFERENT))
+Keys = dict[str, None]  # a set that keeps its order
 
 
 class Move(NamedTuple):
@@ -42,19 +43,6 @@ def _point_text(unit: Result | None) -> str:
     return display.point_text(unit.point, unit.replicate) or "replicate 0"
 
 
-@dataclass(slots=True)
-class KeyTally:
-    """One result, over the points that succeeded in both runs."""
-
-    statuses: dict[str, int] = field(default_factory=dict)  # how many points have each
-    largest: Move | None = None
-    nans: int = 0  # the points at which both runs have NaN
-
-    @property
-    def is_compared(self) -> bool:
-        return not _COMPARED.isdisjoint(self.statuses)
-
-
 class Trouble(NamedTuple):
     """A `Result.trouble`, and the runs in which a point has it."""
 
@@ -74,7 +62,11 @@ class TaskTally:
     counts: dict[str, int] = field(default_factory=lambda: points.count(()))  # points by status
     compared: int = 0  # the points that succeeded in both
     moved: int = 0  # of those
-    keys: dict[str, KeyTally] = field(default_factory=dict)
+    # Its results, over those points. One may have another status at each.
+    keys: Keys = field(default_factory=dict)
+    keys_by_status: defaultdict[str, Keys] = field(default_factory=lambda: defaultdict(dict))
+    largest: dict[str, Move] = field(default_factory=dict)  # of each that moved
+    nans: Counter[str] = field(default_factory=Counter)  # the points at which both runs have NaN
     ignored: set[str] = field(default_factory=set)
     troubles: Counter[Trouble] = field(default_factory=Counter)
     samples: TaskSamples = field(default_factory=TaskSamples)  # where noise is judged
@@ -94,16 +86,15 @@ class TaskTally:
 
     def add_values(self, found: Iterable[Value], unit: Result | None) -> None:
         for value in found:
-            if value.key not in self.keys:
-                self.keys[value.key] = KeyTally()
-            tally = self.keys[value.key]
-            tally.statuses[value.status] = tally.statuses.get(value.status, 0) + 1
+            self.keys[value.key] = None
+            self.keys_by_status[value.status][value.key] = None
             if value.status == DIFFERENT:
-                move = Move(self.run, value, unit, value.distance)
-                if not tally.largest or move.distance > tally.largest.distance:
-                    tally.largest = move
+                how_far = distance(value.baseline, value.other)
+                known = self.largest.get(value.key)
+                if not known or how_far > known.distance:
+                    self.largest[value.key] = Move(self.run, value, unit, how_far)
             elif value.status == IDENTICAL and value.other != value.other:
-                tally.nans += 1
+                self.nans[value.key] += 1
 
     def _troubles(self, pair: Pair) -> list[Trouble]:
         runs_by_word: dict[str, list[int]] = {}
@@ -114,9 +105,8 @@ class TaskTally:
         return [Trouble(word, tuple(runs), is_shared) for word, runs in runs_by_word.items()]
 
     @property
-    def moves(self) -> list[Move]:
-        """The largest of each key."""
-        return [tally.largest for tally in self.keys.values() if tally.largest]
+    def compared_keys(self) -> Keys:
+        return self.keys_by_status[IDENTICAL] | self.keys_by_status[CLOSE] | self.keys_by_status[DIFFERENT]
 
     @property
     def uneven(self) -> int:
@@ -131,7 +121,7 @@ class TaskTally:
     def differs(self) -> bool:
         if not self.swept and self.has_lone_points:  # a task that only one run has matters by its results
             return bool(self.keys)
-        return bool(self.counts[DIFFERENT] or self.has_lone_points or self.moves)
+        return bool(self.counts[DIFFERENT] or self.has_lone_points or self.largest)
 
     @property
     def has_unreadable(self) -> bool:

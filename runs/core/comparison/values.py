@@ -103,6 +103,8 @@ def delta(baseline: Any, other: Any) -> dict[str, float | None] | None:
 
 def distance(baseline: Any, other: Any) -> float:
     """For ranking changes. It is the same both ways, and a number that stopped being finite ranks first."""
+    if type(baseline) is type(other) is float and 0 < abs(other - baseline) < math.inf:  # the usual case
+        return abs(other - baseline) / max(abs(baseline), abs(other))
     if type(baseline) in _NUMBERS and type(other) in _NUMBERS:
         if not (is_finite(baseline) and is_finite(other)):
             return 0 if status(baseline, other) == IDENTICAL else _FARTHEST

@@ -16,13 +16,13 @@ def noise_of(tasks: Sequence[TaskTally], alpha: float) -> Noise:
 
         findings = judge(samples, alpha).findings
     judged = {sample.key for sample in samples}
-    moved = [move.value.key for task in tasks for move in task.moves]
-    compared = [key for task in tasks for key, tally in task.keys.items() if tally.is_compared]
-    spoiled = [key for task in tasks for key in task.samples.spoiled if key not in moved]
+    moved = [key for task in tasks for key in task.largest]
+    compared = [key for task in tasks for key in task.compared_keys]
+    spoiled = [key for task in tasks for key in task.samples.spoiled if key not in task.largest]
     is_replicated = any(task.samples.is_replicated for task in tasks)
     needed_without_any = None
     if moved and not is_replicated:
-        points = min(max(task.compared, 1) for task in tasks if task.moves)
+        points = min(max(task.compared, 1) for task in tasks if task.largest)
         needed_without_any = budget.replicates_needed(points, alpha / len(moved))
     return Noise(
         alpha,

@@ -46,7 +46,7 @@ def _overall(evidence: Evidence) -> str:
 def unexplained(evidence: Evidence) -> Iterator[str]:
     """Of runs whose results moved though nothing that went in differs."""
     baseline = evidence.baseline
-    changed = {task.run for task in evidence.tasks if task.moved or task.moves}
+    changed = {task.run for task in evidence.tasks if task.moved or task.largest}
     effects = "results"
     if not changed:
         changed = {run for run, outputs in evidence.outputs.items() if outputs.disagreeing}

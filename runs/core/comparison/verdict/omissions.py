@@ -105,10 +105,10 @@ def _nans(evidence: Evidence) -> Iterator[str]:
     """NaN equals NaN, which is no comfort to the one who reads "identical"."""
     names = []
     for task in evidence.tasks:
-        for key, tally in task.keys.items():
-            if tally.nans and task.swept and evidence.by_point:
-                names.append(f"{key} at {counted(tally.nans, 'point')}")
-            elif tally.nans:
+        for key, count in task.nans.items():
+            if task.swept and evidence.by_point:
+                names.append(f"{key} at {counted(count, 'point')}")
+            else:
                 names.append(key)
     if names:
         where = "both runs" if evidence.is_single else "the baseline and another run"
