@@ -5,6 +5,7 @@ Mixing and judging take a while, and happen outside those transactions.
 """
 
 from dataclasses import asdict
+from typing import Any
 
 from runs import submit
 from runs.bisection import actions, readings, slots, trials
@@ -31,9 +32,8 @@ from runs.transitions import changing
 
 def has_news(bisection_id: int) -> bool:
     """Whether a trial has ended that is yet to be judged."""
-    running = set(
-        Trial.objects.filter(bisection=bisection_id, sighting__isnull=True).values_list("run", flat=True)
-    )
+    unjudged = Trial.objects.filter(bisection=bisection_id, sighting__isnull=True)
+    running = [run for run in unjudged.values_list("run", flat=True) if run]
     return not running or Run.objects.filter(id__in=running, state__in=ACTIVE).count() < len(running)
 
 
@@ -54,7 +54,9 @@ def advance(case: Case) -> None:
         return
     # A trial that is no longer wanted holds its slot to its end, but never keeps the search waiting.
     new = [order for order in turn.orders if not course.find(order)]
-    room = max(idle - len(running), int(turn.orders[0] in new))
+    room = max(idle - len(running), 0)
+    if new and new[0] == turn.orders[0]:
+        room = max(room, 1)
     for number, order in enumerate(new[:room], len(rows) + 1):
         if not _start(case, order, number, tried, len(turn.suspects)):
             return
@@ -139,7 +141,12 @@ def _conclude(case: Case, conclusion: Conclusion, tried: list[Tried], suspects: 
     elif conclusion.answer.suspects:
         suspects = sorted(map(int, conclusion.answer.suspects))
     causes = [asdict(cause) for cause in report.causes]
-    found = {"causes": causes, "caveats": report.caveats, "cure": report.cure, "suspects": suspects}
+    found: dict[str, Any] = {
+        "causes": causes,
+        "caveats": report.caveats,
+        "cure": report.cure,
+        "suspects": suspects,
+    }
     actions.end(case.id, report.state, report.message, **found)
 
 

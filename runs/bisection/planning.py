@@ -67,7 +67,7 @@ def plan(question: Question) -> Planned:
         raise Invalid("Name two different runs: the baseline, and the one in which something moved.")
     # Under noise a seed is no suspect: all that it does is what the replicates are there to measure.
     found = changes.between(ingredients.of(a), ingredients.of(b), blobs.read, with_seed=not question.noise)
-    options = question.model_dump(include={"rtol", "atol", "noise", "max_trials", "priority"})
+    options = question.model_dump(exclude={"runs", "keys", "dry_run"})
     chooser = probes.Chooser(a, b, readings.tolerances_of(b, question.rtol, question.atol), question.noise)
     try:
         followed = chooser.probes(question.keys)

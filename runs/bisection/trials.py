@@ -26,10 +26,21 @@ def prepare(case: Case, order: Order, earlier: Sequence[Tried], by: Identity) ->
     submission = _submission(case, order, by)
     specs = submit.check(submission, by).workflow.tasks
     checked = submit.check(submission, by, _part(case, order, specs, earlier))
+    _refuse_unrestartable(case, checked)
     submit.refuse_impossible(checked)
     _bind_hosts(case, order, checked)
     checked.run.bisection = case.id
     return checked
+
+
+def _refuse_unrestartable(case: Case, checked: CheckedSubmission) -> None:
+    """A mix of two workflows may need a task that neither needs for what is followed."""
+    if case.plan.repeat_unrestartable:
+        return
+    for spec in checked.workflow.tasks:
+        plan = checked.plans.get(spec.id)
+        if not spec.restartable and not (plan and (plan.left_out or plan.never_compute)):
+            raise Invalid(f"this mix would run {spec.id} again, which is not restartable")
 
 
 def _is_check(case: Case, order: Order) -> bool:

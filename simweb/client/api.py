@@ -291,9 +291,8 @@ class Client:
                 if not left:
                     raise TimedOut(f"Bisection {now['id']} is still {now['state']}. {now['message']}")
                 done = sum(step["outcome"] is not None for step in now["steps"])
-                bar.show(
-                    f"Bisection {now['id']}", done, max(now["expected_trials"], done + 1), now["message"]
-                )
+                total = max(now["expected_trials"], done + 1)
+                bar.show(f"Bisection {now['id']}", done, total, now["message"])
                 pause = 0.2 + (time.monotonic() - started) / 50
                 time.sleep(min(pause, LONGEST_PAUSE_SECONDS, left))
 

@@ -44,12 +44,16 @@ CASE = {
 CLASSES = {"0/U": "volVectorField", "0/p": "volScalarField"}
 
 
-def test_a_solvers_tolerance_changes_nothing_and_a_viscosity_names_the_field_and_place(stack):
+def case_files():
     header = "FoamFile {{ version 2.0; format ascii; class {}; object {}; }}\n"
-    files = {
+    return {
         path: header.format(CLASSES.get(path, "dictionary"), path.rpartition("/")[2]) + text + "\n"
         for path, text in CASE.items()
     }
+
+
+def test_a_solvers_tolerance_changes_nothing_and_a_viscosity_names_the_field_and_place(stack):
+    files = case_files()
     submitted = [
         stack.submit(WORKFLOW, files, params=one) for one in ({}, {"tolerance": "1e-11"}, {"nu": "0.02"})
     ]

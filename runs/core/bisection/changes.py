@@ -68,7 +68,9 @@ class Change:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        return cls(**data | {"edits": [Edit(*edit) for edit in data["edits"]]})
+        change = cls(**data)
+        change.edits = [Edit(*edit) for edit in change.edits]
+        return change
 
     @property
     def line(self) -> int | None:

@@ -15,7 +15,7 @@ from runs.core.bisection.plan import Order, Plan, Sighting
 from runs.core.bisection.trials import decided, same
 from runs.core.bisection.types import Answer, Ending, Likeness, Mix, Node, Outcome
 
-# Of the answer and of the first run, where a result has few values: as many as bring a search to this length.
+# Where a result has few values, the answer is repeated as often as brings the search to this many trials.
 _CONFIRMED_WITHIN = 12
 _MOST_CONFIRMATIONS = 3
 
@@ -63,6 +63,8 @@ def positions_of(ids: Sequence[str] | frozenset[str]) -> list[int]:
 def confirmations_needed(plan: Plan, changes: int) -> int:
     if plan.noise or not any(probe.is_coarse for probe in plan.probes):
         return 1
+    if plan.probes[0].kind == "failure":  # which has two values, and is often a matter of chance
+        return _MOST_CONFIRMATIONS
     searched = 4 + (changes - 1).bit_length()
     return min(max((_CONFIRMED_WITHIN - searched) // 2, 1), _MOST_CONFIRMATIONS)
 

@@ -33,6 +33,7 @@ class Plan(Message):
     atol: float | None = None
     noise: bool = False
     max_trials: int = DEFAULT_TRIALS
+    repeat_unrestartable: bool = False
     priority: int | None = None
     # For each level, the earlier tasks that trials take from the first run, and don't run. The search
     # goes on to the next level if the two runs' results don't come out at this one.
