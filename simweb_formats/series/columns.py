@@ -278,6 +278,9 @@ class _Search:
         names = [name for name in self._other_names if name]
         near = [name for name in names if name.lower() == self._column.lower()]
         near = near or difflib.get_close_matches(self._column, names, 1)
+        if self._offered_at and self._column.lower() not in map(str.lower, near):
+            named = f'line {self._offered_at} names "{self._column}"'
+            return f"{problem}: {named}, but no rows that are mostly numbers follow it; try a pattern"
         if near:
             return f'{problem}, but one has "{near[0]}"'
         if names:

@@ -9,6 +9,8 @@ from simweb_formats.series.lines import GAP
 from simweb_formats.series.values import Bad, Series, Value
 
 _NUMBER_GOES_ON = re.compile(r"[0-9]|\.[0-9]|[eEdD][-+]?[0-9]")
+# Such as 1,234.5 and 0,5 after their first digits, or Fortran's 1.0-120. A pattern may itself part them.
+_MAY_GO_ON = re.compile(r"[-+]?[0-9]+,[0-9]|[-+]?[0-9]*\.[0-9]+[-+][1-3][0-9][0-9](?![0-9.])")
 _NUMBER_BEGAN = re.compile(r"(?:[0-9]|(?<![A-Za-z_.])\.|(?<![\w-])[-−]|[0-9][eEdD][-+]?)\Z")
 _NO_DIGITS = re.compile(r"(?i)[-+]?\b(?:nan|inf|infinity)\b|\*{3,}")
 # One of these fits nearly any pattern that spells out a number.
@@ -56,7 +58,9 @@ def _value(match: re.Match[str]) -> Value:
         and _NUMBER_GOES_ON.match(match.string, match.end(1))
     )
     began = match[1][0] not in " \t+-" and _NUMBER_BEGAN.search(match.string, max(start - 3, 0), start)
-    if goes_on or began:
+    longer = _MAY_GO_ON.match(match.string, start)
+    may_go_on = longer and match.end() == match.end(1) < longer.end() and text[-1] != ","
+    if goes_on or may_go_on or began:
         around = excerpt(match.string[max(start - 12, 0) : match.end(1) + 12])
         return Bad(
             rf"the pattern captures only {excerpt(text)} of the number in {around}; (\S+) takes it whole"

@@ -137,3 +137,9 @@ def test_a_further_replicate_that_gives_nan_is_not_passed_over(ran, checked):
     assert (found["check"]["result"], found["noise"]["verdict"]) == ("cannot_tell", "too_few")
     assert "no finite number for melt.drift" in found["verdict"]
     assert "agrees in every unit" not in found["verdict"]
+
+
+def test_a_pages_alpha_goes_with_it_and_a_bad_one_is_set_aside(ran, browse):
+    runs = f"{ran({'x': 1})},{ran({'x': 2})}"
+    assert f"/compare/outputs/?runs={runs}&amp;alpha=0.01" in browse(f"/compare/?runs={runs}&alpha=0.01")
+    assert "shown without that setting" in browse(f"/compare/?runs={runs}&alpha=7")

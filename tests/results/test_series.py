@@ -114,6 +114,7 @@ def test_a_column_is_that_of_the_last_table_that_has_it(text, name, expected):
         ("0,5;1,5\n1,5;2,5\n", 1, 'line 1 has "0,5"; have it written'),
         ("n;a\n500;1,5\n1.000;2,5\n", "n", "its point may mark thousands"),
         ("n;a\n500;1,5\n1\xa0000;2,5\n", "n", "line 3 has .* no marks for thousands"),
+        ("name e\nfoo 1.5\nbar 2.5\n", "e", 'line 1 names "e", but no rows that are mostly numbers'),
         ("t,a\n#DIV/0!,1\n1,2\n", "t", 'line 2 has "#DIV/0!" in place'),
         ("t a b\n0 1 2\n1WARNING: x y\n0 3 4\n20 5 6\n", "b", "unclear whether line 4"),
         ("case,e\na,1\nb,failed\n", "e", 'line 3 has "failed" in place'),
@@ -264,3 +265,13 @@ def test_a_runaway_pattern_is_stopped_and_the_next_result_is_still_taken(tmp_pat
 )
 def test_globs_match_as_in_a_shell(glob, path, expected):
     assert is_match(glob, path) is expected
+
+
+@pytest.mark.parametrize("written", ["1,234.5", "0,5", "1.0-120"])
+def test_a_pattern_that_stops_at_a_comma_or_a_bare_exponent_gives_no_value(written):
+    with pytest.raises(Unreadable, match="captures only"):
+        take_from(patterns.read([f"T = {written} K"], r"T = ([\d.]+)"), "last")
+
+
+def test_a_pattern_may_itself_part_numbers_at_a_comma():
+    assert take_from(patterns.read(["grid 64,32"], r"grid (\d+),"), "last") == 64

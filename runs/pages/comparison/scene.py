@@ -23,9 +23,9 @@ from runs.models import Run
 from runs.pages.comparison import diffs
 from runs.pages.responses import page
 
+_FALLIBLE = ("baseline", "against", "rtol", "atol", "ignore", "differences", "noise", "alpha")
 # These go with the viewer from tab to tab.
-SETTINGS = ("runs", "group", "baseline", "against", "rtol", "atol", "ignore", "differences", "sort")
-_FALLIBLE = ("baseline", "against", "rtol", "atol", "ignore", "differences")
+SETTINGS = ("runs", "group", *_FALLIBLE, "sort")
 MOST_WATCHED_RUNS = 20
 
 
