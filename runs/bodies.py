@@ -4,7 +4,7 @@ import json
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
 from runs.core import aliases
 
@@ -24,6 +24,10 @@ def _as_written(value: Any) -> Any:
     if isinstance(value, bool | int | float):
         return getattr(value, "text", None) or json.dumps(value)
     return value
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
 
 
 def _as_unicode(value: Any) -> Any:
@@ -92,6 +96,14 @@ class Rerun(Body):
     priority: Priority | None = None
     cache: bool = True
     seed: Annotated[Label, BeforeValidator(_as_written)] | None = None
+    reuse: Annotated[int, Field(strict=True)] | Label | None = Field(
+        None, description="Take the units that succeeded in this run: its number, or @NAME."
+    )
+    from_task: Annotated[list[Label] | None, BeforeValidator(_as_list)] = Field(
+        None,
+        validation_alias=AliasChoices("from_task", "from"),
+        description="With reuse: these tasks, and all that follow them, run anew.",
+    )
 
 
 class Submission(Rerun):
@@ -101,6 +113,9 @@ class Submission(Rerun):
     directory: Text | None = None
     reserve: Label | None = None
     dry_run: bool = False
+    aliases: dict[Label, int] = Field(
+        {}, description="For from_run: the run that each @NAME stands for, whichever has that name now."
+    )
 
 
 class Changes(Body):

@@ -77,8 +77,7 @@ def keys(run: Run, task: Task, grant: Grant, units: list[UnitOrder]) -> list[str
 
 def uses_index(run: Run, spec_json: str) -> bool:
     """Whether a unit's result may depend on its place in its sweep."""
-    snapshots = tuple(source["snapshot"] for source in run.sources)
-    return _code(spec_json, snapshots, run.directory, run.file).uses_index
+    return _code(spec_json, run.code, run.directory, run.file).uses_index
 
 
 def _digest(value: object) -> str:

@@ -5,7 +5,7 @@ import json
 import posixpath
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from django.conf import settings
@@ -26,7 +26,9 @@ from runs.errors import Conflict, Forbidden, NotFound
 from runs.messaging import notices
 from runs.models import Basis, History, Identity, Lease, Profile, Project, Run, Task, prepared
 from runs.results import sort_index
-from runs.reuse import lineage
+from runs.reuse import lineage, requests
+from runs.reuse.forecast import Forecast, forecast
+from runs.reuse.notes import reuse_notes
 from runs.scheduling import run_priority, situation
 from runs.store import blobs, trees
 from runs.transitions import changing
@@ -50,7 +52,10 @@ class CheckedSubmission:
     hosts: list[HostView]
     sizes: dict[str, TaskSize]
     demands: dict[str, Demand]  # of each task's largest unit
-    plans: dict[str, TaskPlan]  # of the tasks that don't simply compute all their units
+    plans: dict[str, TaskPlan] = field(default_factory=dict)  # of tasks that don't simply compute every unit
+    is_part: bool = False  # simweb itself chose the plans
+    reused: int | None = None  # the run that `--reuse` names
+    forecasts: dict[str, Forecast] = field(default_factory=dict)  # of what `plans` will take
     hostless: set[str] = field(default_factory=set)  # tasks that no host suits, but that may need none
 
 
@@ -105,6 +110,9 @@ def resubmission(run_id: int, changes: Rerun, by: Identity) -> Submission:
     reserve = None
     if run.reserve and not run.reserve.removed and not changes.workflow:  # a new workflow names its own
         reserve = run.reserve.name
+    reuse = changes.reuse
+    if reuse is None and changes.from_task:
+        reuse = run.id
     return Submission(
         workflow=changes.workflow or run.text,
         file=run.file,
@@ -117,7 +125,19 @@ def resubmission(run_id: int, changes: Rerun, by: Identity) -> Submission:
         reserve=reserve,
         cache=changes.cache,
         seed=run.seed_override if changes.seed is None else changes.seed,
+        reuse=reuse,
+        from_task=changes.from_task,
+        aliases=_aliases_as_they_were(run, changes),
     )
+
+
+def _aliases_as_they_were(run: Run, changes: Rerun) -> dict[str, int]:
+    """A rerun stands on the same runs, though their names have moved, unless it is given a name anew."""
+    if changes.workflow:
+        return {}
+    stood_for = filter(None, (task.spec.from_run for task in run.tasks.all()))
+    given = set((changes.params or {}).values())
+    return {place.named: place.run for place in stood_for if place.named not in given}
 
 
 def check(submission: Submission, by: Identity, part: Part | None = None) -> CheckedSubmission:
@@ -153,9 +173,39 @@ def check(submission: Submission, by: Identity, part: Part | None = None) -> Che
         use_cache=submission.cache,
     )
     sizes = _sizes(parsed, context)
-    run.submission_notes = notes.as_documents([*_source_notes(submission.sources or []), *parsed.notes])
-    task_plans = plans.plan(parsed.tasks, part or Part())
-    return CheckedSubmission(run, parsed, hosts, sizes, _demands(run, parsed, sizes, by), task_plans)
+    checked = CheckedSubmission(run, parsed, hosts, sizes, _demands(run, parsed, sizes, by))
+    found = [*_source_notes(submission.sources or []), *parsed.notes]
+    if part:
+        checked.plans = plans.plan(parsed.tasks, part)
+        checked.is_part = True
+    else:
+        found += _plan_reuse(checked, submission, context)
+    run.submission_notes = notes.as_documents(found)
+    return checked
+
+
+def _plan_reuse(
+    checked: CheckedSubmission, submission: Submission, context: workflow.Context
+) -> list[notes.Note]:
+    specs = checked.workflow.tasks
+    earlier = None
+    part = Part()
+    if submission.reuse is not None:
+        earlier = requests.earlier_run(submission.reuse, "--reuse")
+        part = requests.part_for(specs, earlier, submission.from_task or ())
+    elif submission.from_task:
+        raise Invalid("--from needs --reuse, to say which run the tasks before it come from")
+    checked.plans = plans.plan(specs, part)
+    checked.forecasts = forecast(checked.run, specs, checked.plans, partial(_read_table, context))
+    if not earlier:
+        return []
+    checked.reused = earlier.id
+    return list(reuse_notes(checked.run, specs, earlier, checked.forecasts))
+
+
+def _read_table(context: workflow.Context, table: Table) -> bytes:
+    assert context.read
+    return context.read(table.path)
 
 
 def _demands(run: Run, parsed: Workflow, sizes: dict[str, TaskSize], by: Identity) -> dict[str, Demand]:
@@ -208,6 +258,8 @@ def _needs_a_host(spec: TaskSpec, checked: CheckedSubmission) -> bool:
         return True
     if plan.left_out or plan.never_compute:
         return False
+    if expected := checked.forecasts.get(spec.id):
+        return expected.places is None or bool(expected.not_taken) or not expected.taken
     return not Task.objects.filter(run__in=plan.runs, name=spec.id, state=SUCCEEDED).exists()
 
 
@@ -364,6 +416,7 @@ def _context(submission: Submission, project: Project | None, hosts: list[HostVi
         profiles=dict(Profile.objects.values_list("name", "resources")),
         default_resources=project.default_resources if project else {},
         task_types={name: kind for host in hosts for name, kind in host.capabilities.task_types.items()},
+        earlier_task=partial(requests.earlier_task, aliases=submission.aliases),
         max_bytes=settings.MAX_WORKFLOW,
         max_depth=settings.MAX_WORKFLOW_DEPTH,
         max_nodes=settings.MAX_WORKFLOW_NODES,
@@ -391,15 +444,15 @@ def _recorded(source: Source) -> dict[str, Any]:
 
 
 def _sizes(parsed: Workflow, context: workflow.Context) -> dict[str, TaskSize]:
-    def read(table: Table) -> bytes:
-        assert context.read
-        return context.read(table.path)
-
+    read = partial(_read_table, context)
     uneven = any(spec.unit_resources for spec in parsed.tasks)
     sizes: dict[str, TaskSize] = {}
     examples: dict[str, list[Point]] = {}  # points of each sweep, to find what its units ask for
     for spec in parsed.tasks:
-        if spec.sweep and spec.sweep.each:
+        if spec.from_run:
+            units: int | None = spec.from_run.units
+            examples[spec.id] = requests.examples(spec.from_run) if uneven else []
+        elif spec.sweep and spec.sweep.each:
             units = sizes[spec.sweep.each].units
             examples[spec.id] = examples[spec.sweep.each]
         elif spec.sweep and spec.sweep.from_task:
@@ -450,11 +503,22 @@ def create(change: Change, checked: CheckedSubmission) -> None:
             plan_json=plan.model_dump_json(exclude_defaults=True) if plan else "",
         )
         change.track(prepared.create(task))
-    lineage.record(run, {Basis.PART: {earlier for plan in checked.plans.values() for earlier in plan.runs}})
+    lineage.record(run, _bases(checked))
     sort_index.index_params(run)
     change.note("run.submitted", f"{run.submitter} submitted run {run.id} ({run.name})", run=run.id)
     change.review.add(run.id)
     change.groups.add(notices.RUNS)
+
+
+def _bases(checked: CheckedSubmission) -> dict[str, set[int]]:
+    """The earlier runs that it names, by `Basis.kind`."""
+    stood_for = {spec.from_run.run for spec in checked.workflow.tasks if spec.from_run}
+    if checked.reused:
+        return {Basis.FROM_RUN: stood_for, Basis.REUSE: {checked.reused}}
+    taken = {earlier for plan in checked.plans.values() for earlier in plan.runs}
+    if checked.is_part:
+        return {Basis.PART: taken}
+    return {Basis.FROM_RUN: stood_for}
 
 
 def _paths(spec: TaskSpec) -> list[str]:

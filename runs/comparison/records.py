@@ -1,4 +1,4 @@
-"""Runs as the records that are compared. However many they are, it takes three queries."""
+"""Runs as the records that are compared. However many they are, it takes three or four queries."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -14,6 +14,7 @@ from runs.core.comparison.run_table import Record
 from runs.core.comparison.tolerances import read_rules
 from runs.models import Attempt, Platform, Run, Task
 from runs.results.sort_index import results_of
+from runs.reuse import lineage
 
 # One for each task, host and platform of a run.
 Usage = dict[str, Any]
@@ -36,6 +37,9 @@ def load(runs: Sequence[Run], tasks: dict[int, list[Task]]) -> list[Record]:
         for row in Platform.objects.filter(id__in=ids).defer("dependencies")
     }
     records = [_record(run, tasks[run.id], usage[run.id], platforms) for run in runs]
+    other_makers = lineage.other_makers(runs, tasks)
+    for record in records:
+        record.other_makers = other_makers[record.id]
     if len({run.seed for run in runs}) > 1:
         for record in records:
             record.sections["provenance"]["seed"] = record.seed
@@ -70,8 +74,11 @@ def _record(run: Run, tasks: list[Task], usage: list[Usage], platforms: dict[str
             ran_on[part["task"]].append({"host": part["host"]} | platforms.get(part["ran_on"], {}))
     facts = {task.name: environments.merge(ran_on[task.id]) for task in tasks if task.id in ran_on}
     merged = environments.merge(one for many in ran_on.values() for one in many)
+    stands_for = {
+        task.name: f"{place.task} of run {place.run}" for task in tasks if (place := task.spec.from_run)
+    }
     sections = {
-        "provenance": _provenance(run),
+        "provenance": _provenance(run) | {f"from_run:{name}": text for name, text in stands_for.items()},
         "parameters": {f"params.{name}": text for name, text in run.params.items()},
         "environment": {f"environment:{key}": text for key, text in environments.shown(merged).items()},
         "cost": {f"cost:{key}": figure for key, figure in _cost(run, usage).items() if figure is not None},
@@ -79,7 +86,8 @@ def _record(run: Run, tasks: list[Task], usage: list[Usage], platforms: dict[str
     }
     reused: Counter[int] = Counter()
     for task in tasks:
-        reused.update({reuse["run"]: reuse["units"] for reuse in task.reused_from})
+        if task.name not in stands_for:
+            reused.update({reuse["run"]: reuse["units"] for reuse in task.reused_from})
     code = tuple(source["snapshot"] for source in run.sources)
     swept = frozenset(task.name for task in tasks if task.swept)
     return Record(
@@ -92,6 +100,7 @@ def _record(run: Run, tasks: list[Task], usage: list[Usage], platforms: dict[str
         swept=swept,
         rules=read_rules(run.tolerances),
         reused=reused,
+        stands_for=stands_for,
         alias=run.alias,
         seed=run.seed,
         commit=next((source["commit"] for source in run.sources if source.get("commit")), ""),

@@ -77,6 +77,8 @@ class FromRun(Message):
     run: int
     task: str
     named: str = ""  # the run as the workflow named it, which may be by an alias that has moved since
+    params: dict[str, str] = {}  # of that run
+    units: int = 0
 
 
 class TaskSpec(Message):

@@ -1,3 +1,5 @@
+import posixpath
+
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
@@ -87,6 +89,16 @@ class Run(models.Model):
     @property
     def is_active(self) -> bool:
         return self.state in ACTIVE
+
+    @property
+    def code(self) -> tuple[str, ...]:
+        """Its sources' snapshots."""
+        return tuple(source["snapshot"] for source in self.sources)
+
+    @property
+    def workflow_path(self) -> str:
+        """Where its workflow's file would lie in the first source."""
+        return posixpath.join(self.directory, posixpath.basename(self.file))
 
     @property
     def submitter(self) -> Identity:

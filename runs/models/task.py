@@ -102,6 +102,14 @@ class Task(models.Model):
         return [{"run": int(run), "units": units} for run, units in (self.reused or {}).items()]
 
     @property
+    def not_reused_for(self) -> list[dict[str, int | str]]:
+        return [{"reason": reason, "units": units} for reason, units in (self.not_reused or {}).items()]
+
+    def params_in(self, run: Run) -> dict[str, str]:
+        """What its units' points override: the parameters of its run, or of the one that it stands for."""
+        return self.spec.from_run.params if self.spec.from_run else run.params
+
+    @property
     def counts(self) -> dict[str, int]:
         return {state: getattr(self, state) for state in STATES}
 

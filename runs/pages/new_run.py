@@ -35,6 +35,7 @@ def new_run(request: HttpRequest) -> HttpResponse:
         form = _first_form(
             lookup.run_number(origin) if aliases.is_reference(origin) else whole(origin), person
         )
+        form = {**form, "reuse": request.GET.get("reuse", "")}
         checked = _checked(form, person)
     else:
         form = request.POST.dict()
@@ -79,6 +80,7 @@ def _first_form(run_id: int | None, person: Identity) -> Form:
         "group": again.group or "",
         "project": again.project or "",
         "reserve": again.reserve or "",
+        "seed": again.seed or "",
         **{f"param.{name}": text for name, text in (again.params or {}).items()},
     }
 
@@ -128,7 +130,7 @@ def _source(form: Form) -> dict[str, Any]:
 def _submission(form: Form) -> bodies.Submission:
     given = {
         name: form[name].strip()
-        for name in ("file", "group", "project", "priority", "reserve")
+        for name in ("file", "group", "project", "priority", "reserve", "seed", "reuse", "from_task")
         if form.get(name, "").strip()
     }
     try:

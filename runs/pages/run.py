@@ -1,5 +1,6 @@
 """A run's own pages."""
 
+import shlex
 from itertools import islice
 from typing import Any
 
@@ -15,6 +16,7 @@ from runs.pages.responses import page, paged, viewer
 from runs.pages.run_list import unit_counts
 from runs.queries import lookup, objects, why_waiting
 from runs.results import failures
+from runs.reuse import lineage
 
 SHOWN_FAILURES, SHOWN_REASONS, SHOWN_RESULTS, SHOWN_RANGES, SHOWN_PATHS = 5, 10, 30, 6, 200
 
@@ -51,12 +53,22 @@ def overview(request: HttpRequest, run: int) -> HttpResponse:
         graph=graph.lay_out(tasks, {task.name: task.depends_on for task in tasks}),
         timeline=timeline.of_run(found),
         params=found.params,
+        lineage=lineage.of([found.id])[found.id],
+        go_on=shlex.join(["simweb", "submit", found.file, *_overrides(found), "--reuse", str(found.id)]),
         results=results[:SHOWN_RESULTS],
         more_results=len(results) > SHOWN_RESULTS,
         ranges=[(task, list(islice(task.stats.items(), SHOWN_RANGES))) for task in tasks if task.stats],
         **_causes(found, tasks),
         **_only_log(found, tasks),
     )
+
+
+def _overrides(run: Run) -> list[str]:
+    """As flags. Without them, a new submission would have other parameters, and reuse less."""
+    flags = [word for name, text in run.overrides.items() for word in ("-p", f"{name}={text}")]
+    if run.seed_override is not None:
+        flags += ["--seed", run.seed_override]
+    return flags
 
 
 def _causes(run: Run, tasks: list[Task]) -> dict[str, Any]:
@@ -86,7 +98,12 @@ def provenance(request: HttpRequest, run: int) -> HttpResponse:
     snapshots = Snapshot.objects.in_bulk([source["snapshot"] for source in found.sources])
     sources = [source | {"stored": snapshots.get(source["snapshot"])} for source in found.sources]
     hosts = found.leases.values_list("host__name", flat=True).distinct().order_by("host__name")
-    return _render(request, found, "provenance", sources=sources, hosts=hosts, most=SHOWN_PATHS)
+    tasks = objects.tasks_of(found)
+    makers = lineage.other_makers([found], {found.id: tasks})[found.id]
+    makers |= {task.name: [task.spec.from_run.run] for task in tasks if task.spec.from_run}
+    return _render(
+        request, found, "provenance", sources=sources, hosts=hosts, makers=makers, most=SHOWN_PATHS
+    )
 
 
 def workflow(request: HttpRequest, run: int) -> HttpResponse:

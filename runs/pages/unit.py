@@ -16,11 +16,12 @@ from runs.core.query_numbers import whole
 from runs.core.states import RUNNING, SUCCEEDED
 from runs.errors import Damaged, NotFound, Refusal
 from runs.hosts import live_files
-from runs.models import Attempt
+from runs.models import Attempt, Task
 from runs.pages import environment, log_search, previews
 from runs.pages.place import Place, find_unit
 from runs.pages.responses import page, paged
 from runs.results import failures
+from runs.reuse import lineage
 from runs.store.logs import Log
 from workers.protocol import placeholders
 
@@ -38,13 +39,21 @@ def _render(request: HttpRequest, place: Place, tab: str, **extra: Any) -> HttpR
         "tab": tab,
         "attempts": Attempt.objects.filter(unit=unit).begun().defer("outputs").order_by("-number")[:50],
         "chosen": f"?attempt={attempt.number}" if attempt and "attempt" in request.GET else "",
-        "params": unit.point | place.run.params | unit.point,
+        "params": unit.point | _params(place) | unit.point,
         "results": results[:SHOWN_RESULTS],
         "more_results": len(results) > SHOWN_RESULTS,
     }
     if attempt and attempt.outcome not in ("", SUCCEEDED):
         context["cause"] = failures.cause(attempt.outcome, attempt.exit_code, attempt.message)
     return page(request, f"unit/{tab}.html", context | extra)
+
+
+def _params(place: Place) -> dict[str, str]:
+    """Those with which it was computed, which for a reused unit may not be its run's."""
+    maker = lineage.making_task(place.task, place.attempt)
+    if maker and maker is not place.task:
+        return maker.run.params
+    return place.task.params_in(place.run)
 
 
 def log(request: HttpRequest, **address: Any) -> HttpResponse:
@@ -168,23 +177,26 @@ def provenance(request: HttpRequest, **address: Any) -> HttpResponse:
     place = find_unit(request, **address)
     attempt = place.attempt
     facts = attempt.facts if attempt else {}
+    maker = lineage.making_task(place.task, attempt)
     return _render(
         request,
         place,
         "provenance",
-        work=_work(place),
+        work=_work(place, maker) if maker else "The run that computed it has been deleted.",
+        maker=maker and maker.run_id,
         facts=environment.overview(facts),
         listings=environment.listings(facts),
         unseen=environment.unseen(facts) if attempt and attempt.outcome else [],
-        inputs=(place.task.input_trees or {}) | ((attempt and attempt.inputs) or {}),
+        inputs=((maker and maker.input_trees) or {}) | ((attempt and attempt.inputs) or {}),
     )
 
 
-def _work(place: Place) -> str | None:
+def _work(place: Place, maker: Task) -> str | None:
     """With the unit's parameters filled in. Paths are known only to its host."""
-    work, unit = place.task.spec.work, place.unit
+    work = maker.spec.work
+    unit = place.unit
     if not work.run:
         return work.shell or work.call or work.type
-    known = place.run.params | unit.point | {"index": str(unit.index), "replicate": str(unit.replicate)}
+    known = _params(place) | unit.point | {"index": str(unit.index), "replicate": str(unit.replicate)}
     unknown = {name: f"{{{{ {name} }}}}" for word in work.run for name in placeholders.names(word)}
     return shlex.join(placeholders.fill(word, unknown | known) for word in work.run)

@@ -9,6 +9,7 @@ from runs.core.placement import decide, estimates, explain
 from runs.core.placement.types import Demand
 from runs.models import History, Run
 from runs.queries.why_waiting import by_host
+from runs.reuse.forecast import Forecast
 from runs.scheduling.situation import Situation
 from runs.submit import CheckedSubmission
 
@@ -35,14 +36,27 @@ def estimate(planned: CheckedSubmission) -> dict[str, Any]:
             learned_memory=estimates.learned_memory(history.peaks),
             unit_seconds=estimates.typical_seconds(history.seconds),
         )
-        seconds = None
-        if task["units"] is not None:
-            seconds = estimates.estimate_seconds(demand, task["units"], hosts)
+        seconds: float | None = None
+        task |= _reuse(planned.forecasts.get(task["id"]))
+        if task["units"] is not None and task["reused"] and not task["not_reused"]:
+            seconds = 0
+        elif task["units"] is not None:
+            seconds = estimates.estimate_seconds(demand, task["units"] - (task["reused"] or 0), hosts)
         start = _latest([ends[name] for name in task["depends_on"]])
         ends[task["id"]] = None if start is None or seconds is None else start + seconds
         task |= _resources(demand) | {"unit_seconds": demand.unit_seconds, "seconds": seconds}
         task["hosts"] = by_host(explain.explain(demand, hosts, (), time.time()).hosts)
     return answer | {"priority": planned.run.priority, "seconds": _latest(list(ends.values()))}
+
+
+def _reuse(forecast: Forecast | None) -> dict[str, Any]:
+    if not forecast:
+        return {"reused": 0, "not_reused": []}
+    is_unknown = forecast.places is None and forecast.earlier
+    return {
+        "reused": None if is_unknown else len(forecast.taken),
+        "not_reused": [{"reason": reason, "units": units} for reason, units in forecast.not_taken.items()],
+    }
 
 
 def _latest(ends: list[float | None]) -> float | None:

@@ -7,6 +7,7 @@ from typing import Any
 from runs.models import Attempt, Event, Host, Lease, Run, Task, Unit, prepared
 from runs.queries import why_waiting
 from runs.results import failures
+from runs.reuse import lineage
 
 Object = dict[str, Any]
 
@@ -23,7 +24,8 @@ def runs(listed: Sequence[Run], base_url: str) -> list[Object]:
     by_run = defaultdict(list)
     for task in tasks:
         by_run[task.run_id].append(task)
-    return [_run(run, by_run[run.id], outlooks, base_url) for run in listed]
+    lineages = lineage.of([run.id for run in listed])
+    return [_run(run, by_run[run.id], outlooks, base_url) | vars(lineages[run.id]) for run in listed]
 
 
 def _run(run: Run, tasks: list[Task], outlooks: dict[int, why_waiting.Outlook], base_url: str) -> Object:
@@ -67,6 +69,8 @@ def _task(task: Task, outlook: why_waiting.Outlook) -> Object:
         "total": task.total,
         "counts": {state: count for state, count in task.counts.items() if count},
         "reused_from": task.reused_from,
+        "not_reused": task.not_reused_for,
+        "from_run": task.spec.from_run and task.spec.from_run.model_dump(include={"run", "task"}),
         "summary": task.summary,
         "stats": task.stats,
         "waiting_for": outlook.waiting_for,
@@ -124,7 +128,7 @@ def units(run: Run, task: Task, listed: Sequence[Unit], *, detailed: bool = Fals
         {
             "index": unit.index,
             "replicate": unit.replicate,
-            "params": run.params | unit.point,
+            "params": task.params_in(run) | unit.point,
             "point": unit.point,
             "state": unit.state,
             "summary": unit.summary,
@@ -156,9 +160,10 @@ def _attempt(attempt: Attempt, lease: Lease) -> Object:
 
 def _provenance(task: Task, attempt: Attempt, lease: Lease) -> Object:
     platform = attempt.platform or lease.platform
+    maker = lineage.making_task(task, attempt) or task
     return {
         "environment": platform.facts if platform else {},
-        "inputs": (task.input_trees or {}) | (attempt.inputs or {}),
+        "inputs": (maker.input_trees or {}) | (attempt.inputs or {}),
         "resources": lease.grant.model_dump(),
     }
 

@@ -61,6 +61,23 @@ class Reuse(Shape):
     units: int
 
 
+class NotReused(Shape):
+    reason: str
+    units: int
+
+
+class StoodFor(Shape):
+    run: int
+    task: str
+
+
+class Kin(Shape):
+    """`kind` is reuse or from_run."""
+
+    run: int
+    kind: str
+
+
 class Task(Shape):
     id: str
     state: str
@@ -71,6 +88,8 @@ class Task(Shape):
     total: int | None
     counts: dict[str, int]
     reused_from: list[Reuse]
+    not_reused: list[NotReused]
+    from_run: StoodFor | None
     summary: dict[str, Any] | None
     stats: dict[str, dict[str, float | str]] | None
     waiting_for: list[str]
@@ -101,6 +120,8 @@ class Run(Shape):
     alias: str | None
     rerun_of: int | None
     bisection: int | None
+    built_on: list[Kin]
+    used_by: list[Kin]
     submitted_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
@@ -223,6 +244,8 @@ class Validation(Shape):
 class EstimatedTask(OutlinedTask):
     resources: Resources
     learned: bool
+    reused: int | None  # units; None where that can't be told yet
+    not_reused: list[NotReused]
     unit_seconds: float | None
     seconds: float | None
     hosts: list[Fit]

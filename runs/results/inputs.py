@@ -104,13 +104,14 @@ def within(entries: Iterable[Entry] | None, folder: str, prefix: str = "") -> It
 def _units_table(run: Run, task: Task) -> Iterator[list[Any]]:
     """The rows of `units.csv`. Units are read twice, first for the columns, to keep none in memory."""
     units = task.units.filter(state=SUCCEEDED).values_list("index", "replicate", "point", "summary")
-    names: dict[str, Any] = dict(run.params)
+    shared = task.params_in(run)
+    names: dict[str, Any] = dict(shared)
     keys: dict[str, Any] = {}
     for _, _, point, summary in units.iterator():
         names.update(point)
         keys.update(summaries.leaves(summary))
     yield ["index", "replicate", *(f"params.{name}" for name in names), *(f"summary.{key}" for key in keys)]
     for index, replicate, point, summary in units.iterator():
-        params = run.params | point
+        params = shared | point
         results = dict(summaries.leaves(summary))
         yield [index, replicate, *map(params.get, names), *map(results.get, keys)]

@@ -19,6 +19,8 @@ from runs.reuse.objections import TaskInRun, objection, objection_to_parameters
 from workers.protocol.files import tree_id
 
 MAKER = Coalesce("cached_from", "lease__run", output_field=BigIntegerField())
+NO_RESULT = "the earlier run has no result for it"
+OTHER_INDEX = "its index changed, and it may read that"
 
 
 class Version(NamedTuple):
@@ -66,7 +68,7 @@ def match(task: Task, units: Sequence[Unit], earlier: Task) -> dict[int, Match]:
     matches = {}
     for index, earlier_index in indexes.items():
         if earlier_index not in originals:
-            matches[index] = Match(None, "it has no result there")
+            matches[index] = Match(None, NO_RESULT)
         elif reason := judge.objection(index, originals[earlier_index]):
             matches[index] = Match(None, reason)
         else:
@@ -99,7 +101,7 @@ class _UnitJudge:
         if index in self._fresh_twins:
             return f"{self._task.each} ran anew"
         if index != original.index and self._reads_index():
-            return "its index changed, and it may read that"
+            return OTHER_INDEX
         if original.cached_from:
             return self._objection_to_maker(original.cached_from)
         return ""

@@ -1,6 +1,5 @@
 """Why none of an earlier task's units can stand for those of a new one. Its code is never a reason."""
 
-import posixpath
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -87,11 +86,9 @@ def _filled_in(new: TaskInRun, earlier: TaskInRun, changed: frozenset[str]) -> s
 
 
 def _read(task: TaskInRun, names: frozenset[str]) -> frozenset[str]:
-    snapshots = tuple(source["snapshot"] for source in task.run.sources)
-    workflow_file = posixpath.join(task.run.directory, posixpath.basename(task.run.file))
     specs = tuple(spec.model_dump_json(exclude_defaults=True) for spec in task.specs)
     try:
-        return _read_in_sources(task.spec.id, specs, snapshots, workflow_file, names)
+        return _read_in_sources(task.spec.id, specs, task.run.code, task.run.workflow_path, names)
     except (Damaged, NotFound):
         return names
 

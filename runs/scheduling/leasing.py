@@ -118,7 +118,7 @@ def _lease(
     if cached:
         cache_keys = result_cache.keys(run, task, place.grant, unit_orders)
     dependencies = {}
-    if cached and run.use_cache:
+    if cached and run.use_cache and not (task.plan and task.plan.anew):
         offers = result_cache.offers(run, task, place.host, cache_keys)
         dependencies = offers.dependencies
         unit_orders = [

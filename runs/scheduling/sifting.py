@@ -12,7 +12,7 @@ from django.db.models import Q, QuerySet
 
 from runs import result_cache
 from runs.core.states import ACTIVE, FAILED, QUEUED, SKIPPED, SUCCEEDED, WAITING
-from runs.core.wording import counted
+from runs.core.wording import counted, listed
 from runs.models import Attempt, Task, Unit
 from runs.results import inputs
 from runs.reuse import lineage, matching
@@ -80,14 +80,17 @@ class _Chooser:
 
     def decide(self, unit: Unit, sifted: Sifted) -> None:
         reasons = []
-        for run_id, matches in self._matches.items():
+        for matches in self._matches.values():
             original, reason = matches[unit.index]
             if original:
                 reason = self._obstacle(original)
             if original and not reason:
                 sifted.taken.append(self._take(unit, original))
                 return
-            reasons.append(f"run {run_id}: {reason}")
+            if reason == matching.NO_RESULT and self._task.spec.from_run:  # a failure that it tolerated
+                sifted.unchosen.append(unit)
+                return
+            reasons.append(reason)
         sifted.untaken[reasons[0] if reasons else ""].append(unit)
 
     def _obstacle(self, original: Attempt) -> str:
@@ -123,7 +126,7 @@ def record(change: Change, sifted: Sifted) -> None:
     lineage.note_makers(task.run_id, {taken.maker for taken in sifted.taken})
     for reason, units in sifted.untaken.items():
         _leave_untaken(change, task, units, reason)
-    if task.total and task.skipped == task.total and sifted.unchosen:
+    if task.total and task.skipped == task.total and sifted.unchosen and not task.spec.from_run:
         task.message = "its sweep has none of the chosen points"
     task.sifting = _ready(task).exists()
 
@@ -134,7 +137,8 @@ def _leave_untaken(change: Change, task: Task, units: list[Unit], reason: str) -
     which = f"unit {units[0].index}" if len(units) == 1 else counted(len(units), "unit")
     if task.plan.never_compute:
         _end(change, task, units, QUEUED, FAILED)
-        task.message = task.message or f"{which} can't be taken from {reason or 'any earlier run'}"
+        runs = listed((f"run {run}" for run in task.plan.runs), "or") or "an earlier run"
+        task.message = task.message or f"{which} can't be taken from {runs}: {reason or matching.NO_RESULT}"
         return
     reasons = task.not_reused or {}
     if reason and (reason in reasons or len(reasons) < MOST_REASONS):

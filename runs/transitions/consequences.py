@@ -187,6 +187,9 @@ def _write_units(change: Change, task: Task, earlier: dict[str, Task | Glance]) 
             return
         total = followed.total
         units = expansion.copied(task, followed.id, written, change.row_budget)
+    elif stood_for := task.spec.from_run:
+        total = stood_for.units
+        units = expansion.copied(task, expansion.id_of(stood_for), written, change.row_budget)
     else:
         total, units = expansion.computed(change.run(task.run_id), task, written, change.row_budget)
     prepared.insert_each(Unit, units)

@@ -8,7 +8,7 @@ from django.conf import settings
 
 from runs.core.names import name_problem
 from runs.core.problems import Invalid
-from runs.core.spec import Table, TaskSpec
+from runs.core.spec import FromRun, Table, TaskSpec
 from runs.core.sweeps.points import Points, points_of
 from runs.core.wording import suggestion
 from runs.models import Run, Task, Unit
@@ -61,12 +61,19 @@ def computed(run: Run, task: Task, start: int, limit: int) -> SweepPart:
 
 
 def copied(task: Task, followed_id: int, start: int, limit: int) -> list[NewUnit]:
-    """The same for a task with `each`, which has a unit for each one of the task that it follows."""
+    """The same for a task with `each` or `from_run`, which has a unit for each one of another task."""
     twins = Unit.objects.filter(task=followed_id, index__gte=start, index__lt=start + limit)
     return [
         NewUnit(task.id, index, json.dumps(point), replicate)
         for index, point, replicate in twins.values_list("index", "point", "replicate")
     ]
+
+
+def id_of(stood_for: FromRun) -> int:
+    task = inputs.task_named(stood_for.run, stood_for.task)
+    if not task:  # a trial is retried, after which nothing kept that run
+        raise Invalid(f"run {stood_for.run} has been deleted")
+    return task.id
 
 
 def _check_placeholders(spec: TaskSpec, given: list[str], table: Table) -> None:

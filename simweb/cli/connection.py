@@ -84,10 +84,21 @@ def add_labels(parser: argparse.ArgumentParser) -> None:
         help="compute even what could be reused",
     )
     parser.add_argument("--seed", metavar="N", help="override the workflow's seed")
+    parser.add_argument(
+        "--reuse", type=run_number, metavar="RUN", help="take the units that succeeded in this run"
+    )
+    parser.add_argument(
+        "--from",
+        dest="from_task",
+        action="append",
+        metavar="TASK",
+        help="when reusing, run this task and all that follow it anew; repeatable",
+    )
 
 
 def labels(args: argparse.Namespace) -> dict:
-    return {name: getattr(args, name) for name in ("group", "project", "priority", "cache", "seed")}
+    names = ("group", "project", "priority", "cache", "seed", "reuse", "from_task")
+    return {name: getattr(args, name) for name in names}
 
 
 def pairs(items: list[str], flag: str) -> dict[str, str]:

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Mapping
 from typing import Any
 
+from runs.core.wording import listed
 from simweb.cli.connection import WAITING_PATIENCE, add_run, connect, seconds
 from simweb.cli.printing import assignments, cell, duration, note, print_json, print_table, span
 from simweb.client.api import Client
@@ -98,6 +99,8 @@ def print_run(run: Run) -> None:
         ("group", run["group"]),
         ("params", assignments(run["params"], 20)),
         *((source["name"], _code(source)) for source in run["sources"]),
+        ("uses", _kin(run.get("built_on", []))),
+        ("used by", _kin(run.get("used_by", []))),
         ("note", run["note"]),
     ]
     for label, value in facts:
@@ -109,7 +112,14 @@ def print_run(run: Run) -> None:
         for task in run["tasks"]
     ]
     print_table(["task", "state", "units", "time", "left", ""], rows)
+    for task in run["tasks"]:
+        for group in task.get("not_reused", []):
+            print(f"Not reused, {group['units']:,} of {task['id']}: {cell(group['reason'])}")
     _warn(run)
+
+
+def _kin(links: list[dict[str, Any]]) -> str:
+    return listed(f"run {link['run']} ({link['kind']})" for link in links)
 
 
 def _warn(run: Run) -> None:

@@ -194,7 +194,19 @@ def _print_estimate(estimate: Document) -> None:
         if task["unit_seconds"] is not None:
             line += f"; {span(task['unit_seconds'])} a unit"
         print(f"\n{line}")
-        print_hosts(task["hosts"])
+        _print_reuse(task)
+        if not task.get("reused") or task["not_reused"]:
+            print_hosts(task["hosts"])
+
+
+def _print_reuse(task: Document) -> None:
+    reused = task.get("reused", 0)  # an older server doesn't tell
+    if reused is None:
+        print("  what is reused can't be told until its units are known")
+    elif reused:
+        print(f"  {reused:,} reused")
+    for group in task.get("not_reused", ()):
+        print(f"  {group['units']:,} to compute: {cell(group['reason'])}")
 
 
 def _readable(resources: Document) -> Document:

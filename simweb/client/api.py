@@ -86,15 +86,19 @@ class Client:
         reserve: str | None = None,
         cache: bool | None = None,
         seed: int | str | None = None,
+        reuse: RunOrId | None = None,
+        from_task: str | Sequence[str] | None = None,
     ) -> Run:
         """Submit a workflow's file, text or mapping, with a snapshot of its code.
 
         The code is the git working tree, or else the folder, that holds the file; without a file, the
         current one. `sources` is another folder, or more folders by name, or `{}` for no code at all.
+        With `reuse`, units that succeeded in that run are taken from it, up to `from_task`.
         """
         fields = _given(
             group=group, project=project, priority=priority, reserve=reserve, cache=cache, seed=seed
         )
+        fields |= _given(reuse=reuse, from_task=from_task)
         return self.create("runs/", self.prepare(workflow, params, sources) | fields)
 
     def validate(self, workflow: Workflow, params: Params = None, *, sources: Sources = None) -> Document:
@@ -358,7 +362,7 @@ class Client:
     def rerun(
         self, run: RunOrId, params: Params = None, *, workflow: Workflow | None = None, **fields: Any
     ) -> Run:
-        """A new run from the same snapshots. Takes group, project, priority, cache and seed as well."""
+        """A new run from the same snapshots. Takes what `submit` takes, but for sources and reserve."""
         from simweb.client.submission import read_workflow, texts
 
         text = None if workflow is None else read_workflow(workflow).text
@@ -419,7 +423,9 @@ def _once() -> dict[str, str]:
     return {"Idempotency-Key": os.urandom(16).hex()}
 
 
-def _given(**fields: object) -> Document:
+def _given(**fields: Any) -> Document:
+    if fields.get("reuse") is not None:
+        fields["reuse"] = run_id(fields["reuse"])
     return {name: value for name, value in fields.items() if value is not None}
 
 

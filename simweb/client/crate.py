@@ -19,7 +19,7 @@ from urllib.parse import quote
 from runs.core.summaries import leaves
 from simweb.client import checkout
 from simweb.client.downloads import download, fetch_outputs
-from simweb.client.errors import Refused
+from simweb.client.errors import NotFound, Refused
 from simweb.client.interface import RunClient
 from simweb.client.records import FINAL, Document, Run, Task, Unit, task_path
 from workers.protocol import RELEASE
@@ -87,6 +87,7 @@ class _Crate:
         self.graph: list[Document] = []
         self.files: list[Document] = []
         self.times: dict[str, int] = {}  # of the sources' files, which `make` goes by
+        self.actions: list[Document] = []  # of the earlier runs that made some of its units
         self.kept: list[str] = []  # the tasks whose outputs the server doesn't have
 
     def fill(self, licence: str | None) -> None:
@@ -97,14 +98,15 @@ class _Crate:
         inputs = [
             self._value(f"params.{name}", text, workflow, "input") for name, text in run["params"].items()
         ]
-        inputs += self._sources()
+        inputs += self._sources(run, "")
+        earlier = self._earlier_runs()
         units = {task["id"]: self._units(task) for task in run["tasks"]}
         results = [
             entity for task in run["tasks"] for entity in self._results(task, units[task["id"]], workflow)
         ]
-        record = {"run": run, "resolved": written["resolved"], "units": units}
+        record = {"run": run, "resolved": written["resolved"], "units": units, "earlier": earlier}
         self._text("provenance.json", json.dumps(record, indent=1))
-        readme = self._text("README.md", _readme(run, self.kept))
+        readme = self._text("README.md", _readme(run, self.kept, earlier))
         readme |= {"about": _link("./"), "encodingFormat": "text/markdown"}
         language = self._add("#simweb", "ComputerLanguage", name="simweb", version=RELEASE)
         workflow |= {
@@ -155,11 +157,43 @@ class _Crate:
             f"#value/{quote(name)}", "PropertyValue", name=name, value=text, exampleOfWork=_link(formal)
         )
 
-    def _sources(self) -> Iterator[Document]:
+    def _earlier_runs(self) -> list[Run]:
+        """Add the code and workflow of each run that made a unit which this one took, or stands on."""
+        found: dict[int, Run] = {}
+        wanted = _makers(self.run)
+        while wanted:
+            number = wanted.pop()
+            if number in found:
+                continue
+            try:
+                run = self.client.status(number)
+            except NotFound:
+                continue  # the cache took the unit, so nothing kept its maker; the README says so
+            found[number] = run
+            wanted += _makers(run)
+            self._earlier_run(run)
+        return [found[number] for number in sorted(found)]
+
+    def _earlier_run(self, run: Run) -> None:
+        folder = f"earlier/{run['id']}/"
+        workflow = self._text(folder + WORKFLOW, self.client.workflow(run)["text"])
+        workflow |= {"@type": ["File", "SoftwareSourceCode"], "encodingFormat": "application/yaml"}
+        action = self._add(
+            f"#run-{run['id']}",
+            "CreateAction",
+            name=f"Run {run['id']} of {run['name']}",
+            description=f"It computed units on which run {self.run['id']} builds.",
+            instrument=_link(workflow),
+            object=list(map(_link, self._sources(run, folder))),
+            endTime=run["ended_at"] and _moment(datetime.fromisoformat(run["ended_at"])),
+        )
+        self.actions.append(action)
+
+    def _sources(self, run: Run, prefix: str) -> Iterator[Document]:
         server = self.client.transport
-        for source in self.run["sources"]:
-            folder = f"sources/{source['name']}/"
-            entries = checkout.source_files(server, self.run, source["name"])
+        for source in run["sources"]:
+            folder = f"{prefix}sources/{source['name']}/"
+            entries = checkout.source_files(server, run, source["name"])
             times = checkout.source_times(server, source, entries, self.near)
             self.times |= {folder + path: modified for path, modified in times.items()}
             self.archive.mkdir(folder)
@@ -243,7 +277,7 @@ class _Crate:
             author=action["agent"],
             conformsTo=list(map(_link, profiles)),
             mainEntity=_link(WORKFLOW),
-            mentions=[_link(action)],
+            mentions=list(map(_link, [action, *self.actions])),
             hasPart=list(map(_link, self.files)),
         )
         versions = [_link("https://w3id.org/ro/crate/1.1"), _link(WORKFLOW_CRATE)]
@@ -262,7 +296,14 @@ def _described(source: Document) -> str:
     return f"Commit {source['commit']}; files changed since: {len(source['changed_files'])}."
 
 
-def _readme(run: Run, kept: list[str]) -> str:
+def _makers(run: Run) -> list[int]:
+    """The cache alone proves that the run's own code would give the same, so it needs no other."""
+    if not run.get("built_on"):
+        return []
+    return [reuse["run"] for task in run["tasks"] for reuse in task["reused_from"]]
+
+
+def _readme(run: Run, kept: list[str], earlier: list[Run]) -> str:
     lines = [
         f"# Run {run['id']} of {run['name']}\n",
         f"Submitted by {run['owner']} at {run['submitted_at']}. Its state: {run['state']}.\n",
@@ -272,6 +313,15 @@ def _readme(run: Run, kept: list[str]) -> str:
         "- `logs/`: each unit's log.",
         "- `provenance.json`: parameters, summaries, hosts, environments and costs, unit by unit.",
     ]
+    if earlier:
+        lines.append(
+            "- `earlier/`: the workflow and code of earlier runs. A unit that was reused was made by "
+            "that run's code and parameters, and not by `sources/`."
+        )
+    if gone := sorted(set(_makers(run)) - {other["id"] for other in earlier}):
+        lines.append(
+            f"\nThe code of these runs is missing, as they were deleted: {', '.join(map(str, gone))}."
+        )
     for task in run["tasks"]:
         for reuse in task.get("reused_from", []):
             units = f"{reuse['units']:,} of {task['total']:,}"

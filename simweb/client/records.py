@@ -25,6 +25,8 @@ class Task(TypedDict):
     total: int | None
     counts: dict[str, int]
     reused_from: list[dict[str, int]]
+    not_reused: list[Document]
+    from_run: Document | None
     summary: Document | None
     stats: dict[str, Document] | None
     waiting_for: list[str]
@@ -55,6 +57,8 @@ class Run(TypedDict):
     alias: str | None
     rerun_of: int | None
     bisection: int | None
+    built_on: list[Document]
+    used_by: list[Document]
     submitted_at: str
     started_at: str | None
     ended_at: str | None

@@ -118,7 +118,9 @@ def check_locally(submission: Draft, params: Mapping[str, object] | None) -> Doc
         )
         units: dict[str, int | None] = {}
         for task in parsed.tasks:
-            if task.sweep and (task.sweep.each or task.sweep.from_task):
+            if task.from_run:
+                units[task.id] = None
+            elif task.sweep and (task.sweep.each or task.sweep.from_task):
                 units[task.id] = units.get(task.sweep.each)
             else:
                 points = points_of(task.sweep, lambda table: read(table.path), max_units=context.max_units)

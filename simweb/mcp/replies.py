@@ -12,12 +12,17 @@ from simweb.client.records import Document
 LONGEST_REPLY = 24_000
 
 _RUN_KEYS = ("alias", "id", "url", "name", "state", "message", "group", "priority", "params", "eta_seconds")
+_LINEAGE_KEYS = ("built_on", "used_by")
+_REUSE_KEYS = ("from_run", "not_reused")
 _TASK_KEYS = ("id", "state", "message", "warning", "counts", "reused_from", "summary", "stats", "waiting_for")
 _SOURCE_KEYS = ("name", "commit", "branch", "changed_files", "submodules")
 _AFTER_A_RUN = {
     "queued": "Call wait, or why to see what it is waiting for.",
     "running": "Call wait.",
-    "failed": "Call why for the cause. Then mend the files and submit again, or rerun with other params.",
+    "failed": (
+        "Call why for the cause. Then mend the files and submit again, or rerun with other params. "
+        "With reuse, what succeeded here is not computed again."
+    ),
 }
 
 
@@ -52,9 +57,9 @@ def failure(error: SimwebError) -> CallToolResult:
 
 
 def brief_run(run: Mapping[str, Any]) -> Document:
-    brief = picked(run, *_RUN_KEYS)
+    brief = picked(run, *_RUN_KEYS, *_LINEAGE_KEYS)
     if run["tasks"]:
-        brief["tasks"] = [picked(task, *_TASK_KEYS) for task in run["tasks"]]
+        brief["tasks"] = [picked(task, *_TASK_KEYS, *_REUSE_KEYS) for task in run["tasks"]]
     if run["sources"]:
         brief["sources"] = [picked(source, *_SOURCE_KEYS) for source in run["sources"]]
     if run.get("notes"):

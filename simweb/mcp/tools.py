@@ -28,6 +28,14 @@ Run = Annotated[int | str, Field(description="Its number, or @NAME.")]
 Limit = Annotated[int, Field(ge=1, le=200)]
 Index = Annotated[int, Field(ge=0)]
 Seed = Annotated[int | None, Field(description="Overrides the workflow's seed.")]
+Reuse = Annotated[
+    int | str | None,
+    Field(description="Take the units that succeeded in this run, even if the code changed."),
+]
+FromTask = Annotated[
+    str | None,
+    Field(description="With reuse: this task and all that follow it run anew. Name what you edited."),
+]
 Tolerance = Annotated[float | None, Field(ge=0, description="Overrides the workflow's tolerances.")]
 Ignore = Annotated[
     list[str] | None, Field(description="Keys to leave out, such as solve.seconds, *.seconds or solve/t.txt.")
@@ -60,10 +68,12 @@ class Tools:
         priority: int | None = None,
         dry_run: bool = False,
         seed: Seed = None,
+        reuse: Reuse = None,
+        from_task: FromTask = None,
     ) -> Document:
         """Start a run from a snapshot of the code as it is on disk, committed or not. Returns at once."""
         options: Document = {"sources": _sources(workflow, source), "group": group, "project": project}
-        options["seed"] = seed
+        options |= {"seed": seed, "reuse": reuse, "from_task": from_task}
         if dry_run:
             return self.client.estimate(workflow, params, priority=priority, **options)
         return brief_run(self.client.submit(workflow, params, priority=priority, **options))
@@ -260,10 +270,17 @@ class Tools:
         return brief_run(self.client.retry(run))
 
     def rerun(
-        self, run: Run, params: Params = None, workflow: Workflow | None = None, seed: Seed = None
+        self,
+        run: Run,
+        params: Params = None,
+        workflow: Workflow | None = None,
+        seed: Seed = None,
+        reuse: Reuse = None,
+        from_task: FromTask = None,
     ) -> Document:
         """A new run of the same snapshot, with other params or workflow. For edited code, use submit."""
-        return brief_run(self.client.rerun(run, params, workflow=workflow, seed=seed))
+        again = self.client.rerun(run, params, workflow=workflow, seed=seed, reuse=reuse, from_task=from_task)
+        return brief_run(again)
 
     def annotate(
         self, run: Run, note: str | None = None, tags: list[str] | None = None, alias: str | None = None

@@ -34,11 +34,6 @@ def run_part(api, workflow=STUDY, params=None, **part):
 
 
 @pytest.fixture
-def host(fleet):
-    return fleet.add()
-
-
-@pytest.fixture
 def first(admin, host):
     run = admin.submit(STUDY)
     work(host)

@@ -138,6 +138,7 @@ def _coverage(evidence: Evidence, outputs: bool) -> Iterator[str]:
         parts.append(counted(len(files), "output"))
     yield f"It compared {listed(parts)}."
     yield from omissions.uncompared_points(evidence)
+    yield from omissions.other_makers(evidence)
     if outputs or (evidence.outputs and not files):
         return
     differing = sum(len(tally.disagreeing) for tally in evidence.outputs.values())

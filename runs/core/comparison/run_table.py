@@ -46,6 +46,9 @@ class Record:
     workflow: tuple[str, ...] = ()  # its text, and where units start
     facts: dict[str, dict[str, str]] = field(default_factory=dict)  # what each task ran on
     reused: dict[int, int] = field(default_factory=dict)  # how many units have each earlier run's results
+    # By task: earlier runs that computed its units from other code or parameters than this run's.
+    other_makers: dict[str, list[int]] = field(default_factory=dict)
+    stands_for: dict[str, str] = field(default_factory=dict)  # by task with `from_run`: "equil of run 3"
     swept: frozenset[str] = frozenset()
     rules: tuple[Rule, ...] = ()  # its workflow's tolerances
     alias: str = ""

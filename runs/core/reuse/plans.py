@@ -36,6 +36,7 @@ class Part:
     tasks: Collection[str] | None = None
     points: Mapping[str, Sequence[ChosenPoint]] = field(default_factory=dict)
     never_compute: Collection[str] = ()
+    anew: Collection[str] = ()  # tasks that not even the cache may spare
 
 
 class TaskPlan(Message):
@@ -45,6 +46,7 @@ class TaskPlan(Message):
     points: list[ChosenPoint] | None = None
     runs: list[int] = []
     never_compute: bool = False
+    anew: bool = False
 
     def chooses(self, point: Mapping[str, str], replicate: int) -> bool:
         if self.points is None:
@@ -65,13 +67,16 @@ def plan(specs: Sequence[TaskSpec], part: Part) -> dict[str, TaskPlan]:
     for spec in specs:
         if spec.id not in needed:
             plans[spec.id] = TaskPlan(left_out=True)
-        elif part.take.get(spec.id) or points[spec.id] is not None or spec.id in part.never_compute:
+        elif spec.from_run:
+            plans[spec.id] = TaskPlan(points=points[spec.id], runs=[spec.from_run.run], never_compute=True)
+        else:
             plans[spec.id] = TaskPlan(
                 points=points[spec.id],
                 runs=list(part.take.get(spec.id, ())),
                 never_compute=spec.id in part.never_compute,
+                anew=spec.id in part.anew,
             )
-    return plans
+    return {name: own for name, own in plans.items() if own != TaskPlan()}
 
 
 def with_followers(specs: Sequence[TaskSpec], first: Collection[str]) -> set[str]:

@@ -1,8 +1,21 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from runs.core import yaml_tree
+from runs.core.spec import FromRun
 from workers.protocol.capabilities import TaskType
+
+
+@dataclass(frozen=True)
+class EarlierTask:
+    """What `from_run` names."""
+
+    place: FromRun
+    is_swept: bool | None = None  # None where no server is asked
+    keep: Literal["server", "host"] = "server"
+    examples: list[dict[str, str]] = field(default_factory=list)  # its first points
+    without_result: int = 0  # units, whose failure it tolerated
 
 
 @dataclass(frozen=True)
@@ -19,6 +32,7 @@ class Context:
     profiles: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     default_resources: Mapping[str, str] = field(default_factory=dict)
     task_types: Mapping[str, TaskType] = field(default_factory=dict)
+    earlier_task: Callable[[str, str], EarlierTask] | None = None  # from a run as named, and a task's id
     max_bytes: int = yaml_tree.MAX_BYTES
     max_depth: int = yaml_tree.MAX_DEPTH
     max_nodes: int = yaml_tree.MAX_NODES

@@ -9,6 +9,8 @@ from graphlib import CycleError, TopologicalSorter
 from runs.core.spec import Input, Sweep
 from runs.core.wording import quoted, suggestion
 from runs.core.workflow import files, plugins, schema
+from runs.core.workflow.context import EarlierTask
+from runs.core.workflow.from_run import read_from_run, sweep_of
 from runs.core.workflow.reader import Reader
 from runs.core.workflow.sweep import read_sweep
 from runs.core.yaml_tree import Node
@@ -33,6 +35,7 @@ class Draft:
     sweep: Sweep | None
     inputs: dict[str, Input] = field(default_factory=dict)
     needs: dict[str, int] = field(default_factory=dict)  # task to the line that names it
+    earlier: EarlierTask | None = None  # which it stands for
 
 
 def read_graph(reader: Reader, nodes: list[Node]) -> list[Draft]:
@@ -49,6 +52,10 @@ def read_graph(reader: Reader, nodes: list[Node]) -> list[Draft]:
 
 def _draft(reader: Reader, node: Node) -> Draft:
     keys = reader.keys(node, "a task", schema.TASK, _SECTIONS)
+    if "from_run" in keys:
+        task_id = _task_id(reader, keys.get("id"), node.line)
+        earlier = read_from_run(reader, keys, task_id)
+        return Draft(task_id, node.line, keys, sweep_of(earlier), earlier=earlier)
     sweep = read_sweep(reader, keys.get("sweep"))
     draft = Draft(_task_id(reader, keys.get("id"), node.line), node.line, keys, sweep)
     for name, child in reader.named(keys.get("inputs"), "inputs").items():

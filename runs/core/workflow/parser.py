@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from runs.core.names import UNIT_PLACEHOLDERS
+from runs.core.notes import Note
 from runs.core.problems import Invalid
 from runs.core.spec import TaskSpec, Workflow
 from runs.core.sweeps.points import as_number
 from runs.core.wording import quoted, suggestion
 from runs.core.workflow import files, plugins, schema
-from runs.core.workflow.context import Context
+from runs.core.workflow.context import Context, EarlierTask
 from runs.core.workflow.graph import Draft, read_graph
 from runs.core.workflow.reader import Reader, one_of, truth, whole_number
 from runs.core.workflow.resources import read_requires, read_resources
@@ -20,7 +21,7 @@ from runs.core.workflow.sweep import survey
 from runs.core.workflow.tolerances import read_tolerances
 from runs.core.workflow.work import read_environment, read_work
 from runs.core.yaml_tree import Node, compose, dump
-from workers.protocol.orders import Environment
+from workers.protocol.orders import Environment, Work
 
 _NO_CONTEXT = Context()
 _SPLIT = one_of("fastest", "single-host")
@@ -112,6 +113,9 @@ def _task_nodes(reader: Reader, node: Node | None, line: int) -> list[Node]:
 
 
 def _swept(reader: Reader, draft: Draft, earlier: dict[str, Swept], varying: bool) -> Swept:
+    if draft.earlier:
+        points = draft.earlier.examples
+        return Swept(list(points[0]) if points else [], draft.earlier.is_swept is None, points)
     if draft.sweep and draft.sweep.each:
         return earlier.get(draft.sweep.each, Swept(open=True))
     return survey(reader, draft.sweep, draft.keys.get("sweep"), examples=varying)
@@ -130,6 +134,8 @@ def _scope(reader: Reader, draft: Draft, swept: Swept) -> Scope:
 
 def _tasks(scope: Scope, draft: Draft, environment: Environment, split: str) -> list[TaskSpec]:
     reader, keys = scope.reader, draft.keys
+    if draft.earlier:
+        return [_standing_for(reader, draft, draft.earlier)]
     kind = plugins.task_type(reader, keys)
     requires = read_requires(reader, keys.get("requires"))
     hint = kind.resources if kind else {}
@@ -147,6 +153,17 @@ def _tasks(scope: Scope, draft: Draft, environment: Environment, split: str) -> 
         **_policies(reader, keys, split),
     )
     return plugins.phases(spec) if kind and kind.parallel else [spec]
+
+
+def _standing_for(reader: Reader, draft: Draft, earlier: EarlierTask) -> TaskSpec:
+    place = earlier.place
+    if earlier.without_result:
+        units = f"{earlier.without_result:,} of the {place.units:,} units of {place.task}"
+        message = f"{units} have no result in run {place.run}, so they are skipped here"
+        reader.notes.append(Note("from_run_partial", message, reader.file, draft.line))
+    return TaskSpec(
+        id=draft.id, line=draft.line, work=Work(keep=earlier.keep), sweep=draft.sweep, from_run=place
+    )
 
 
 def _policies(reader: Reader, keys: dict[str, Node], split: str) -> dict[str, Any]:

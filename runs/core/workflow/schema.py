@@ -108,9 +108,14 @@ COMMANDS = {
     "call": _value("file.py:function or package.module:function."),
     "type": _value("A plugin's task type."),
 }
+FROM_RUN = {"run": _value("Its number, or @NAME."), "task": _value("Default: the task of the same id.")}
 TASK = {
     "id": {"type": "string", "pattern": f"^{TASK_ID}$", "description": "The task's name."},
     **COMMANDS,
+    "from_run": {
+        "anyOf": [_value(), _keys("", FROM_RUN, "run")],
+        "description": "Stand for a task of this earlier run, and compute nothing.",
+    },
     "settings": _named("The task type's settings.", {}),
     "inputs": _named("Name to TASK or TASK.FOLDER.", _value()),
     "after": _values("Tasks to wait for, without their data."),
@@ -136,7 +141,7 @@ TASK = {
     "cache": {"anyOf": [_flag(""), _keys("", CACHE)], "description": "Reuse an identical unit's result."},
     "reuse_process": _flag("For call: let units share one process."),
 }
-_TASK = _keys("One step.", TASK, "id") | {"oneOf": [{"required": [key]} for key in COMMANDS]}
+_TASK = _keys("One step.", TASK, "id") | {"oneOf": [{"required": [key]} for key in (*COMMANDS, "from_run")]}
 TOLERANCE = {
     "rtol": _value("A fraction of the baseline's value, such as 1e-6 or 0.1%."),
     "atol": _value("This much more."),

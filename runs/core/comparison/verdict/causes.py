@@ -23,6 +23,9 @@ def _overall(evidence: Evidence) -> str:
     parts = list(_code(evidence))
     if names := _params(baseline, records):
         parts.append(f"{counted(len(names), 'parameter')} ({some(names)})")
+    parts += _earlier_work(baseline, records)
+    if not parts and (names := _made_otherwise(baseline, records)):
+        parts.append(f"the code or parameters that made {some(names)}")
     if _seeds_differ(baseline, records):
         parts.append("the seed")
     if names := _respelled(baseline, records):
@@ -74,7 +77,32 @@ def _is_twin(baseline: Record, record: Record) -> bool:
         and record.workflow == baseline.workflow
         and not _params(baseline, [record])
         and not _seeds_differ(baseline, [record])
+        and record.stands_for == baseline.stands_for
+        and not _made_otherwise(baseline, [record])
         and not _facts(baseline, [record], hardware=False)
+    )
+
+
+def _earlier_work(baseline: Record, records: Sequence[Record]) -> Iterator[str]:
+    """Tasks whose `from_run` differs."""
+    everyone = [baseline, *records]
+    for task in dict.fromkeys(task for record in everyone for task in record.stands_for):
+        origins = list(dict.fromkeys(record.stands_for.get(task, "its own") for record in everyone))
+        if len(origins) == 2:
+            yield f"the input {task} ({origins[0]} → {origins[1]})"
+        elif len(origins) > 2:
+            yield f"the input {task} ({len(origins)} origins)"
+
+
+def _made_otherwise(baseline: Record, records: Sequence[Record]) -> list[str]:
+    """Tasks that were reused in some runs, from code that the others' units didn't come from."""
+    return list(
+        dict.fromkeys(
+            task
+            for record in records
+            for task in baseline.other_makers | record.other_makers
+            if baseline.other_makers.get(task) != record.other_makers.get(task)
+        )
     )
 
 

@@ -24,6 +24,7 @@ def what_was_left_out(evidence: Evidence) -> Iterator[str]:
     yield from chance.doubts(evidence)
     yield from _nans(evidence)
     yield from _reused_units(evidence)
+    yield from other_makers(evidence)
     if gaps := environments.unchecked(evidence.baseline.facts, [record.facts for record in evidence.records]):
         yield f"Not checked: {'; '.join(gaps[:MOST_TROUBLES])}."
     if not evidence.by_point:
@@ -54,6 +55,20 @@ def _reused_units(evidence: Evidence) -> Iterator[str]:
         if record.reused:
             units = counted(sum(record.reused.values()), "unit")
             notes.append(f"run {record.id} reused {units} from run {some(map(str, sorted(record.reused)))}")
+    if notes:
+        yield sentence(listed(dict.fromkeys(notes), most=NAMED))
+
+
+def other_makers(evidence: Evidence) -> Iterator[str]:
+    """That such units agree, or don't, says nothing of their run's own code."""
+    notes = []
+    for record in (evidence.baseline, *evidence.records):
+        if record.other_makers:
+            makers = sorted({run for runs in record.other_makers.values() for run in runs})
+            notes.append(
+                f"run {record.id}'s reused units of {some(list(record.other_makers))} were made by the code "
+                f"and parameters of run {some(map(str, makers))}, not by its own"
+            )
     if notes:
         yield sentence(listed(dict.fromkeys(notes), most=NAMED))
 
