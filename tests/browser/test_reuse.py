@@ -13,10 +13,8 @@ def test_a_failed_run_is_mended_from_its_page_and_keeps_what_succeeded(page, sta
     failed = stack.wait(stack.submit(BROKEN, {"notes.txt": ""}, params={"steps": 5}, seed=3))["id"]
     page.goto(f"/runs/{failed}/")
     expect(page.locator("#go-on")).to_contain_text(f"-p steps=5 --seed 3 --reuse {failed}")
-    page.screenshot(path="/tmp/reuse-1.png")
     page.get_by_role("link", name="Mend and go on").click()
     expect(page.locator("#preview")).to_contain_text("2 units, 2 reused")
-    page.screenshot(path="/tmp/reuse-2.png", full_page=True)
     page.locator(".ace_editor").click()
     page.keyboard.press("Control+A")
     page.keyboard.insert_text(BROKEN.replace('"false"', '"true"').replace("echo $", "echo now $"))
@@ -24,15 +22,12 @@ def test_a_failed_run_is_mended_from_its_page_and_keeps_what_succeeded(page, sta
     expect(page.locator("#task-plot")).to_contain_text("1 succeeded")
     expect(page.locator("#task-equil")).to_contain_text(f"2 reused from run {failed}")
     expect(page.locator("#notes")).to_contain_text("it had another `shell`")
-    page.screenshot(path="/tmp/reuse-3.png", full_page=True)
 
     mended = page.url
     page.goto(f"{mended}provenance/")
     expect(page.locator("#makers")).to_contain_text(f"has units of run {failed}")
-    page.screenshot(path="/tmp/reuse-4.png")
     page.goto(f"{mended}tasks/equil/units/1/provenance/")
     expect(page.locator("pre.code")).to_contain_text("echo $SIMWEB_PARAM_steps")
-    page.screenshot(path="/tmp/reuse-5.png")
     page.get_by_role("link", name=f"The sources of run {failed}").click()
     page.get_by_role("link", name="Overview").click()
     expect(page.locator("#lineage")).to_contain_text("Is reused by")

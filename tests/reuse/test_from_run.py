@@ -67,6 +67,8 @@ def test_a_rerun_stands_on_the_same_run_and_a_comparison_names_another(admin, ho
     verdict = admin.read(f"compare/?runs={run},{moved['id']}")["verdict"]
     assert f"in the input equil (equil of run {states} → equil of run {newer})" in verdict
     assert "deterministic" not in verdict
+    verdict = admin.read(f"compare/?runs={run},{same['id']}")["verdict"]
+    assert f"In each run equil stands for equil of run {states}" in verdict
 
 
 def test_what_follows_it_is_reused_only_while_the_states_are_the_same(admin, host, states):

@@ -139,6 +139,7 @@ def _coverage(evidence: Evidence, outputs: bool) -> Iterator[str]:
     yield f"It compared {listed(parts)}."
     yield from omissions.uncompared_points(evidence)
     yield from omissions.other_makers(evidence)
+    yield from omissions.shared_origins(evidence)
     if outputs or (evidence.outputs and not files):
         return
     differing = sum(len(tally.disagreeing) for tally in evidence.outputs.values())

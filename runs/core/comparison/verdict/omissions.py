@@ -25,6 +25,7 @@ def what_was_left_out(evidence: Evidence) -> Iterator[str]:
     yield from _nans(evidence)
     yield from _reused_units(evidence)
     yield from other_makers(evidence)
+    yield from shared_origins(evidence)
     if gaps := environments.unchecked(evidence.baseline.facts, [record.facts for record in evidence.records]):
         yield f"Not checked: {'; '.join(gaps[:MOST_TROUBLES])}."
     if not evidence.by_point:
@@ -71,6 +72,17 @@ def other_makers(evidence: Evidence) -> Iterator[str]:
             )
     if notes:
         yield sentence(listed(dict.fromkeys(notes), most=NAMED))
+
+
+def shared_origins(evidence: Evidence) -> Iterator[str]:
+    """A task with the same `from_run` in every run is bound to agree."""
+    shared = [
+        f"{task} stands for {origin}"
+        for task, origin in evidence.baseline.stands_for.items()
+        if all(record.stands_for.get(task) == origin for record in evidence.records)
+    ]
+    if shared:
+        yield f"In each run {listed(shared, most=NAMED)}, so that was not computed again."
 
 
 def _troubled(evidence: Evidence) -> Iterator[tuple[str, str, str]]:
