@@ -17,6 +17,8 @@ from runs.core.wording import counted, listed
 NAMED = 4
 # A share below this is rounding.
 _NEGLIGIBLE = 1e-6
+# Shares that come this near to the whole are taken to add up.
+_ADDS_UP = 0.02
 
 
 @dataclass
@@ -186,6 +188,8 @@ class Reporter:
         with_shares = len(main) > 1 or bool(shifts)
         named = [self._described(cause, with_shares) for cause in main]
         sentences = [f"{self._movement} because of {listed(named, most=NAMED)}."]
+        if not _adds_up([answer.environment_share, *(cause.share for cause in main)]):
+            sentences.append("Each share is what that cause does alone. They interact, so they don't add up.")
         if spares := [self._described(cause, False) for cause in answer.causes if cause.spare]:
             sentences.append(f"So would {listed(spares, 'or', NAMED)} by itself.")
         causes = [part for group, cause in enumerate(answer.causes) for part in self._parts(cause, group)]
@@ -276,6 +280,11 @@ class Reporter:
 def by_chance(evidence: str, advice: str) -> Report:
     message = f"The difference may be chance, and no change is blamed: {evidence}. {advice}"
     return Report(SUCCEEDED, message, [Cause("chance", "chance")])
+
+
+def _adds_up(shares: list[float | None]) -> bool:
+    numbers = [share for share in shares if share is not None]
+    return len(numbers) < len(shares) or abs(sum(numbers) - 1) <= _ADDS_UP
 
 
 def _share_text(share: float | None) -> str:
