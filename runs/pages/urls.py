@@ -7,6 +7,7 @@ has hundreds of links, as a sweep's grid and a run's timeline do, reverse their 
 from django.urls import URLPattern, path
 
 from runs.pages import account, actions, fleet, new_run, run, run_list, sign_in, sweep, unit
+from runs.pages.bisection import views as bisection
 from runs.pages.comparison import sweeps as compared_sweeps
 from runs.pages.comparison import views as comparison
 from runs.pages.responses import View, explained
@@ -48,6 +49,11 @@ urlpatterns = [
     _page("compare/sweeps/", compared_sweeps.sweeps, "compare-sweeps"),
     _page("compare/outputs/", comparison.output_list, "compare-outputs"),
     _page("compare/unit/", comparison.unit, "compare-unit"),
+    _page("bisections/start/", bisection.start, "bisection-start"),
+    _page("bisections/estimate/", bisection.estimate, "bisection-estimate"),
+    _page("bisections/<int:bisection>/", bisection.show, "bisection"),
+    _page("bisections/<int:bisection>/cancel/", bisection.cancel, "bisection-cancel"),
+    _page("bisections/<int:bisection>/run-without/", bisection.run_without_cause, "bisection-run-without"),
     _page("hosts/", fleet.host_list, "hosts"),
     _page("hosts/add/", fleet.add_host, "host-add"),
     _page("hosts/<int:host>/drain/", fleet.drain, "host-drain"),

@@ -13,7 +13,7 @@ from runs.core.comparison.verdict.whole import verdict_of
 from runs.core.query_numbers import whole
 from runs.core.sweeps.points import point_key
 from runs.errors import NotFound
-from runs.pages.comparison import cells, noise, unit_files
+from runs.pages.comparison import cause, cells, noise, unit_files
 from runs.pages.comparison.scene import Scene
 from runs.pages.previews import spelled
 from runs.pages.responses import paged
@@ -60,7 +60,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         moved_files=[file for tally in evidence.outputs.values() for file in tally.largest(LARGEST_SHOWN)],
         page=keys,
         lines=[cells.line(table, key, table.records) for key in keys],
-        **scene.changes(scene.diff.files[:3], 16),
+        **cause.context(scene, evidence),
     )
 
 
