@@ -9,7 +9,7 @@ BIOME := @biomejs/biome@2.6.11
 
 .PHONY: demo test test-postgres test-installs test-all test-clusters chaos bench lint lint-scripts requirements auditor
 
-demo: $(VENV)/.runtime  ## Start simweb, run the example twice, and print a link to the comparison
+demo: $(VENV)/.runtime  ## Start simweb, run the example twice, find what moved its result, and print a link
 	@scripts/need redis-server
 	$(BIN)/simweb up --demo --data .demo $(FLAGS)
 

@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--no-worker", action="store_true", help="run no units on this machine")
     add("--trust-units", action="store_true", help="run units here although others can reach the server")
     add("--keep-units", action="store_true", help="on stopping, leave units running for the next start")
-    add("--demo", action="store_true", help="run an example study twice, and link to the comparison")
+    add("--demo", action="store_true", help="run an example twice, and find the edit that moved its result")
     parser.epilog = "Ctrl-C or SIGTERM stops it all. SIGHUP restarts it, and disturbs no running unit."
 
 

@@ -1,4 +1,4 @@
-"""`simweb up --demo`: the oscillator study twice, with an uncommitted change of solver between."""
+"""`simweb up --demo`: the oscillator study twice, with edits between, and the search for the guilty one."""
 
 import json
 import os
@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from simweb.client.api import Client
 from simweb.client.errors import NotFound, SimwebError
@@ -14,6 +15,29 @@ from simweb.up.folder import DataFolder, read_document, write_private
 
 _PACKAGE = Path(__file__).parent.parent
 _EXAMPLE = "examples/oscillator"
+# A result of the sweep, so that each trial needs only one of its points.
+_FOLLOWED = "simulate.period"
+
+
+class Edit(NamedTuple):
+    file: str
+    old: str
+    new: str
+
+
+# An afternoon's uncommitted work. Only the last edit moves a result.
+EDITS = [
+    Edit("plot.py", 'stroke="#1f6feb"', 'stroke="#d9480f"'),
+    Edit(
+        "simulate.py",
+        "return [y[1], mu * (1 - y[0] * y[0]) * y[1] - y[0]]",
+        "x, v = y\n        return [v, mu * (1 - x * x) * v - x]",
+    ),
+    Edit("simulate.py", "steps // 10,", "steps // 20,"),
+    Edit("simulate.py", "round(t, 9)", "round(t, 6)"),
+    Edit("solver.py", "dt * change for value, change in", "dt * rate for value, rate in"),
+    Edit("solver.py", "step = euler", "step = rk4"),
+]
 
 
 def main() -> int:
@@ -21,7 +45,9 @@ def main() -> int:
     record = DataFolder().demo_file
     try:
         if not _still_there(client, read_document(record).get("runs", [])):
-            write_private(record, json.dumps({"runs": _run_twice(client)}))
+            runs = _run_twice(client)
+            write_private(record, json.dumps({"runs": runs}))
+            _find_cause(client, *runs)
     except SimwebError as error:
         print(f"The demo did not finish: {error}", file=sys.stderr)
         return 1
@@ -45,15 +71,22 @@ def _run_twice(client: Client) -> list[int]:
         )
         study.chmod(0o700)
         _commit(study)
-        print("Demo: simulating an oscillator with Euler's method, then with Runge-Kutta.", flush=True)
+        print(f"Demo: simulating an oscillator, before and after {len(EDITS)} edits to its code.", flush=True)
         first = client.submit(study / "workflow.yaml", sources=study, group="demo")
-        solver = study / "solver.py"
-        solver.write_text(solver.read_text().replace("step = euler", "step = rk4"))
+        for edit in EDITS:
+            file = study / edit.file
+            file.write_text(file.read_text().replace(edit.old, edit.new))
         second = client.submit(study / "workflow.yaml", sources=study, group="demo")
     for run in (first, second):
         error = (client.wait(run, check=True)["tasks"][-1]["summary"] or {})["worst_period_error"]
         print(f"Demo: run {run['id']} succeeded; its periods are off by up to {error:.4%}.", flush=True)
     return [first["id"], second["id"]]
+
+
+def _find_cause(client: Client, first: int, second: int) -> None:
+    print("Demo: finding which of the edits did that.", flush=True)
+    found = client.wait_for_bisection(client.bisect(first, second, _FOLLOWED))
+    print(f"Demo: {found['message']}", flush=True)
 
 
 def _commit(study: Path) -> None:

@@ -11,7 +11,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples/oscillator"
 
 @pytest.fixture(scope="module")
 def runs(stack):
-    """The demo's two runs, and one with another step."""
+    """The example, then with another solver, and one with another step."""
     files = {path.name: path.read_text() for path in EXAMPLE.iterdir() if path.is_file()}
     better = files | {"solver.py": files["solver.py"].replace("step = euler", "step = rk4")}
     variants = [(files, {}), (better, {}), (better, {"dt": "0.05"})]

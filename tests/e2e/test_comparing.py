@@ -31,7 +31,7 @@ def client(stack, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def study(stack, tmp_path_factory):
-    """The demo's two runs."""
+    """The example, and the same with another solver."""
     files = {path.name: path.read_bytes() for path in EXAMPLE.iterdir() if path.is_file()}
     folder = repository(tmp_path_factory.mktemp("study"), files)
     runs = []

@@ -94,18 +94,20 @@ def test_a_unit_survives_sighup_and_then_a_killed_up(new_stack):
     assert stack.unit_log(run, "hold") == b"%d\nend\n" % unit
 
 
-def test_the_demo_links_to_a_comparison_and_is_not_repeated(new_stack):
+def test_the_demo_links_to_a_comparison_with_its_cause_and_is_not_repeated(new_stack):
     stack = new_stack("--demo")
     link = until(lambda: re.search(r"http\S+\?next=\S+", stack.log()), 120)[0]
     second, first = stack.get("runs/")["results"]
     assert first["state"] == second["state"] == "succeeded"
-    assert [run["sources"][0]["changed_files"] for run in (first, second)] == [[], ["solver.py"]]
+    changed = [run["sources"][0]["changed_files"] for run in (first, second)]
+    assert changed == [[], ["plot.py", "simulate.py", "solver.py"]]
     errors = [stack.run(run)["tasks"][-1]["summary"]["worst_period_error"] for run in (first, second)]
     assert errors[0] > 0.01 and errors[1] < 1e-5
     with httpx.Client(follow_redirects=True, trust_env=False) as browser:
         token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', browser.get(link).text)[1]
         page = browser.post(link, data={"csrfmiddlewaretoken": token})
-        assert page.status_code == 200 and page.url.path == "/compare/" and "solver.py" in page.text
+        assert page.status_code == 200 and page.url.path == "/compare/"
+        assert "because of one line, solver.py:21. The other 5 changes don&#x27;t move it." in page.text
     stack.stop()
     stack.start()
     until(lambda: stack.log().count("?next=") == 2)
