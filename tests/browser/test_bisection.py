@@ -47,7 +47,7 @@ def test_a_comparison_leads_to_the_guilty_line_its_proof_and_a_run_without_it(pa
 
     proof.get_by_role("link", name="without the cause").click()
     page.get_by_role("link", name=re.compile(r"^bisection \d+$")).click()
-    page.get_by_role("link", name="Compare", exact=True).click()
+    page.get_by_label("Breadcrumbs").get_by_role("link", name="Compare").click()
     expect(page.get_by_role("region", name="Cause", exact=True)).to_contain_text(sentence)
     page.get_by_role("link", name="See the proof").click()
     page.get_by_role("button", name="Run without the cause").click()
