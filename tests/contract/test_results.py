@@ -74,7 +74,7 @@ def test_a_program_that_fails_gives_curves_but_no_values(host):
 
 
 def test_a_long_curve_hides_no_spike_and_no_nan(host):
-    script = "yes e=1 | head -n 5000 | sed '1234s/1/9/; 3457s/1/nan/'"
+    script = "seq 5000 | sed 's/.*/e=1/; 1234s/1/9/; 3457s/1/nan/'"
     curve = host.run_one({"shell": script, "results": {"e": {"pattern": r"e=(\S+)"}}}).curves["e"]
     drawn = dict(zip(curve.x, curve.y, strict=True))
     assert curve.sampled and (drawn[1234], drawn[3457]) == (9, None)
