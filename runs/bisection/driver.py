@@ -84,9 +84,7 @@ def _judge(case: Case, row: Trial, rows: list[Trial]) -> None:
     except readings.StillComparing:
         return
     with changing() as change:
-        Trial.objects.filter(id=row.id, sighting__isnull=True).update(
-            sighting=sighting.model_dump(mode="json")
-        )
+        Trial.objects.filter(id=row.id, sighting__isnull=True).update(sighting=sighting.model_dump())
         change.groups.add(notices.RUNS)
     row.refresh_from_db()
 
@@ -102,7 +100,7 @@ def _start(case: Case, order: Order, number: int, tried: list[Tried], suspects: 
         checked = trials.prepare(case, order, tried, by)
     except Invalid as error:
         refusal = Sighting(likeness=Likeness.UNDECIDED, text=storable(f"it was refused: {error}"[:500]))
-        row.sighting = refusal.model_dump(mode="json")
+        row.sighting = refusal.model_dump()
     with changing(by) as change:
         is_active = Bisection.objects.filter(id=case.id, state__in=ACTIVE).exists()
         if not is_active or Trial.objects.filter(bisection=case.id, number=number).exists():

@@ -14,7 +14,9 @@ def of(run: Run) -> Ingredients:
         entries = list(trees.entries(source["snapshot"]))
         times = trees.file_times(source["times"], entries) if source.get("times") else None
         found[source["name"]] = Tree(source, entries, times)
-    return Ingredients(run.text, run.file, run.directory, run.params, run.seed, found)
+    stood_for = filter(None, (task.spec.from_run for task in run.tasks.all()))
+    aliases = {place.named: place.run for place in stood_for}
+    return Ingredients(run.text, run.file, run.directory, run.params, run.seed, found, aliases)
 
 
 def as_submission(mix: Ingredients, made: Mapping[str, bytes]) -> Submission:
@@ -25,6 +27,7 @@ def as_submission(mix: Ingredients, made: Mapping[str, bytes]) -> Submission:
         directory=mix.directory,
         params=dict(mix.params),
         seed=mix.seed,
+        aliases=dict(mix.aliases),
         sources=[_stored(tree, made) for tree in mix.trees.values()],
     )
 

@@ -25,9 +25,10 @@ from runs.reuse.objections import TaskInRun
 from runs.store import blobs
 from workers.protocol.files import tree_id
 
-# Earlier tasks whose outputs differ probably carry the cause. Only if they take this long is it worth
-# trying whether the search can do without running them.
-WORTH_SPARING_SECONDS = 3
+# Earlier tasks whose outputs differ may well carry the cause, and it costs two trials to find out. That is
+# worth it if they take this long, and this much of the time of the rest.
+WORTH_SPARING_SECONDS = 0.5
+WORTH_SPARING_SHARE = 0.5
 
 
 def _tolerance(name: str) -> BeforeValidator:
@@ -173,8 +174,11 @@ class _Work:
         candidates = [name for name in self.earlier if name not in self.inputs]
         alike = self._with_all_dependencies([name for name in candidates if name in self.alike])
         most = self._with_all_dependencies([n for n in candidates if n in self.alike or self._is_takeable(n)])
-        spared_seconds = (self.seconds(alike) or 0) - (self.seconds(most) or 0)
-        levels = [most] if spared_seconds >= WORTH_SPARING_SECONDS else []
+        rest = self.seconds(most) or 0
+        spared = (self.seconds(alike) or 0) - rest
+        levels = []
+        if spared >= max(WORTH_SPARING_SECONDS, WORTH_SPARING_SHARE * rest):
+            levels.append(most)
         if alike:
             levels.append(alike)
         return [*levels, []]
@@ -185,8 +189,12 @@ class _Work:
         return not objections.objection(after, before)
 
     def _with_all_dependencies(self, names: list[str]) -> list[str]:
-        stood_for = {task.name for own in self.tasks.values() for task in own.values() if task.spec.from_run}
-        settled = {*names, *self.inputs, *stood_for}
+        """Those whose inputs are the same in every trial."""
+        settled = {*names, *(name for name in self.inputs if name in self.alike)}
+        for name in self.needed:
+            places = [task.spec.from_run for task in self._both(name)]
+            if all(places) and len({(place.run, place.task) for place in places if place}) == 1:
+                settled.add(name)
         return [name for name in names if self._leading_to([name]) <= settled]
 
     def may_share_files(self, held: list[str]) -> bool:

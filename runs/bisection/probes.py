@@ -241,7 +241,7 @@ class Chooser:
             if self.noise:
                 raise Invalid(f"--noise judges results, and {probe.key} is a file. Take a result from it.")
             finding = self._finding(probe, old, new)
-            texts = ["identical", finding.detail or finding.status]
+            texts = ["the reference", finding.detail or finding.status]
             return probe.model_copy(update={"values": texts, "movement": f"{probe.key} changed"})
         texts = [judging.reading_text(probe, before, after), judging.reading_text(probe, after, before)]
         if probe.kind == "failure":

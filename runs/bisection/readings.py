@@ -48,12 +48,14 @@ def of_probe(run: Run, probe: Probe) -> Reading:
     units = units_of(run, probe)
     if probe.kind == "failure" and units and units[0].state in (SUCCEEDED, FAILED):
         return {("", 0): _ending(run, units[0])}
-    if not units or any(unit.state != SUCCEEDED for unit in units):
+    succeeded = [unit for unit in units if unit.state == SUCCEEDED]
+    # Under noise a replicate may fail now and then, as in any comparison. Where most do, the mix is at fault.
+    if not succeeded or (run.bisection and len(succeeded) <= len(units) / 2):
         failed = run.tasks.filter(state__in=(FAILED, CANCELLED)).first()
         if failed:
             raise NoReading(f"{failed.name} {failed.state}: {failed.message}".removesuffix(": "))
         raise NoReading(f"{probe.task} gave no result at that point")
-    return {(point_key(unit.point), unit.replicate): _value(unit, probe) for unit in units}
+    return {(point_key(unit.point), unit.replicate): _value(unit, probe) for unit in succeeded}
 
 
 def units_of(run: Run, probe: Probe) -> list[Unit]:

@@ -128,5 +128,5 @@ def _bind_hosts(case: Case, order: Order, checked: CheckedSubmission) -> None:
     for name, demand in checked.demands.items():
         host = hosts.get(name) or (None if demand.spec.sweep else usual)
         suited = [view.id for view in same_host.hosts_for([demand], checked.hosts)]
-        if demand.bound_host is None and host in suited:
+        if demand.bound_host is None and host in suited and not demand.spec.from_run:
             checked.demands[name] = replace(demand, bound_host=host)

@@ -211,6 +211,31 @@ def test_a_task_that_is_not_restartable_is_repeated_only_when_told(lab):
     assert blamed(lab.bisect(a, b, repeat_unrestartable=True)) == ["deck:3"]
 
 
+def test_a_name_that_has_moved_to_another_run_is_a_cause(lab):
+    lab.program = prepared(lambda unit: unit.run, lambda unit: float(unit.inputs["mesh"]) / 7)
+    workflow = PREPARED.replace("run: mesh", "from_run: '@mesh'")
+    runs = []
+    for files in (BEFORE, AFTER):
+        mesh = lab.run({}, "tasks: [{id: mesh, run: mesh}]")
+        lab.api.call("PATCH", f"runs/{mesh}/", {"alias": "mesh"})
+        runs.append(lab.run(files, workflow))
+    [cause] = lab.bisect(*runs)["causes"]
+    assert (cause["kind"], cause["name"]) == ("input", "@mesh")
+
+
+def test_a_build_is_taken_from_an_earlier_trial_with_the_same_files(lab):
+    workflow = PREPARED.replace("run: solve", "run: 'solve {{ p }} {{ q }}'") + "params: {p: 1, q: 1}"
+    lab.program = prepared(
+        lambda unit: deck(unit)["a"], lambda unit: float(unit.inputs["mesh"]) / 7 + int(unit.params["q"])
+    )
+    a = lab.run(BEFORE, workflow)
+    b = lab.run({"deck": settings_file(a=2, b=1, c=1, d=1)}, workflow, params={"p": 2, "q": 2})
+    found = lab.bisect(a, b)
+    assert blamed(found) == ["q (1 → 2)", "deck:1"]
+    mixed = {step["run"] for step in found["steps"] if step["purpose"] == "search"} - set(found["trials"][:2])
+    assert {unit.task for unit in lab.ran if unit.run in mixed} == {"solve"}
+
+
 def test_a_field_of_an_output_is_followed_under_the_tolerance(lab):
     def program(unit):
         values = deck(unit)

@@ -107,3 +107,13 @@ def test_the_workflow_and_its_file_change_as_one_and_a_new_parameter_comes_with_
     longer = Ingredients(WORKFLOW.replace("tasks", "  n: 1\ntasks"), params={"dt": "1", "n": "5"})
     mixing = mixer(Ingredients(WORKFLOW, params={"dt": "1"}), longer)
     assert [mixing.mix(positions).params for positions in ([], [0])] == [{"dt": "1"}, longer.params]
+
+
+def test_starting_in_another_source_is_a_change():
+    sources = {"main": tree({"m": "m"}), "lib": tree({"l": "l"})}
+    mixing = of_trees(sources, dict(reversed(sources.items())))
+    assert [change.label for change in mixing.changes] == ["the starting folder (main/ → lib/)"]
+    assert [list(mixing.mix(positions).trees) for positions in ([], [0])] == [
+        ["main", "lib"],
+        ["lib", "main"],
+    ]

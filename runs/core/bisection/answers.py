@@ -99,7 +99,7 @@ class Reporter:
         return listed((probe.movement for probe in self.plan.probes), most=NAMED)
 
     def _chance(self, evidence: str) -> Report:
-        advice = "Seed the program from $SIMWEB_SEED, or give it replicates and use --noise."
+        advice = "Seed the program from {{ unit_seed }}, or give it replicates and use --noise."
         if self.plan.noise:
             advice = "More replicates would show a smaller shift."
         return by_chance(evidence, advice)

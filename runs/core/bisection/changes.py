@@ -15,12 +15,13 @@ from workers.protocol.file_times import FileTimes
 from workers.protocol.files import Entry
 
 Kind = Literal["param", "code", "workflow", "input"]
-What = Literal["param", "seed", "text", "directory", "source", "file", "mode", "lines", "task"]
+What = Literal["param", "seed", "text", "directory", "source", "file", "mode", "lines", "task", "alias"]
 
 # Beyond these a file changes as a whole.
 LARGEST_SPLIT = 4 * 1024**2  # both of its versions
 SPLIT_BUDGET = 64 * 1024**2  # all files
 MOST_EDITS = 2000  # of one file
+MOST_PARSED_EDITS = 200  # of the workflow, to find those of defaults
 MOST_CHANGES = 20_000
 _SHOWN_LINES = 40
 _SHOWN_WIDTH = 400
@@ -45,6 +46,7 @@ class Ingredients:
     params: Mapping[str, str] = field(default_factory=dict)
     seed: str = "0"
     trees: Mapping[str, Tree] = field(default_factory=dict)  # by name; units start in the first
+    aliases: Mapping[str, int] = field(default_factory=dict)  # the run that each name in a `from_run` meant
 
     @property
     def workflow_path(self) -> str:
@@ -88,10 +90,11 @@ def between(a: Ingredients, b: Ingredients, read: Read, *, with_seed: bool = Tru
     found = list(params.values())
     if with_seed and a.seed != b.seed:
         found.append(_value_change("seed", "seed", a.seed, b.seed))
+    for name, run in a.aliases.items():
+        if b.aliases.get(name, run) != run:
+            found.append(Change("input", "alias", name, f"{name} (run {run} → run {b.aliases[name]})"))
     found += _workflow_changes(a, b, params)
-    if a.directory != b.directory:
-        label = f"the starting folder ({a.directory or '.'} → {b.directory or '.'})"
-        found.append(Change("workflow", "directory", b.workflow_path, label))
+    found += _change_of_start(a, b)
     found += _source_changes(a, b, read)
     if len(found) > MOST_CHANGES:
         raise Invalid(
@@ -110,22 +113,35 @@ def _value_change(what: What, name: str, old: str, new: str) -> Change:
     return Change("param", what, name, label, removed=[old], added=[new])
 
 
+def _change_of_start(a: Ingredients, b: Ingredients) -> Iterator[Change]:
+    """Units start in a folder of the first source."""
+    before = a.directory or "."
+    after = b.directory or "."
+    if a.trees and b.trees and next(iter(paired_sources(a, b))) != next(iter(b.trees)):
+        before = f"{next(iter(a.trees))}/{a.directory}"
+        after = f"{next(iter(b.trees))}/{b.directory}"
+    if before != after:
+        yield Change("workflow", "directory", b.workflow_path, f"the starting folder ({before} → {after})")
+
+
 def _workflow_changes(a: Ingredients, b: Ingredients, params: dict[str, Change]) -> Iterator[Change]:
     before = patch.raw(a.text)
     after = patch.raw(b.text)
     found = edits.between(before, after)
     original = plain_workflow(a.text)
+    old_lines = edits.lines_of(before)
+    new_lines = edits.lines_of(after)
     for edit in found:
         # An edit of a default is that parameter's change, and not a second one.
         owners = []
-        if params and len(found) <= MOST_EDITS:
+        if params and len(found) <= MOST_PARSED_EDITS:
             edited = plain_workflow(edits.applied(before, after, [edit]).decode(errors="surrogateescape"))
             owners = [params[name] for name in _edited_defaults(original, edited) if name in params]
         for owner in owners:
             owner.edits.append(edit)
         if not owners:
             change = Change("workflow", "text", b.workflow_path, "")
-            yield _with_lines(change, edit, edits.lines_of(before), edits.lines_of(after))
+            yield _with_lines(change, edit, old_lines, new_lines)
 
 
 def plain_workflow(text: str) -> dict[str, Any]:
@@ -170,7 +186,7 @@ def paired_sources(a: Ingredients, b: Ingredients) -> dict[str, tuple[Tree | Non
 
 def workflow_file(a: Ingredients, b: Ingredients, read: Read) -> str | None:
     """The path of the first source's file that is the workflow in both runs, so that they change as one."""
-    if a.workflow_path != b.workflow_path or a.text == b.text:
+    if a.workflow_path != b.workflow_path or a.text == b.text or any(_change_of_start(a, b)):
         return None
     for side in (a, b):
         tree = next(iter(side.trees.values()), None)

@@ -43,7 +43,12 @@ class Mixer:
             seed=self.b.seed if "seed" in whats else self.a.seed,
         )
         mixed.params = self._params(mixed.text, {change.name for change in chosen if change.what == "param"})
-        mixed.trees = dict(self._trees(chosen, text))
+        moved = {change.name: self.b.aliases[change.name] for change in chosen if change.what == "alias"}
+        mixed.aliases = {**self.b.aliases, **self.a.aliases, **moved}
+        trees = dict(self._trees(chosen, text))
+        if "directory" in whats:
+            trees = {name: trees[name] for name in self.b.trees if name in trees} | trees
+        mixed.trees = trees
         return mixed
 
     def _params(self, text: str, changed: set[str]) -> dict[str, str]:
@@ -118,9 +123,10 @@ class Mixer:
         times = known[0] | known[-1]
         newest = self._newest_time
         later = sorted(self._differing(source), key=lambda path: known[0].get(path, 0))
-        texts = self._texts(source)
         for rank, path in enumerate(later):
-            times[path] = newest + _STEP + rank + (_STEP if path in texts else 0)
+            times[path] = newest + _STEP + rank
+            if (source, path) in self._texts:
+                times[path] += _STEP
         paths = [entry["path"] for entry in entries]
         files = set(paths)
         # A folder that either run had empty may be one that a program writes into.
@@ -141,13 +147,14 @@ class Mixer:
         own = [change for change in self.changes if change.source == source and change.what != "mode"]
         return list({entry["path"]: None for change in own for entry in (change.old, change.new) if entry})
 
-    def _texts(self, source: str) -> set[str]:
-        own = [change for change in self.changes if change.source == source]
-        texts = {change.new["path"] for change in own if change.what == "lines" and change.new}
-        for change in own:
-            for entry in (change.old, change.new):
-                if entry and change.what == "file" and self._is_text(entry):
-                    texts.add(entry["path"])
+    @cached_property
+    def _texts(self) -> set[tuple[str, str]]:
+        """The files that differ and are texts, each by its source and its path."""
+        texts = set()
+        for change in self.changes:
+            for entry in filter(None, (change.old, change.new)):
+                if change.what == "lines" or (change.what == "file" and self._is_text(entry)):
+                    texts.add((change.source, entry["path"]))
         return texts
 
     def _is_text(self, entry: Entry) -> bool:
