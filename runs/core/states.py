@@ -16,6 +16,8 @@ RUN_STATES = (QUEUED, RUNNING, SUCCEEDED, FAILED, CANCELLED)
 OUTCOMES = (SUCCEEDED, FAILED, TIMED_OUT, OUT_OF_MEMORY, PREEMPTED, LOST, CANCELLED)
 
 MEMORY_RETRY_FACTOR = 1.5
+# A unit that its host reports lost so often may be the cause of that itself. A silent host doesn't count.
+MOST_LOSSES = 10
 
 # Moves out of a final state are retries. A unit that succeeded never moves again.
 # A short unit's start and end arrive together, so it can end straight from `queued`.

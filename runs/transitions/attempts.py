@@ -8,8 +8,11 @@ from django.db.models import F
 
 from runs.core.states import (
     CANCELLED,
+    FAILED,
     FINAL,
+    LOST,
     MEMORY_RETRY_FACTOR,
+    MOST_LOSSES,
     OUT_OF_MEMORY,
     PREEMPTED,
     QUEUED,
@@ -185,6 +188,9 @@ class Attempts:
 
     def _end_unit(self, attempt: OpenAttempt, result: AttemptResult) -> None:
         state = self._use_up_allowance(attempt, result.outcome)
+        if state == QUEUED and self._is_lost_too_often(attempt, result):
+            state = FAILED
+            result.message = f"{result.message.rstrip('.')}; it has been lost {MOST_LOSSES} times"
         if self.task.halted and (state == QUEUED or result.presumed):
             state = CANCELLED
         if result.outcome == OUT_OF_MEMORY:
@@ -220,6 +226,12 @@ class Attempts:
         attempt.unit_timeouts = used.timeouts
         attempt.unit_memory_kills = used.memory_kills
         return state
+
+    def _is_lost_too_often(self, attempt: OpenAttempt, result: AttemptResult) -> bool:
+        if result.outcome != LOST or result.presumed:
+            return False
+        earlier = Attempt.objects.filter(unit=attempt.unit_id, outcome=LOST, presumed=False).count()
+        return (earlier + 1) % MOST_LOSSES == 0  # a retry gives it as many again
 
     def _after_memory_kill(self, attempt: OpenAttempt, result: AttemptResult, *, again: bool) -> None:
         """Give the unit more memory for its next attempt, or say that more did not help."""

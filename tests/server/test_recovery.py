@@ -66,6 +66,16 @@ def test_a_silent_host_is_marked_before_its_work_is_lost(admin, fleet):
     assert (admin.outcomes(run, "a"), admin.units(run, "a")[0]["state"]) == (["lost"], "queued")
 
 
+def test_a_unit_that_its_host_loses_every_time_fails_in_the_end(admin, fleet):
+    host = fleet.add()
+    run = admin.submit(ONE)
+    for _ in range(10):
+        host.finish(host.lease(), outcome="lost", message="Its keeper was killed.")
+    [unit] = admin.units(run, "a")
+    assert (unit["state"], admin.outcomes(run, "a")) == ("failed", ["lost"] * 10)
+    assert unit["attempts"][-1]["message"] == "Its keeper was killed; it has been lost 10 times"
+
+
 def test_time_that_the_server_was_down_does_not_count(admin, fleet):
     host, run = fleet.add(), admin.submit(ONE)
     host.start(host.lease())
