@@ -62,7 +62,7 @@ def keys(run: Run, task: Task, grant: Grant, units: list[UnitOrder]) -> list[str
         [code.tree, run.directory, *further_sources],
         task.input_trees,
         [grant.cpus, len(grant.gpus), grant.nodes],  # thread counts change the order of sums
-        *working_trees.cache_parts(run, task, code.paths),
+        *({kind: value} for kind, value in beside_content(run, task).items()),
     ]
     prefix = _digest(shared)
 
@@ -73,6 +73,13 @@ def keys(run: Run, task: Task, grant: Grant, units: list[UnitOrder]) -> list[str
         return _digest([prefix, own, inputs])
 
     return [key(unit) for unit in units]
+
+
+def beside_content(run: Run, task: Task) -> dict[str, object]:
+    """What counts for a task of its sources, other than their files' content."""
+    snapshots = tuple(source["snapshot"] for source in run.sources)
+    code = _code(task.spec_json, snapshots, run.directory, run.file)
+    return working_trees.what_counts(run, task, code.paths)
 
 
 def uses_index(run: Run, spec_json: str) -> bool:
@@ -201,6 +208,7 @@ class Offers(NamedTuple):
     results: dict[str, list[str]]  # for each key, the platforms that have a result, newest first
     dependencies: dict[str, Dependencies]  # of each of those platforms
     kept: dict[str, dict[str, Kept]]  # by key and platform, where `results` must be taken anew
+    on_host: dict[str, dict[str, list[Entry]]]  # by key and platform, the outputs under `keep: host`
 
 
 def _results(task: Task, host_id: int) -> QuerySet[Attempt]:
@@ -229,7 +237,19 @@ def offers(run: Run, task: Task, host_id: int, wanted: list[str]) -> Offers:
             elif plan.kept:
                 kept.setdefault(key, {})[platform] = plan.kept
     offered = Platform.objects.filter(id__in=set().union(*results.values())).defer("facts")
-    return Offers(results, {row.id: Dependencies.model_validate(row.dependencies) for row in offered}, kept)
+    dependencies = {row.id: Dependencies.model_validate(row.dependencies) for row in offered}
+    on_host = _on_host(found, results) if task.spec.work.keep == "host" else {}
+    return Offers(results, dependencies, kept, on_host)
+
+
+def _on_host(found: QuerySet[Attempt], offered: dict[str, list[str]]) -> dict[str, dict[str, list[Entry]]]:
+    """Of the attempt that `reuse` would take. Only its host can tell whether it still has them."""
+    files: dict[str, dict[str, list[Entry]]] = {}
+    for key, platform, outputs in found.values_list("cache_key", "platform", "outputs"):
+        if platform in offered[key]:
+            kept = [entry for entry in outputs or () if "sha256" in entry and entry["path"] != "summary.json"]
+            files.setdefault(key, {}).setdefault(platform, kept)
+    return files
 
 
 def _plans(
@@ -334,7 +354,7 @@ def _replace_results(result: AttemptResult, rules: dict[str, Rule], taken: dict[
 
 
 def withdraw(host_id: int, lost: Container[str]) -> None:
-    """Offer no result that has one of these files. Under `keep: host`, a loss shows only on use."""
+    """Offer no result that has one of these files. An older worker finds that out only when it reads one."""
     results = Attempt.objects.filter(lease__host=host_id, cache_key__gt="", outputs__isnull=False).order_by()
     results = results.filter(lease__task__spec_json__contains='"host"')  # `reuse` checks the others itself
     spoilt = [

@@ -42,20 +42,19 @@ def of(run: Run) -> dict[str, WorkingTree]:
     }
 
 
-def cache_parts(run: Run, task: Task, counting: frozenset[str]) -> list[object]:
+def what_counts(run: Run, task: Task, counting: frozenset[str]) -> dict[str, object]:
     """What counts beside content, for a task to whose result these files of the first source count."""
     reads = _reads(run, task)
-    parts: list[object] = []
+    parts: dict[str, object] = {}
     dated = tuple((source["snapshot"], source.get("times") or "") for source in run.sources)
     if reads.times and any(times for _, times in dated):
-        parts.append({"order": _order_of_times(dated, counting)})
+        parts["order"] = _order_of_times(dated, counting)
     if task.spec.cache_files is None and (empty := _empty_folders(dated)):
-        parts.append({"folders": empty})
+        parts["folders"] = empty
     if reads.version:
-        versions = [
+        parts["versions"] = [
             [tree.commit, tree.version, *(p.version for p in tree.projects)] for tree in of(run).values()
         ]
-        parts.append({"versions": versions})
     return parts
 
 

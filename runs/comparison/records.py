@@ -8,10 +8,12 @@ from typing import Any
 from django.db.models import CharField, Count, F, Max, Q, Sum
 from django.db.models.functions import Coalesce
 
+from runs import result_cache, working_trees
 from runs.core.comparison import environments
 from runs.core.comparison.environments import Facts
 from runs.core.comparison.run_table import Record
 from runs.core.comparison.tolerances import read_rules
+from runs.errors import Damaged, NotFound
 from runs.models import Attempt, Platform, Run, Task
 from runs.results.sort_index import results_of
 from runs.reuse import lineage
@@ -43,7 +45,25 @@ def load(runs: Sequence[Run], tasks: dict[int, list[Task]]) -> list[Record]:
     if len({run.seed for run in runs}) > 1:
         for record in records:
             record.sections["provenance"]["seed"] = record.seed
+    _add_beside_code(runs, tasks, records)
     return records
+
+
+def _add_beside_code(runs: Sequence[Run], tasks: dict[int, list[Task]], records: list[Record]) -> None:
+    """It takes a search of the sources, so only where the same files came with other times or commits."""
+    trees_by_code = defaultdict(set)
+    for run, record in zip(runs, records, strict=True):
+        trees_by_code[record.code].add(repr(working_trees.of(run)))
+    for run, record in zip(runs, records, strict=True):
+        if len(trees_by_code[record.code]) > 1:
+            record.beside_code.update((task.name, _beside_code(run, task)) for task in tasks[run.id])
+
+
+def _beside_code(run: Run, task: Task) -> dict[str, object]:
+    try:
+        return result_cache.beside_content(run, task)
+    except (Damaged, NotFound):
+        return {"order": [source.get("times") for source in run.sources]}
 
 
 def _usage(runs: Sequence[Run]) -> dict[int, list[Usage]]:

@@ -123,7 +123,11 @@ def _lease(
         dependencies = offers.dependencies
         unit_orders = [
             unit_order.model_copy(
-                update={"results": offers.results.get(key, []), "kept": offers.kept.get(key, {})}
+                update={
+                    "results": offers.results.get(key, []),
+                    "kept": offers.kept.get(key, {}),
+                    "on_host": offers.on_host.get(key, {}),
+                }
             )
             for unit_order, key in zip(unit_orders, cache_keys, strict=True)
         ]

@@ -61,3 +61,18 @@ def test_a_harmed_kept_output_fails_its_reader_until_it_is_made_again(host, kind
     harm_copies(host, outputs[0]["sha256"], how, chance)
     assert outputs[0]["sha256"] in read(outputs, "failed").message
     assert host.text(read(make(), "succeeded")).split()[0] == digest(content + b"\n")
+
+
+def test_a_cached_result_is_not_reused_once_its_host_has_lost_a_kept_output(host, chance):
+    work = {"shell": 'echo cached and kept >"$SIMWEB_OUT/field"', "keep": "host"}
+    result = host.run_one(work, cached=True)
+    offer = {"earlier": host.described(result).dependencies}
+    units = [{"results": ["earlier"], "on_host": {"earlier": result.outputs}}]
+
+    def runs_again():
+        return bool(host.results(host.lease(work, units=units, dependencies=offer, cached=True)))
+
+    assert not runs_again()
+    harm_copies(host, result.outputs[0]["sha256"], "remove", chance)
+    assert runs_again()
+    assert not runs_again()

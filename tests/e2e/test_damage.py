@@ -199,6 +199,8 @@ def test_a_cached_result_whose_kept_output_is_damaged_is_computed_again(stack):
     assert stack.wait(stack.submit(workflow))["state"] == "succeeded"
     (kept,) = (stack.data / "worker/kept").iterdir()
     harm(kept, "flip", random.Random(SEED))
-    failed = stack.wait(stack.submit(workflow))
-    assert "'field' is missing" in stack.units(failed, "use")[0]["attempts"][0]["message"]
-    assert stack.unit_log(stack.wait(stack.submit(workflow)), "use") == b"on the host\n\n"
+    again = stack.wait(stack.submit(workflow))
+    assert not stack.units(again, "make")[0]["attempts"][0]["cached_from"]
+    assert stack.unit_log(again, "use") == b"on the host\n\n"
+    reusing = stack.wait(stack.submit(workflow))
+    assert stack.units(reusing, "make")[0]["attempts"][0]["cached_from"] == again["id"]

@@ -28,6 +28,10 @@ def was_reused(stack, run):
     return stack.units(run, "t")[0]["attempts"][0]["cached_from"] is not None
 
 
+def verdict(stack, *runs):
+    return " ".join(stack.cli("compare", *(run["id"] for run in runs)).stdout.split())
+
+
 def date(folder, **seconds):
     for name, moment in seconds.items():
         os.utime(folder / name.replace("_", "."), (1_700_000_000 + moment,) * 2)
@@ -48,6 +52,7 @@ def test_make_gives_what_it_gives_by_hand_in_a_run_a_rerun_a_checkout_and_the_ca
     rebuilt = submit(stack, tree / "w.yaml")
     assert rebuilt["sources"][0]["snapshot"] == kept["sources"][0]["snapshot"]
     assert rebuilt["notes"] == []
+    assert " in which files are newer than which." in verdict(stack, kept, rebuilt)
 
     date(tree, main_c=30, solver=20)
     assert was_reused(stack, submit(stack, tree / "w.yaml"))
@@ -67,12 +72,13 @@ def test_times_and_commits_count_for_the_cache_only_where_a_task_reads_them(stac
     ]
     tree = repository(tmp_path, {"a": "times", "b": "", "w.yaml": json.dumps({"tasks": tasks})})
     date(tree, a=1, b=2)
-    submit(stack, tree / "w.yaml")
+    first = submit(stack, tree / "w.yaml")
     date(tree, a=2, b=1)
     git(tree, "tag", "v2")
     run = submit(stack, tree / "w.yaml")
     assert was_reused(stack, run)
     assert stack.unit_log(run, "stamped") == b"v2\n"
+    assert f"differs from run {first['id']} in the version from git." in verdict(stack, first, run)
 
 
 def test_empty_folders_reach_the_unit_and_a_checkout(stack, tmp_path):

@@ -145,6 +145,10 @@ class BlobCache:
             Path(path).unlink(missing_ok=True)
         return Blob(sha256, size)
 
+    def has_kept(self, hashes: Iterable[str]) -> bool:
+        """Whether all are among the kept outputs, and sound. They then count as just used."""
+        return all(self._check(f"{self._kept}/{sha256}", sha256) for sha256 in hashes)
+
     def remember(self, sha256: str, content: bytes) -> None:
         with self._lock:
             if sha256 in self._remembered:

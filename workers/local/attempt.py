@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from workers.link.blob_cache import Interrupted, Unavailable
+from workers.link.blob_cache import Interrupted, Unavailable, hashes_of
 from workers.local.attempt_reports import AttemptReports
 from workers.local.environments.commands import Invocation
 from workers.local.keeper.link import KeeperGone, KeeperLink, last_error, traceback_of
@@ -213,13 +213,14 @@ class Attempt:
         return retaking.reuse(services.cache, services.taker, self.lease, self.unit, result, self._interrupt)
 
     def _reusable_result(self, memory: LeaseMemory) -> str | None:
-        """The first of the offered results whose dependencies still hold."""
+        """The first of the offered results whose dependencies still hold, and whose files are still here."""
         for result in self.unit.results:
             if result not in memory.checked:
                 place = Place(self.lease.run, self.slot.workspace.root, is_cached=True)
                 dependencies = self.lease.dependencies[result]
                 memory.checked[result] = self._host.tracing.recorder.holds(dependencies, memory.facts, place)
-            if memory.checked[result]:
+            on_host = hashes_of(self.unit.on_host.get(result, []))
+            if memory.checked[result] and self._host.services.cache.has_kept(on_host):
                 return result
         return None
 
@@ -289,7 +290,7 @@ class Attempt:
         self.slot.dismiss_keeper()
         self.slot.kill_orphans()
         if error := last_error(self.slot.control):
-            # A lost unit is queued again without limit, and this fault would meet it every time.
+            # A lost unit is queued again, and this fault would meet it every time.
             log.error("The keeper of slot %s failed:\n%s", self.slot.name, traceback_of(self.slot.control))
             self._end(Ending("failed", f"The process that watched over it on the host failed: {error}."))
         else:

@@ -78,6 +78,7 @@ class UnitOrder(Message):
     # Release 0.1.0 had `reusable` here, which checked less. That name must never be sent again.
     results: list[str] = []
     kept: dict[str, Kept] = {}  # for those of `results` that lack some of `Work.results`
+    on_host: dict[str, Entries] = {}  # under `keep: host`, the files of each that the host must still have
 
 
 class PythonProject(Message):

@@ -48,9 +48,7 @@ def _used(facts: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         yield f"executable.{posixpath.basename(str(program.get('path')))}", program.get("sha256")
     for kind in ("programs", "libraries"):
         for path, sha256 in facts.get(kind, {}).items():
-            # Without its version, so that libfoo.so.1 is compared with libfoo.so.2.
-            name = re.sub(r"(?<=\.so)[.\d]+$", "", posixpath.basename(path))
-            yield f"{kind}.{name}", sha256 or UNKNOWN
+            yield f"{kind}.{_file_name(path)}", sha256 or UNKNOWN
     for python in facts.get("pythons", {}).values():
         yield "python.version", python["version"]
         yield from ((f"python.packages.{name}", version) for name, version in python["packages"].items())
@@ -60,6 +58,13 @@ def _used(facts: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for packages in facts.get("conda", {}).values():
         yield from ((f"conda.{name}", version) for name, version in packages.items())
     yield from ((f"{UNSEEN}{what}", UNKNOWN) for what in facts.get("unseen", ()))
+
+
+def _file_name(path: str) -> str:
+    if path.endswith("/__init__.py"):
+        return "/".join(path.split("/")[-2:])
+    # Without its version, so that libfoo.so.1 is compared with libfoo.so.2.
+    return re.sub(r"(?<=\.so)[.\d]+$", "", posixpath.basename(path))
 
 
 def _text(value: Any) -> str:

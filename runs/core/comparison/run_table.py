@@ -43,6 +43,8 @@ class Record:
     state: str
     sections: dict[str, dict[str, Any]]
     code: tuple[str, ...] = ()  # its snapshots
+    # By task, what it can tell of the working tree beside content. Only where a run has the same snapshots.
+    beside_code: dict[str, dict[str, object]] = field(default_factory=dict)
     workflow: tuple[str, ...] = ()  # its text, and where units start
     facts: dict[str, dict[str, str]] = field(default_factory=dict)  # what each task ran on
     reused: dict[int, int] = field(default_factory=dict)  # how many units have each earlier run's results

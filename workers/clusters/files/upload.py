@@ -147,6 +147,11 @@ class Stager:
         lines = "".join(f"{kind} {name}\n" for name in names).encode()
         return {name: place for place, name in self._channel.ask("find_present", as_payload(lines))}
 
+    def _has_kept(self, entries: list[Entry]) -> bool:
+        names = set(map(blob_name, entries))
+        places = self._find_present("blob", names)
+        return all(places.get(name) == "kept" for name in names)
+
     def _pack_tree(self, lease: Lease, tree: str, places: dict[str, str], archive: Archive) -> None:
         """A tree is made of links to its blobs, which tar makes without a process for each."""
         entries = self._tree(lease, tree)
@@ -184,7 +189,8 @@ class Stager:
             place: tree for place, tree in unit.trees.items() if place.startswith(("work", "sources/"))
         }
         unit.facts = self._describer.describe(files, sources)
-        if result := self._tracing.reusable_result(lease, unit.facts):
+        result = self._tracing.reusable_result(lease, unit.facts)
+        if result and self._has_kept(lease.units[0].on_host.get(result, [])):
             unit.reused = retaking.reuse(self._cache, self._taker, lease, lease.units[0], result)
         if unit.reused:
             return

@@ -10,6 +10,13 @@ from runs.core.states import SUCCEEDED
 from runs.core.sweeps.points import canonical
 from runs.core.wording import counted, listed
 
+# What a task may tell of a working tree, though the files are the same.
+BESIDE_CODE = {
+    "order": "which files are newer than which",
+    "folders": "empty folders",
+    "versions": "the version from git",
+}
+
 
 def what_went_in(evidence: Evidence) -> str:
     others = {record.id: record.facts for record in evidence.records}
@@ -20,7 +27,7 @@ def what_went_in(evidence: Evidence) -> str:
 def _overall(evidence: Evidence) -> str:
     baseline = evidence.baseline
     records = evidence.records
-    parts = list(_code(evidence))
+    parts = [*_code(evidence), *_beside_code(baseline, records)]
     if names := _params(baseline, records):
         parts.append(f"{counted(len(names), 'parameter')} ({some(names)})")
     parts += _earlier_work(baseline, records)
@@ -74,6 +81,7 @@ def _is_twin(baseline: Record, record: Record) -> bool:
     return (
         record.state == baseline.state == SUCCEEDED
         and record.code == baseline.code
+        and not _beside_code(baseline, [record])
         and record.workflow == baseline.workflow
         and not _params(baseline, [record])
         and not _seeds_differ(baseline, [record])
@@ -129,6 +137,20 @@ def _code(evidence: Evidence) -> Iterator[str]:
         yield f"code ({versions} versions)"
     if len({record.workflow for record in everyone}) > 1:
         yield "the workflow"
+
+
+def _beside_code(baseline: Record, records: Sequence[Record]) -> list[str]:
+    pairs = [
+        (before, record.beside_code[task])
+        for record in records
+        for task, before in baseline.beside_code.items()
+        if record.code == baseline.code and task in record.beside_code
+    ]
+    return [
+        words
+        for kind, words in BESIDE_CODE.items()
+        if any(before.get(kind) != after.get(kind) for before, after in pairs)
+    ]
 
 
 def _params(baseline: Record, records: Sequence[Record], read: Callable[[str], str] = canonical) -> list[str]:
