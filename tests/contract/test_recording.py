@@ -7,7 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.programs import build_library, build_program, compile_c, install_package, make_venv, write_script
+from tests.programs import (
+    MAIN,
+    build_library,
+    build_program,
+    compile_c,
+    install_package,
+    make_venv,
+    write_script,
+)
 
 RUNS = itertools.count(100)
 
@@ -170,3 +178,68 @@ def test_a_conda_environments_packages_are_recorded(host, tmp_path):
         host, f"{tmp_path}/bin/solver", lambda: (records / "history").write_text("+fftw\n")
     )
     assert found["conda"] == {str(tmp_path): {"my-solver": "1.2 h1_0"}}
+
+
+@pytest.mark.parametrize("how", ["a library", "a program"])
+def test_much_thread_local_storage_does_not_stop_a_program(host, tmp_path, how):
+    """As jemalloc and ThreadSanitizer have, or a Fortran module with a `threadprivate` array."""
+
+    def build(value):
+        model = "-ftls-model=initial-exec" if how == "a library" else "-ftls-model=global-dynamic"
+        source = f"__thread int field[9999] = {{{value}}}; int k(void) {{ return *field; }}"
+        return compile_c(source, tmp_path / "libk.so", "-shared", "-fPIC", model)
+
+    source = MAIN
+    if how == "a program":
+        source = MAIN.replace("int k(void)", "extern __thread int field[]").replace("k()", "*field")
+    library = build(1)
+    solver = compile_c(source, tmp_path / "solver", f"-L{tmp_path}", "-lk", f"-Wl,-rpath,{tmp_path}")
+    assert host.text(ran(host, f"{solver}")) == "1\n"
+    found = assert_follows(host, f"{solver}", lambda: build(2))
+    assert str(library) in found["libraries"]
+    assert "libraries that solver loaded at run time" in found["unseen"]
+
+
+def test_a_script_whose_shell_must_do_without_the_auditor_runs_once_and_is_not_cached(host, tmp_path):
+    source = "__thread int field[9999]; int k(void) { return *field; }"
+    library = compile_c(source, tmp_path / "libk.so", "-shared", "-fPIC", "-ftls-model=initial-exec")
+    script = write_script(tmp_path / "step.sh", 'echo "$0" "$@"')
+    result = ran(host, f"LD_PRELOAD={library} {script} a b")
+    assert host.text(result) == f"{script} a b\n"
+    assert "what step.sh ran" in result.warnings[0]
+
+
+def test_env_finds_a_program_and_its_library_by_the_variables_that_it_sets(host, tmp_path):
+    build_program(tmp_path / "bin/solver", build_library(tmp_path, 1))
+    build_library(tmp_path / "own", 2)
+    script = f"env -i PATH={tmp_path}/bin LD_LIBRARY_PATH={tmp_path}/own solver"
+    assert_follows(host, script, lambda: build_library(tmp_path / "own", 3))
+
+
+@pytest.mark.parametrize("command", ["env -i sh -c {}", "env -i {}", "env -u LD_AUDIT {}"])
+def test_a_script_that_is_started_with_no_variables_is_not_vouched_for(host, tmp_path, command):
+    result = ran(host, command.format(write_script(tmp_path / "step.sh", "date")))
+    assert host.described(result).dependencies is None
+    assert "as recording couldn't follow it" in result.warnings[0]
+
+
+def test_a_program_that_runs_as_another_group_counts(host, tmp_path):
+    solver = build_program(tmp_path / "solver", build_library(tmp_path, 1))
+    if os.getuid() == 0:  # otherwise the group is the unit's own, and the auditor gets in
+        os.chown(solver, 0, 65534)
+    solver.chmod(0o2755)
+    assert_follows(host, f"{solver}; true", lambda: build_library(tmp_path, 2))
+
+
+@pytest.mark.parametrize("changed", ["late/model/__init__.py", "late/model/part.py", "early/model.py"])
+@pytest.mark.parametrize("work", [{"run": ["python3", "m.py"]}, {"call": "m.py:f"}], ids=["run", "call"])
+def test_a_module_from_a_folder_that_code_adds_to_the_path_counts(host, tmp_path, work, changed):
+    (tmp_path / "early").mkdir()
+    (tmp_path / "late/model").mkdir(parents=True)
+    (tmp_path / "late/model/__init__.py").write_text("from . import part")
+    (tmp_path / "late/model/part.py").write_text("K = 1")
+    folders = [f"{tmp_path}/early", f"{tmp_path}/late"]
+    files = {"m.py": f"import sys\nsys.path += {folders}\nimport model\ndef f():\n    pass"}
+    found = assert_follows(host, work, lambda: (tmp_path / changed).write_text("K = 22"), files)
+    assert f"{tmp_path}/late/model/part.py" in found["libraries"]
+    assert "simweb" not in found["variables"].get("PYTHONPATH", "")

@@ -142,6 +142,23 @@ def test_a_module_that_only_the_working_tree_has_is_imported_from_there_with_a_w
     assert host.text(result) == f"{said}\n3\n"
 
 
+def test_a_module_that_only_the_working_tree_has_counts_for_the_cache(host, installed):
+    tree, files, folder = installed
+    write(tree, {f"{folder}/_built.py": "N = 3"})
+    for linked in tree.glob("build/__editable__*/model"):  # as installing it again would
+        (linked / "_built.py").unlink(missing_ok=True)
+        (linked / "_built.py").symlink_to(tree / folder / "_built.py")
+    known = WorkingTree(folder=str(tree), projects=[PythonProject(name="the-model")])
+    work = {"run": [f"{tree}/.venv/bin/python", "-c", "import model._built"], "env": {"LD_AUDIT": ""}}
+    fields = {"files": files, "working_trees": {"source": known}}
+    result = host.run_one(work, cached=True, **fields)
+    assert host.is_reused(result, work, **fields)
+    write(tree, {f"{folder}/_built.py": "N = 44"})
+    assert not host.is_reused(result, work, **fields)
+    for link in tree.glob("build/__editable__*/model/_built.py"):
+        link.unlink()
+
+
 def test_an_environments_own_sitecustomize_still_runs(host):
     files = {"site/sitecustomize.py": "print('customised')"}
     work = {"run": [sys.executable, "-c", "pass"], "env": {"PYTHONPATH": "site"}}

@@ -1,13 +1,12 @@
 """A cluster's files as recording looks at them: from the login node, with coreutils alone."""
 
 import base64
-import stat
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from workers.clusters.login_node import Channel, call
 from workers.units.probing import PROBE_SECONDS
-from workers.units.recording.host_files import HEAD_BYTES, Stamp, Stamps
+from workers.units.recording.host_files import HEAD_BYTES, Stamp, Stamps, stamp_of
 
 MOST_REMEMBERED = 20000
 
@@ -77,5 +76,4 @@ class ClusterFiles:
 
 def _stamp(figures: str) -> Stamp:
     mode_text, changed_at, _ = figures.split(" ", 2)
-    mode = int(mode_text, 16)
-    return Stamp(stat.S_ISREG(mode), bool(mode & 0o111), float(changed_at.replace(",", ".")), figures)
+    return stamp_of(int(mode_text, 16), float(changed_at.replace(",", ".")), figures)

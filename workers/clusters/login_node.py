@@ -14,7 +14,7 @@ from workers.clusters.transports import local, ssh
 from workers.clusters.transports.session import NOTHING, Payload, ScriptFailed, Session
 from workers.units.call_request import HARNESS
 from workers.units.recording.trace import AUDITORS
-from workers.units.working_trees import IMPORT_HOOK, IMPORT_HOOK_NAME
+from workers.units.working_trees import IMPORT_HOOK, IMPORT_HOOK_FOLDER, IMPORT_HOOK_NAME
 
 SCRIPTS = Path(__file__).with_name("scripts")
 
@@ -25,7 +25,8 @@ cd ~ && mkdir -p -- {work_dir} && cd -P -- {work_dir} || exit
 mkdir -p -m 700 kept {folder} && cd {folder} && mkdir -p blobs trees queue units jobs scripts || exit
 for name in {names}; do
     [[ ! -s scripts/{version}/$name ]] || continue
-    mkdir -p scripts/$$ scripts/{version} && tar -xm --no-same-owner -C scripts/$$ -f - || exit
+    mkdir -p scripts/$$ scripts/{version}/{hook} && tar -xm --no-same-owner -C scripts/$$ -f - || exit
+    mv -f -t scripts/{version}/{hook} scripts/$$/{hook}/* && rmdir scripts/$$/{hook} || exit
     mv -f -t scripts/{version} scripts/$$/* && rmdir scripts/$$ || exit
 done
 read -r _ memory _ </proc/meminfo
@@ -83,7 +84,11 @@ class Channel:
             archive.add_file(name, content, executable=content.startswith(b"#!"))
         work_dir = shlex.quote(self.login_node.cluster.work_dir)
         script = _OPEN.format(
-            work_dir=work_dir, folder=self.login_node.folder, version=version, names=shlex.join(files)
+            work_dir=work_dir,
+            folder=self.login_node.folder,
+            version=version,
+            names=shlex.join(files),
+            hook=IMPORT_HOOK_FOLDER,
         )
         fields = os.fsdecode(self.session.run(script, archive.payload())).split("\0")
         root, path, arch, system, release, cpus, kibibytes = fields[:7]

@@ -55,7 +55,7 @@ class Tracing:
             footprint = self._footprint(lease, facts, trace)
             last_footprint, recording = made.get((lease.run, lease.task), (None, Recording()))
             if footprint != last_footprint:
-                recording = self._recorder.record(footprint, self._place(lease), was_traced=bool(trace))
+                recording = self._recorder.record(footprint, self._place(lease))
                 if self._channel.login_node.cluster.scheduler != "none":
                     recording.unseen.append(ON_NODES)
                 made[lease.run, lease.task] = (footprint, recording)
@@ -68,7 +68,7 @@ class Tracing:
         folder = self._place(lease).folder
         footprint = Footprint(is_whole=len(trace) <= TRACE_BYTES)
         footprint.add_trace(trace, folder)
-        if not trace and "executable" in facts:
+        if not footprint.was_traced and "executable" in facts:
             # The command stands in for what the auditor would have written.
             files = UnitFiles(self._channel.login_node, lease)
             [program] = places_on_path(facts["executable"]["path"], f"{UNIT}/work", "")

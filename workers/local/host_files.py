@@ -1,7 +1,6 @@
 """This machine's files, as recording looks at them."""
 
 import os
-import stat
 import subprocess
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -11,7 +10,7 @@ from workers.local.file_hashes import FileHashes
 from workers.local.machine.run_as import Account
 from workers.units.folders import signature
 from workers.units.probing import PROBE_SECONDS
-from workers.units.recording.host_files import HEAD_BYTES, Stamp, Stamps
+from workers.units.recording.host_files import HEAD_BYTES, Stamps, stamp_of
 
 
 class LocalFiles:
@@ -30,8 +29,7 @@ class LocalFiles:
                 info = os.stat(path)
             except (OSError, ValueError):
                 continue
-            is_executable = bool(info.st_mode & 0o111)
-            stamps[path] = Stamp(stat.S_ISREG(info.st_mode), is_executable, info.st_ctime, signature(info))
+            stamps[path] = stamp_of(info.st_mode, info.st_ctime, signature(info))
         return stamps
 
     def hashes(self, files: Stamps) -> dict[str, str]:

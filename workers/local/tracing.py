@@ -79,14 +79,14 @@ class Tracing:
         return descriptor
 
     def _try_auditor(self) -> bool:
-        """It must write a trace and print nothing. It can't under musl, glibc before 2.30, or noexec."""
+        """It can't work under musl or noexec. Most glibcs before 2.30 crash at it, with no word."""
         path = f"{self.folder}/trial"
         try:
             with open(self.open_trace(path), "rb+") as trace:
                 trace.truncate()
                 variables = {"LD_AUDIT": str(self.auditor), "SIMWEB_TRACE": path}
-                complaint = self._files.output(["/bin/sh", "-c", "exit"], variables)
-                if trace.read() and not complaint:
+                complaint = self._files.output(["/bin/sh", "-c", "echo"], variables)
+                if trace.read() and complaint == "\n":
                     return True
         except OSError as error:
             complaint = str(error)
@@ -127,9 +127,10 @@ class SlotTrace:
         """Just before a unit goes to its keeper. It adds to the invocation."""
         self._take(lease)
         self._invocation = invocation
-        if self._tracing.can_audit and not invocation.surroundings.container:
-            invocation.env.setdefault("LD_AUDIT", str(self._tracing.auditor))
+        if not invocation.surroundings.container:
             invocation.env["SIMWEB_TRACE"] = self._path
+            if self._tracing.can_audit:
+                invocation.env.setdefault("LD_AUDIT", str(self._tracing.auditor))
         if invocation.warm:
             # What a harness loaded counts for all of its units, so one of an earlier worker can't serve.
             invocation.warm += f" {os.getpid()}"
@@ -177,7 +178,7 @@ class SlotTrace:
             return self._recording
         self._read()
         self._is_at_end = self._is_whole and not self._warm
-        if (self._blocks, self._polled, self._is_whole) != self._parsed or not self._blocks:
+        if (self._blocks, self._polled, self._is_whole) != self._parsed or not self._footprint.was_traced:
             self._parsed = (set(self._blocks), set(self._polled), self._is_whole)
             footprint = self._parse()
             if footprint != self._footprint:
@@ -185,7 +186,7 @@ class SlotTrace:
                 self._recording = None
         if not self._recording or not self._is_current(self._recording):
             recorder = self._tracing.recorder
-            self._recording = recorder.record(self._footprint, self._place, was_traced=bool(self._blocks))
+            self._recording = recorder.record(self._footprint, self._place)
         return self._recording.since(self._started_at)
 
     @property
@@ -251,7 +252,7 @@ class SlotTrace:
         footprint.add_trace(trace, self._unit_folder)
         for program in self._polled:
             footprint.launched.add(Mention(self._anywhere(program), "/", ""))
-        if not self._blocks and self._invocation:
+        if not footprint.was_traced and self._invocation:
             self._add_command(footprint, self._invocation)
         return footprint
 

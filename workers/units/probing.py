@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from workers.protocol.orders import Work
 from workers.units.recording.host_files import UNIT
+from workers.units.working_trees import without_import_hook
 
 # As in `Described.facts`, which lists the keys.
 Facts = dict[str, Any]
@@ -76,7 +77,7 @@ def read_python(answers: Mapping[str, str]) -> PythonAnswer | None:
 def search_variables(values: Mapping[str, str], unit_folder: str) -> dict[str, str]:
     """From a unit's variables, or from the answers to `VARIABLES_PROBE`."""
     found = {name: values[name].replace(unit_folder, UNIT) for name in SEARCH_VARIABLES if values.get(name)}
-    return {name: text.encode(errors="replace").decode() for name, text in found.items()}
+    return {name: text.encode(errors="replace").decode() for name, text in without_import_hook(found).items()}
 
 
 def fingerprint_of(facts: Facts) -> str:

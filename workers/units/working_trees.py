@@ -8,9 +8,10 @@ from pathlib import Path
 
 from workers.protocol.orders import Lease
 
-# Goes on a unit's PYTHONPATH, under this name.
-IMPORT_HOOK = Path(__file__).with_name("editable_installs.py")
-IMPORT_HOOK_NAME = "sitecustomize.py"
+IMPORT_HOOK = Path(__file__).with_name("import_hook.py")
+# Hosts copy it to this name, and put the folder on a unit's PYTHONPATH.
+IMPORT_HOOK_FOLDER = "simweb-imports"
+IMPORT_HOOK_NAME = f"{IMPORT_HOOK_FOLDER}/sitecustomize.py"
 # A worker that was started by a git hook, or in a build, has these, and they speak of another repository.
 FOREIGN_VARIABLES = (
     "GIT_DIR",
@@ -46,7 +47,7 @@ def package_versions(lease: Lease) -> dict[str, str]:
 
 
 def import_variables(lease: Lease, copies: Mapping[str, str]) -> dict[str, str]:
-    """For the import hook, which is needed only if there are any. `copies` is each source's folder."""
+    """For the import hook. `copies` is each source's folder."""
     folders: dict[str, str] = {}
     projects: dict[str, str] = {}
     for name, tree in lease.working_trees.items():
@@ -59,6 +60,15 @@ def import_variables(lease: Lease, copies: Mapping[str, str]) -> dict[str, str]:
     if not folders and not projects:
         return {}
     return {"SIMWEB_WORKING_TREES": json.dumps({"folders": folders, "projects": projects})}
+
+
+def without_import_hook(variables: Mapping[str, str]) -> dict[str, str]:
+    """Where a host keeps the hook says nothing of a unit, and would keep hosts from sharing results."""
+    others = {name: text for name, text in variables.items() if name != "PYTHONPATH"}
+    folders = variables.get("PYTHONPATH", "").split(":")
+    if rest := ":".join(folder for folder in folders if not folder.endswith(f"/{IMPORT_HOOK_FOLDER}")):
+        others["PYTHONPATH"] = rest
+    return others
 
 
 def put_first(variable: str, folders: str) -> str:

@@ -71,7 +71,7 @@ class UnitFiles:
     def setup(self) -> str:
         """The task's lines, which must not hide the import hook."""
         lines = self.lease.work.environment.setup
-        if lines and self._imports:
+        if lines:
             return f"{lines}\n{self._put_hook_first()}"
         return lines
 
@@ -80,10 +80,7 @@ class UnitFiles:
         if self._shares_cores:
             unwanted += PINNING_VARIABLES
         assignments = [f"{name}={value}" for name, value in self.variables().items()]
-        commands = [call("unset", *unwanted), call("export", *assignments)]
-        if self._imports:
-            commands.append(self._put_hook_first())
-        return "; ".join(commands)
+        return "; ".join([call("unset", *unwanted), call("export", *assignments), self._put_hook_first()])
 
     def lay_out(self, trees: Mapping[str, str]) -> str:
         """Commands that fill the folder. `trees` is by the place that each is copied to."""
@@ -132,7 +129,8 @@ run() {{
         return os.fsencode(text)
 
     def _put_hook_first(self) -> str:
-        return working_trees.put_first("PYTHONPATH", self.login_node.info.scripts)
+        folder = f"{self.login_node.info.scripts}/{working_trees.IMPORT_HOOK_FOLDER}"
+        return working_trees.put_first("PYTHONPATH", folder)
 
     def _layout(self) -> Layout:
         folder = self.folder

@@ -38,10 +38,11 @@ find_cpu_model() {
     done </proc/cpuinfo
 }
 
-# Sets `auditor` if this node can load it without a word. See docs/design/recording.md.
+# Sets `auditor` if this node can load it without a word. Most glibcs before 2.30 crash at it.
 find_auditor() {
     local build=$library/auditor-$HOSTTYPE.so
-    [[ -r $build && ! $(LD_AUDIT=$build /bin/sh -c exit 2>&1) ]] && auditor=$build
+    [[ -r $build ]] || return 0
+    [[ $(ulimit -c 0; LD_AUDIT=$build /bin/sh -c 'echo ran' 2>&1) == ran ]] 2>/dev/null && auditor=$build
 }
 
 # One line for each CPU of the allocation.
@@ -89,8 +90,9 @@ give_up() {
 # launch COMMAND...: for unit.sh, once it has set the unit's variables.
 launch() {
     type -P -- "$1" >/dev/null || [[ $1 == */* ]] || echo no-command >"${SIMWEB_NODEFILE%/*}/cause"
-    if [[ $auditor ]] && : >"${SIMWEB_NODEFILE%/*}/trace"; then
-        export LD_AUDIT=${LD_AUDIT-$auditor} SIMWEB_TRACE=${SIMWEB_NODEFILE%/*}/trace
+    if : >"${SIMWEB_NODEFILE%/*}/trace"; then
+        export SIMWEB_TRACE=${SIMWEB_NODEFILE%/*}/trace
+        [[ ! $auditor ]] || export LD_AUDIT=${LD_AUDIT-$auditor}
     fi
     exec -- "$@"
 }

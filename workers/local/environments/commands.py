@@ -61,11 +61,12 @@ class Commands:
         self._environ = _inherited(services.environ) | (account.variables if account else {})
         self._environments = PythonEnvironments(folder / "environments", account)
         self._containers = Containers(runtime, folder / "images", account)
+        self._is_recording = services.settings.recording
         self._task_types = discover(services.environ)
         # A copy, which another user or a container can read, and which an upgrade leaves alone.
         self._harness = folder / "harness" / "simweb_harness.py"
         self._harness_path = str(self._harness)
-        self._import_hook = folder / "imports" / working_trees.IMPORT_HOOK_NAME
+        self._import_hook = folder / working_trees.IMPORT_HOOK_NAME
         self._tools = {
             self._harness: HARNESS.read_bytes(),
             self._import_hook: working_trees.IMPORT_HOOK.read_bytes(),
@@ -177,9 +178,9 @@ class Commands:
         first: dict[str, str] = {}
         if environment.python:
             given["VIRTUAL_ENV"], first = self._environments.provide(view, workspace, steps, env)
+        imports = working_trees.import_variables(view.lease, view.layout.sources)
         # An image has packages of its own, and a PYTHONPATH that would be lost.
-        imports = {} if environment.image else working_trees.import_variables(view.lease, view.layout.sources)
-        if imports:
+        if (imports or self._is_recording) and not environment.image:
             self._copy_tool(self._import_hook)
             given |= imports
             folders = [str(self._import_hook.parent), first.get("PYTHONPATH")]

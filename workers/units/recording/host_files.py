@@ -1,5 +1,6 @@
 """What recording needs of the machine whose files a unit used: this one, or a cluster's login node."""
 
+import stat
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -13,8 +14,14 @@ class Stamp(NamedTuple):
 
     is_file: bool
     is_executable: bool
+    sets_id: bool  # it runs as its owner, or as its group
     changed_at: float
     signature: object
+
+
+def stamp_of(mode: int, changed_at: float, signature: object) -> Stamp:
+    sets_id = bool(mode & (stat.S_ISUID | stat.S_ISGID))
+    return Stamp(stat.S_ISREG(mode), bool(mode & 0o111), sets_id, changed_at, signature)
 
 
 Stamps = dict[str, Stamp]

@@ -87,7 +87,9 @@ class Survey:
         if not spec:
             return
         places = list(spec.submodule_search_locations or [spec.origin or ""])
-        if any(os.path.isabs(place) and self._is_the_units(place) for place in places):
+        in_unit = [os.path.isabs(place) and self._is_the_units(place) for place in places]
+        # A namespace package, which has no file of its own, may be only partly the unit's.
+        if all(in_unit) or (spec.has_location and any(in_unit)):
             self.own.append(name)
         hashes = {}
         try:

@@ -19,6 +19,7 @@ from workers.units.recording.unaudited import SYSTEM_PATH, Unaudited
 # Each ends the sentence "Not checked: ...".
 NOT_TRACED = "programs that no script names, and libraries loaded at run time"
 PARTLY_TRACED = "libraries that {} loaded at run time"
+CUT_OFF = "what {} ran, as recording couldn't follow it"
 WORKER_FAILED = "programs, libraries and packages, for a fault that the worker's log tells of"
 TRACE_IS_CUT = "some programs, as their record is cut short"
 
@@ -102,13 +103,15 @@ class Recorder:
         self._pythons = Pythons(files)
         self._loader_cache = _LoaderCache(None, [])
 
-    def record(self, footprint: Footprint, place: Place, *, was_traced: bool = True) -> Recording:
+    def record(self, footprint: Footprint, place: Place) -> Recording:
         footprint = copy.deepcopy(footprint)
-        Unaudited(footprint, self._files, place.folder, was_traced=was_traced).add_all()
+        Unaudited(footprint, self._files, place.folder).add_all()
         recording = Recording()
         if not footprint.is_whole:
             recording.doubts.append(TRACE_IS_CUT)
-        if not was_traced:
+        if footprint.cut_off:
+            recording.doubts.append(CUT_OFF.format(_some(footprint.cut_off)))
+        if not footprint.was_traced:
             recording.unseen.append(NOT_TRACED)
         elif footprint.unaudited:
             recording.unseen.append(PARTLY_TRACED.format(_some(path for path, _ in footprint.unaudited)))

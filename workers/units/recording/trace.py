@@ -7,16 +7,21 @@ letter and its text:
     p  a program: a new process starts here             t  a path at which a library was looked for
     a  one of that process's arguments                  s  a library that /etc/ld.so.cache led to
     v  one of its variables, as NAME=VALUE              o  this process's libraries won't be told
+    x  it went on without the auditor, so nor will anything that it starts
+
+`import_hook.py` adds Python's modules, as `l` and `t`.
 """
 
 import os
 import posixpath
 import re
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from workers.units.recording.host_files import UNIT
+from workers.units.working_trees import without_import_hook
 
 AUDITORS = Path(__file__).with_name("auditor")  # holds ARCH.so
 FULL_TRACE_BYTES = 256 * 1024**2  # the auditor adds nothing to a larger one
@@ -28,7 +33,12 @@ _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"}
 _INTERPRETER = re.compile(r"(perl|ruby|lua|tclsh|julia|node|java|octave|gnuplot|[gm]?awk|R|Rscript)[\d.]*")
 # Programs whose arguments name another, which may be one that the auditor can't enter.
-_LAUNCHER = re.compile(r"mpirun.*|mpiexec.*|srun|env|time|timeout|nice|nohup|taskset|numactl|stdbuf|xargs")
+_LAUNCHER = re.compile(
+    r"mpirun.*|mpiexec.*|srun|env|time|timeout|nice|nohup|taskset|numactl|stdbuf|xargs|valgrind.*"
+)
+# The arguments with which `env` takes the auditor away.
+_CLEARING = re.compile(r"-i?|--ignore-environment|(-u|--unset=)?LD_AUDIT(=.*)?")
+MOST_ARGUMENTS = 24  # the auditor notes no more
 # These decide what a Python imports. Others, such as PYTHONHASHSEED, may differ from unit to unit.
 _IMPORT_VARIABLES = (
     "PYTHONPATH",
@@ -59,6 +69,13 @@ class Mention(NamedTuple):
     search_path: str
 
 
+class Cleared(NamedTuple):
+    """A command that `env` started without the auditor."""
+
+    name: Mention
+    library_path: str
+
+
 @dataclass
 class Process:
     program: str
@@ -66,6 +83,7 @@ class Process:
     arguments: list[str] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
     tells_libraries: bool = True
+    tells_children: bool = True
 
     def absolute(self, path: str) -> str:
         return absolute(self.folder, path)
@@ -89,6 +107,9 @@ class Footprint:
     shell_scripts: set[Mention] = field(default_factory=set)  # each text is a script's path
     launched: set[Mention] = field(default_factory=set)  # each text is an argument of a launcher
     unaudited: set[tuple[str, str]] = field(default_factory=set)  # a program, and its LD_LIBRARY_PATH
+    cleared: set[Cleared] = field(default_factory=set)
+    cut_off: set[str] = field(default_factory=set)  # shells and the like that ran others without the auditor
+    was_traced: bool = False
     is_whole: bool = True
 
     def add_trace(self, trace: bytes, unit_folder: str) -> None:
@@ -112,6 +133,7 @@ class Footprint:
                     folder = text
                 case "p":
                     process = Process(absolute(folder, text), folder)
+                    self.was_traced = True
                 case "a":
                     process.arguments.append(text)
                 case "v":
@@ -119,6 +141,9 @@ class Footprint:
                     process.variables[name] = value
                 case "o":
                     process.tells_libraries = False
+                case "x":
+                    process.tells_libraries = False
+                    process.tells_children = False
                 case "l":
                     self.libraries.add(absolute(folder, text))
                 case "s":
@@ -142,8 +167,12 @@ class Footprint:
         self.passed_over.update(earlier_on_path(program, process.folder, process.search_path))
         if not process.tells_libraries:
             self.unaudited.add((binary, process.variables.get("LD_LIBRARY_PATH", "")))
+        if not process.tells_children and runs_others(binary):
+            self.cut_off.add(program)
 
         name = posixpath.basename(binary)
+        if name == "env" and self._add_cleared(process):
+            return
         if _PYTHON.fullmatch(name):
             self._add_python(binary, process)
         elif name in SHELLS:
@@ -154,6 +183,26 @@ class Footprint:
             words = (word for word in process.arguments[1:] if re.fullmatch(r"[A-Za-z./][^=\s]*", word))
             self.launched.update(Mention(word, process.folder, process.search_path) for word in words)
 
+    def _add_cleared(self, env: Process) -> bool:
+        """Whether this `env` took the auditor from its command."""
+        variables = dict(env.variables)
+        is_cleared = False
+        for before, argument in pairwise(env.arguments):
+            name, equals, value = argument.partition("=")
+            is_cleared = is_cleared or bool(_CLEARING.fullmatch(argument))
+            if argument in ("-", "-i", "--ignore-environment"):
+                variables = {}
+            elif equals:
+                variables[name] = value
+            elif not argument.startswith("-") and before not in ("-u", "--unset", "-C", "--chdir"):
+                if is_cleared:
+                    command = Mention(argument, env.folder, variables.get("PATH", "/bin:/usr/bin"))
+                    self.cleared.add(Cleared(command, variables.get("LD_LIBRARY_PATH", "")))
+                return is_cleared
+        if is_cleared and len(env.arguments) == MOST_ARGUMENTS:
+            self.cut_off.add(env.program)
+        return is_cleared
+
     def _add_python(self, path: str, process: Process) -> None:
         options, operand = _split_options(process.arguments)
         first_folder = process.folder
@@ -162,8 +211,10 @@ class Footprint:
             self.scripts.add(script)
             first_folder = posixpath.dirname(script)
         isolating = tuple(f"-{letter}" for letter in "EIsS" if letter in options)
-        variables = tuple(sorted(item for item in process.variables.items() if item[0] in _IMPORT_VARIABLES))
-        self.pythons.add(Python(path, isolating, variables, first_folder))
+        variables = {name: text for name, text in process.variables.items() if name in _IMPORT_VARIABLES}
+        if "SIMWEB_WORKING_TREES" not in variables:  # the hook then changes no import
+            variables = without_import_hook(variables)
+        self.pythons.add(Python(path, isolating, tuple(sorted(variables.items())), first_folder))
 
     def _add_shell(self, process: Process) -> None:
         options, operand = _split_options(process.arguments)
@@ -180,6 +231,12 @@ class Footprint:
             if not word.startswith("-"):
                 self.scripts.add(process.absolute(word))
                 return
+
+
+def runs_others(program: str) -> bool:
+    """Whether what it does is up to the scripts and programs that it is given."""
+    name = posixpath.basename(program)
+    return name in SHELLS or any(kind.fullmatch(name) for kind in (_PYTHON, _INTERPRETER, _LAUNCHER))
 
 
 def is_noted(variable: str) -> bool:

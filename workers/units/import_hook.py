@@ -1,9 +1,9 @@
-"""Makes a unit's Pythons import the snapshot's copy of a project that is installed with `pip install -e`.
+"""Sees to what a unit's Pythons import from outside its snapshot: its copy if there is one, or else a record.
 
-Such an install points at a working tree, which may have been edited since the run was submitted. Hosts
-put this file on a unit's PYTHONPATH as `sitecustomize.py`, so every Python runs it as it starts, after
+Hosts put this file on a unit's PYTHONPATH as `sitecustomize.py`, so every Python runs it as it starts, after
 reading the .pth files. It has to parse on any of them, which is why its types are in comments.
 
+`pip install -e` points at a working tree, which may have been edited since the run was submitted.
 SIMWEB_WORKING_TREES is JSON. "folders" maps each working tree, as submitted, to the unit's copy of it.
 "projects" maps each project's name to its folder in a copy, as a host may have installed another clone.
 """
@@ -14,6 +14,8 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any  # noqa: F401
+
+_TRACE = os.environ.get("SIMWEB_TRACE", "")
 
 
 def _is_within(path, folder):
@@ -103,6 +105,8 @@ class Finder:
             return spec
         copy = self._copies.instead_of(spec.origin)
         if copy == spec.origin:
+            if self._copies.counterpart(spec.origin):
+                _announce_left_out(spec)
             return spec
         corrected = self._spec_from_file(spec.name, copy)  # type: Any
         if spec.submodule_search_locations is not None:
@@ -125,19 +129,93 @@ class Finder:
         spec = self._path_finder.find_spec(name, originals)
         if not spec or not spec.has_location:
             return None
-        words = ["[simweb:", name, "is not in the snapshot, so it is imported from", str(spec.origin) + "]\n"]
-        sys.stderr.write(" ".join(words))
-        _record_as_loaded(str(spec.origin))
+        _announce_left_out(spec)
         return spec
 
 
-def _record_as_loaded(path):
-    # type: (str) -> None
-    """As a library, in the words of `recording/trace.py`, so that it is hashed and counts for the cache."""
-    trace = os.environ.get("SIMWEB_TRACE", "")
-    if os.access(trace, os.W_OK):
-        with open(trace, "ab", buffering=0) as file:
-            file.write(b"l" + os.fsencode(path) + b"\0.\0")
+class AddedFolders:
+    """Finds nothing, but records what is imported from the folders that code adds to `sys.path`.
+
+    The folders that Python started with, and its script's, are for `recording/python_survey.py`.
+    """
+
+    def __init__(self):
+        # type: () -> None
+        # `importlib.machinery` has the same, but is slow to import.
+        self._path_finder = sys.modules["_frozen_importlib_external"].PathFinder
+        self._unit_folder = os.path.realpath(os.path.dirname(os.environ["SIMWEB_OUT"]))
+        self._at_start = [os.path.abspath(folder) for folder in sys.path]
+        self._is_added = dict.fromkeys(self._at_start, False)
+        self._packages = set()  # type: set[str]
+
+    def find_spec(self, name, path=None, target=None):
+        # type: (str, Any, Any) -> None
+        if path is None:
+            self._watch(name)
+        elif name.partition(".")[0] in self._packages:
+            _record_module(self._path_finder.find_spec(name, path))
+
+    def _watch(self, name):
+        # type: (str) -> None
+        added = self._added_folders()
+        if not added:
+            return
+        for folder in added:
+            _record(b"t", os.path.join(folder, name + ".py"), os.path.join(folder, name, "__init__.py"))
+        spec = self._path_finder.find_spec(name)
+        places = spec and (spec.submodule_search_locations or [spec.origin or ""])
+        if any(os.path.dirname(os.path.abspath(place)) in added for place in places or ()):
+            self._packages.add(name)
+            _record_module(spec)
+
+    def _added_folders(self):
+        # type: () -> list[str]
+        try:
+            folders = [os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)]
+            for folder in set(folders).difference(self._is_added):
+                self._is_added[folder] = not self._is_known(os.path.realpath(folder))
+        except (OSError, ValueError):  # such as when the working folder is gone
+            return []
+        return [folder for folder in folders if self._is_added[folder]]
+
+    def _is_known(self, folder):
+        # type: (str) -> bool
+        script = (getattr(sys, "argv", None) or [""])[0]
+        if os.path.isfile(script) and folder == os.path.dirname(os.path.realpath(script)):
+            return True
+        # A package may add a folder of its own, with the libraries that it bundles.
+        installed = [os.path.realpath(site) for site in self._at_start if site.endswith("-packages")]
+        return _is_within(folder, self._unit_folder) or any(_is_within(folder, site) for site in installed)
+
+
+def _announce_left_out(spec):
+    # type: (Any) -> None
+    words = ["[simweb:", spec.name, "is not in the snapshot, so it is imported from", spec.origin + "]\n"]
+    if sys.stderr:
+        sys.stderr.write(" ".join(words))
+    _record_module(spec)
+
+
+def _record_module(spec):
+    # type: (Any) -> None
+    """As a library, so that it is hashed and counts for the cache."""
+    if spec and spec.has_location:
+        _record(b"l", os.path.abspath(getattr(spec.loader, "archive", spec.origin)))
+
+
+def _record(kind, *paths):
+    # type: (bytes, str) -> None
+    """In the words of `recording/trace.py`."""
+    try:
+        trace = os.open(_TRACE, os.O_WRONLY | os.O_APPEND)
+    except OSError:  # recording is off, or this is another machine
+        return
+    try:
+        os.write(trace, b"".join(kind + os.fsencode(path) + b"\0" for path in paths) + b".\0")
+    except OSError:
+        pass
+    finally:
+        os.close(trace)
 
 
 def _installed_clones(projects):
@@ -230,3 +308,5 @@ if __name__ == "sitecustomize":
     finally:
         if "SIMWEB_WORKING_TREES" in os.environ and sys.version_info[0] > 2:
             redirect()
+        if _TRACE and "SIMWEB_OUT" in os.environ and "_frozen_importlib_external" in sys.modules:
+            sys.meta_path.insert(0, AddedFolders())
