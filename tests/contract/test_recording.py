@@ -243,3 +243,11 @@ def test_a_module_from_a_folder_that_code_adds_to_the_path_counts(host, tmp_path
     found = assert_follows(host, work, lambda: (tmp_path / changed).write_text("K = 22"), files)
     assert f"{tmp_path}/late/model/part.py" in found["libraries"]
     assert "simweb" not in found["variables"].get("PYTHONPATH", "")
+
+
+@pytest.mark.parametrize("close_fds", [True, False])  # Python starts the two in different ways
+def test_a_program_that_python_starts_with_variables_of_its_own_counts(host, tmp_path, close_fds):
+    solver = build_program(tmp_path / "solver", build_library(tmp_path, 1))
+    variables = {"LD_LIBRARY_PATH": str(build_library(tmp_path / "own", 2).parent)}
+    code = f"import subprocess; subprocess.run({str(solver)!r}, env={variables}, close_fds={close_fds})"
+    assert_follows(host, {"run": ["python3", "-c", code]}, lambda: build_library(tmp_path / "own", 3))

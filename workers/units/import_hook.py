@@ -188,6 +188,64 @@ class AddedFolders:
         return _is_within(folder, self._unit_folder) or any(_is_within(folder, site) for site in installed)
 
 
+class Subprocesses:
+    """Finds nothing, but once `subprocess` is wanted, has it record what it starts without the auditor.
+
+    That is what `env={"OMP_NUM_THREADS": "4"}` does. An audit hook would see it too, but slows all of Python.
+    """
+
+    def __init__(self):
+        # type: () -> None
+        self._is_watching = False
+
+    def find_spec(self, name, path=None, target=None):
+        # type: (str, Any, Any) -> None
+        if name != "subprocess" or self._is_watching:
+            return
+        self._is_watching = True
+        import _posixsubprocess
+
+        self._fork_exec = _posixsubprocess.fork_exec
+        vars(_posixsubprocess)["fork_exec"] = self.fork_exec
+        if hasattr(os, "posix_spawn"):
+            self._posix_spawn = os.posix_spawn
+            vars(os)["posix_spawn"] = self.posix_spawn
+
+    def fork_exec(self, *arguments):
+        # type: (Any) -> int
+        pid = self._fork_exec(*arguments)
+        candidates, _, _, folder, variables = arguments[1:6]
+        if variables is not None:
+            _record_start(candidates, folder, variables)
+        return pid
+
+    def posix_spawn(self, path, argv, env, **options):
+        # type: (Any, Any, Any, Any) -> int
+        pid = self._posix_spawn(path, argv, env, **options)
+        if env is not None:
+            variables = [os.fsencode(name) + b"=" + os.fsencode(text) for name, text in env.items()]
+            _record_start([os.fsencode(path)], None, variables)
+        return pid
+
+
+def _record_start(candidates, folder, variables):
+    # type: (list[bytes], Any, list[bytes]) -> None
+    """`candidates` are the paths at which the program was looked for."""
+    if any(variable.startswith(b"LD_AUDIT=") for variable in variables):
+        return
+    try:
+        folder = os.path.abspath(os.fsencode(folder or "."))
+    except OSError:
+        return
+    paths = [os.path.join(folder, path) for path in candidates]
+    program = next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), b"")
+    # `ctypes` starts ldconfig so, only to look for a library.
+    if program and not program.endswith(b"/ldconfig"):
+        search = [b"v" + variable for variable in variables if variable.startswith(b"LD_LIBRARY_PATH=")]
+        passed_over = [b"t" + path for path in paths[: paths.index(program)]]
+        _write_block([b"c" + folder] + search + passed_over + [b"e" + program])  # noqa: RUF005
+
+
 def _announce_left_out(spec):
     # type: (Any) -> None
     words = ["[simweb:", spec.name, "is not in the snapshot, so it is imported from", spec.origin + "]\n"]
@@ -205,13 +263,18 @@ def _record_module(spec):
 
 def _record(kind, *paths):
     # type: (bytes, str) -> None
+    _write_block([kind + os.fsencode(path) for path in paths])
+
+
+def _write_block(fields):
+    # type: (list[bytes]) -> None
     """In the words of `recording/trace.py`."""
     try:
         trace = os.open(_TRACE, os.O_WRONLY | os.O_APPEND)
     except OSError:  # recording is off, or this is another machine
         return
     try:
-        os.write(trace, b"".join(kind + os.fsencode(path) + b"\0" for path in paths) + b".\0")
+        os.write(trace, b"\0".join(fields) + b"\0.\0")
     except OSError:
         pass
     finally:
@@ -309,4 +372,4 @@ if __name__ == "sitecustomize":
         if "SIMWEB_WORKING_TREES" in os.environ and sys.version_info[0] > 2:
             redirect()
         if _TRACE and "SIMWEB_OUT" in os.environ and "_frozen_importlib_external" in sys.modules:
-            sys.meta_path.insert(0, AddedFolders())
+            sys.meta_path[:0] = [AddedFolders(), Subprocesses()]

@@ -9,7 +9,7 @@ letter and its text:
     v  one of its variables, as NAME=VALUE              o  this process's libraries won't be told
     x  it went on without the auditor, so nor will anything that it starts
 
-`import_hook.py` adds Python's modules, as `l` and `t`.
+`import_hook.py` adds Python's modules, as `l` and `t`, and as `e` a program that it starts with no auditor.
 """
 
 import os
@@ -70,7 +70,7 @@ class Mention(NamedTuple):
 
 
 class Cleared(NamedTuple):
-    """A command that `env` started without the auditor."""
+    """A command that `env` or Python started without the auditor."""
 
     name: Mention
     library_path: str
@@ -144,6 +144,9 @@ class Footprint:
                 case "x":
                     process.tells_libraries = False
                     process.tells_children = False
+                case "e":
+                    library_path = process.variables.get("LD_LIBRARY_PATH", "")
+                    self.cleared.add(Cleared(Mention(text, folder, ""), library_path))
                 case "l":
                     self.libraries.add(absolute(folder, text))
                 case "s":
