@@ -1,5 +1,7 @@
 """Change is told from chance: false alarms stay under alpha, and real shifts are found."""
 
+import random
+
 import numpy
 import pytest
 from scipy import stats
@@ -190,3 +192,13 @@ def test_a_points_interval_is_students():
     assert replicates.estimate(values).interval == pytest.approx(expected)
     assert replicates.estimate([1.0]).interval is None
     assert numpy.isnan(replicates.estimate([1.0, float("nan")]).mean)
+
+
+def test_runs_that_fit_only_by_chance_do_not_promise_the_paired_tests_sharpness():
+    draw = random.Random(0)
+
+    def point():
+        return PointSample({}, *({n: draw.gauss(100, 1) for n in range(4)} for _ in range(2)))
+
+    findings = [judge([KeySample("k", [point()])], 0.05).findings[0] for _ in range(100)]
+    assert sum(finding.paired for finding in findings) < 20

@@ -76,8 +76,7 @@ class _Test:
         scatter_p = pooling.scatter_p(self.merged.replicates if self.merged else self.replicates)
         shift_is_real = self.evidence.p <= self.level
         if not shift_is_real:
-            # The sharper pairing gives the interval, and says what would have shown.
-            self.evidence = min(self.pairings, key=lambda evidence: np.median(evidence.shifts.margin))
+            self.evidence = self._sharper_pairing()
         found = KeyFinding(
             key=self.sample.key,
             verdict=CONSISTENT,
@@ -95,6 +94,13 @@ class _Test:
         if (wild := self._wild_point()) is not None:
             return replace(found, verdict=TOO_FEW, outlier_at=wild)
         return found
+
+    def _sharper_pairing(self) -> pooling.Evidence:
+        """It says what would have shown. To pair runs that only happen to fit would promise too much."""
+        candidates = self.pairings
+        if not pooling.runs_share_noise(self.replicates):
+            candidates = [evidence for evidence in candidates if not evidence.shifts.paired] or candidates
+        return min(candidates, key=lambda evidence: np.median(evidence.shifts.margin))
 
     def _shift_at(self, row: int) -> Shift:
         at_points = self.evidence.shifts

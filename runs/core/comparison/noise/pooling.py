@@ -78,16 +78,25 @@ def _single_point_p(at_points: Shifts) -> float:
 
 def _runs_mirror_each_other(replicates: Replicates) -> bool:
     """Whether a replicate that is high in one run tends to be low in the other."""
+    return _correlation_rank(replicates) < _DEPENDENCE_LEVEL
+
+
+def runs_share_noise(replicates: Replicates) -> bool:
+    return replicates.can_be_paired and _correlation_rank(replicates) > 1 - _DEPENDENCE_LEVEL
+
+
+def _correlation_rank(replicates: Replicates) -> float:
+    """The chance that independent runs would show a lower correlation, replicate by replicate."""
     ours = shifts.residuals(replicates.baseline)
     theirs = shifts.residuals(replicates.other)
     both = ~np.isnan(ours * theirs)
     spread = math.sqrt(np.sum(ours[both] ** 2) * np.sum(theirs[both] ** 2))
     freedom = np.sum(both) - len(ours) - 1
     if spread == 0 or freedom < 1:
-        return False
+        return 0.5
     correlation = np.sum(ours[both] * theirs[both]) / spread
     t = correlation * math.sqrt(freedom / max(1 - correlation**2, 1e-12))
-    return bool(special.stdtr(freedom, t) < _DEPENDENCE_LEVEL)
+    return float(special.stdtr(freedom, t))
 
 
 def merged_if_points_share_noise(replicates: Replicates) -> Merged | None:
