@@ -44,6 +44,7 @@ SEARCHED_FILES = 5000
 SEARCHED_BYTES = 64 * 1024**2
 # A unit is offered its results from this many of the latest environments, as a host has to check each.
 OFFERED_RESULTS = 8
+UNCOUNTED_KEYS = {"grace", "cluster_options", "results"}  # of a task's work
 
 
 class Code(NamedTuple):
@@ -58,17 +59,18 @@ def keys(run: Run, task: Task, grant: Grant, units: list[UnitOrder]) -> list[str
     code = _code(task.spec_json, tuple(sources.values()), run.directory, run.file)
     further_sources = list(sources.items())[1:]  # these count whole
     shared = [
-        task.spec.work.model_dump(exclude={"grace", "cluster_options", "results"}, exclude_defaults=True),
+        task.spec.work.model_dump(exclude=UNCOUNTED_KEYS, exclude_defaults=True),
         [code.tree, run.directory, *further_sources],
         task.input_trees,
         [grant.cpus, len(grant.gpus), grant.nodes],  # thread counts change the order of sums
         *({kind: value} for kind, value in beside_content(run, task).items()),
     ]
     prefix = _digest(shared)
+    params = task.params_in(run)
 
     def key(unit: UnitOrder) -> str:
         index = unit.index if code.uses_index else None
-        own = [run.params | unit.point, unit.replicate, unit.seed, index]
+        own = [params | unit.point, unit.replicate, unit.seed, index]
         inputs = {name: tree_id(entries) for name, entries in unit.inputs.items()}
         return _digest([prefix, own, inputs])
 
@@ -84,7 +86,11 @@ def beside_content(run: Run, task: Task) -> dict[str, object]:
 
 def uses_index(run: Run, spec_json: str) -> bool:
     """Whether a unit's result may depend on its place in its sweep."""
-    return _code(spec_json, run.code, run.directory, run.file).uses_index
+    return code_of(run, spec_json).uses_index
+
+
+def code_of(run: Run, spec_json: str) -> Code:
+    return _code(spec_json, run.code, run.directory, run.file)
 
 
 def _digest(value: object) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -28,7 +28,7 @@ from runs.models import Basis, History, Identity, Lease, Profile, Project, Run, 
 from runs.results import sort_index
 from runs.reuse import lineage, requests
 from runs.reuse.forecast import Forecast, forecast
-from runs.reuse.notes import reuse_notes
+from runs.reuse.notes import reuse_notes, withheld_notes
 from runs.scheduling import run_priority, situation
 from runs.store import blobs, trees
 from runs.transitions import changing
@@ -52,6 +52,7 @@ class CheckedSubmission:
     hosts: list[HostView]
     sizes: dict[str, TaskSize]
     demands: dict[str, Demand]  # of each task's largest unit
+    read_table: Callable[[Table], bytes]
     plans: dict[str, TaskPlan] = field(default_factory=dict)  # of tasks that don't simply compute every unit
     is_part: bool = False  # simweb itself chose the plans
     reused: int | None = None  # the run that `--reuse` names
@@ -173,20 +174,20 @@ def check(submission: Submission, by: Identity, part: Part | None = None) -> Che
         use_cache=submission.cache,
     )
     sizes = _sizes(parsed, context)
-    checked = CheckedSubmission(run, parsed, hosts, sizes, _demands(run, parsed, sizes, by))
-    found = [*_source_notes(submission.sources or []), *parsed.notes]
+    checked = CheckedSubmission(
+        run, parsed, hosts, sizes, _demands(run, parsed, sizes, by), partial(_read_table, context)
+    )
+    found = [*_source_notes(submission.sources or []), *parsed.notes, *withheld_notes(run, parsed.tasks)]
     if part:
         checked.plans = plans.plan(parsed.tasks, part)
         checked.is_part = True
     else:
-        found += _plan_reuse(checked, submission, context)
+        found += _plan_reuse(checked, submission)
     run.submission_notes = notes.as_documents(found)
     return checked
 
 
-def _plan_reuse(
-    checked: CheckedSubmission, submission: Submission, context: workflow.Context
-) -> list[notes.Note]:
+def _plan_reuse(checked: CheckedSubmission, submission: Submission) -> list[notes.Note]:
     specs = checked.workflow.tasks
     earlier = None
     part = Part()
@@ -196,7 +197,7 @@ def _plan_reuse(
     elif submission.from_task:
         raise Invalid("--from needs --reuse, to say which run the tasks before it come from")
     checked.plans = plans.plan(specs, part)
-    checked.forecasts = forecast(checked.run, specs, checked.plans, partial(_read_table, context))
+    checked.forecasts = forecast(checked.run, specs, checked.plans, checked.read_table)
     if not earlier:
         return []
     checked.reused = earlier.id

@@ -102,7 +102,16 @@ class TaskSpec(Message):
     split: Literal["fastest", "single-host"] = "fastest"
     cache: bool = False
     cache_files: list[str] | None = None  # globs, from the unit's starting folder; None is every file
+    cache_params: list[str] | None = None  # the only parameters of the run that its units get; None is all
     from_run: FromRun | None = None
+
+    def given(self, params: dict[str, str]) -> dict[str, str]:
+        """What its units have of the run's parameters, before their points override them."""
+        if self.from_run:
+            return self.from_run.params
+        if self.cache_params is None:
+            return params
+        return {name: params[name] for name in self.cache_params}
 
 
 class ToleranceRule(Message):

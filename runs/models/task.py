@@ -106,8 +106,7 @@ class Task(models.Model):
         return [{"reason": reason, "units": units} for reason, units in (self.not_reused or {}).items()]
 
     def params_in(self, run: Run) -> dict[str, str]:
-        """What its units' points override: the parameters of its run, or of the one that it stands for."""
-        return self.spec.from_run.params if self.spec.from_run else run.params
+        return self.spec.given(run.params)
 
     @property
     def counts(self) -> dict[str, int]:

@@ -52,7 +52,7 @@ def _params(place: Place) -> dict[str, str]:
     """Those with which it was computed, which for a reused unit may not be its run's."""
     maker = lineage.making_task(place.task, place.attempt)
     if maker and maker is not place.task:
-        return maker.run.params
+        return maker.params_in(maker.run)
     return place.task.params_in(place.run)
 
 

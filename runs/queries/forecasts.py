@@ -9,7 +9,7 @@ from runs.core.placement import decide, estimates, explain
 from runs.core.placement.types import Demand
 from runs.models import History, Run
 from runs.queries.why_waiting import by_host
-from runs.reuse.forecast import Forecast
+from runs.reuse.forecast import Forecast, forecast_with_cache
 from runs.scheduling.situation import Situation
 from runs.submit import CheckedSubmission
 
@@ -28,6 +28,8 @@ def estimate(planned: CheckedSubmission) -> dict[str, Any]:
     kinds = {spec.id: estimates.task_kind(planned.workflow.name, spec) for spec in planned.workflow.tasks}
     histories = History.objects.in_bulk(kinds.values())
     answer = outline(planned)
+    with_cache = forecast_with_cache(planned.run, planned.workflow.tasks, planned.plans, planned.read_table)
+    expected = with_cache or planned.forecasts
     ends: dict[str, float | None] = {}
     for task in answer["tasks"]:
         history = histories.get(kinds[task["id"]]) or History()
@@ -37,7 +39,7 @@ def estimate(planned: CheckedSubmission) -> dict[str, Any]:
             unit_seconds=estimates.typical_seconds(history.seconds),
         )
         seconds: float | None = None
-        task |= _reuse(planned.forecasts.get(task["id"]))
+        task |= _reuse(expected.get(task["id"]))
         if task["units"] is not None and task["reused"] and not task["not_reused"]:
             seconds = 0
         elif task["units"] is not None:

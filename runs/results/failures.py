@@ -77,5 +77,6 @@ def grouped(run: Run, tasks: list[Task]) -> list[Failure]:
         if key in groups:
             groups[key].count += 1
         else:
-            groups[key] = Failure(failed[unit.task_id], attempt, run.params | unit.point, why, tail)
+            task = failed[unit.task_id]
+            groups[key] = Failure(task, attempt, task.params_in(run) | unit.point, why, tail)
     return sorted(groups.values(), key=lambda failure: (failure.task.id, -failure.count))

@@ -11,9 +11,10 @@ from runs.core.sweeps.points import points_of
 from runs.models import Run, Task
 from runs.results import inputs
 from runs.reuse import matching
-from runs.reuse.objections import TaskInRun, objection
+from runs.reuse.objections import TaskInRun, objection, objection_of_cache
 
 MOST_UNITS = 200_000  # that are looked up while the submitter waits
+RECENT_RUNS = 5  # in which the cache's results are looked for
 
 
 @dataclass
@@ -37,14 +38,39 @@ class Forecast:
 def forecast(
     run: Run, specs: Sequence[TaskSpec], plans: Mapping[str, TaskPlan], read: Callable[[Table], bytes]
 ) -> dict[str, Forecast]:
-    """By task id. Empty for a run that takes nothing."""
+    """By task id. Empty for a run that takes nothing. It knows nothing of the cache."""
+    return _forecast(run, specs, plans, read, None) if plans else {}
+
+
+def forecast_with_cache(
+    run: Run, specs: Sequence[TaskSpec], plans: Mapping[str, TaskPlan], read: Callable[[Table], bytes]
+) -> dict[str, Forecast]:
+    """Empty unless the cache may serve. It goes by the best of a few recent runs, so it may count too few."""
+    cached = [spec.id for spec in specs if spec.cache]
+    if not (cached and run.use_cache):
+        return {}
+    alike = Task.objects.filter(run__name=run.name, name__in=cached, succeeded__gt=0, plan_json="")
+    recent = alike.order_by("-run_id").values_list("run_id", flat=True).distinct()[:RECENT_RUNS]
+    forecasts = (_forecast(run, specs, plans, read, earlier) for earlier in recent)
+    return max(forecasts, key=lambda found: sum(len(own.taken) for own in found.values()), default={})
+
+
+def _forecast(
+    run: Run,
+    specs: Sequence[TaskSpec],
+    plans: Mapping[str, TaskPlan],
+    read: Callable[[Table], bytes],
+    cached_run: int | None,
+) -> dict[str, Forecast]:
     found: dict[str, Forecast] = {}
-    if not plans:
-        return found
     for spec in specs:
         plan = plans.get(spec.id) or TaskPlan()
         name = spec.from_run.task if spec.from_run else spec.id
         earlier = inputs.task_named(plan.runs[0], name) if plan.runs else None
+        by_cache = False
+        if cached_run and spec.cache and not (plan.runs or plan.anew):
+            earlier = _cached_task(cached_run, name)
+            by_cache = True
         own = Forecast(_places(spec, earlier, found, read), earlier)
         found[spec.id] = own
         if own.places is None:
@@ -52,7 +78,8 @@ def forecast(
         if spec.from_run and earlier:
             own.taken = set(matching.places(earlier))
         elif earlier:
-            _match(TaskInRun(run, spec, specs), earlier, own, found)
+            new = TaskInRun(run, spec, specs)
+            _match(new, earlier, own, found, _objection(new, earlier, found, by_cache))
         elif plan.runs:
             own.not_taken[f"run {plan.runs[0]} has no such task"] = len(own.places)
         elif plan.anew:
@@ -83,11 +110,35 @@ def _places_of(task: Task | None) -> Sequence[str] | None:
     return [matching.place(*unit) for unit in task.units.values_list("point", "replicate").iterator()]
 
 
-def _match(new: TaskInRun, earlier: Task, own: Forecast, found: dict[str, Forecast]) -> None:
-    reason = objection(new, TaskInRun.of(earlier)) or _doubt_about_inputs(new.spec, earlier, found)
+def _cached_task(run_id: int, name: str) -> Task | None:
+    task = inputs.task_named(run_id, name)
+    return task if task and task.spec.cache and not task.plan_json else None
+
+
+def _objection(new: TaskInRun, earlier: Task, found: dict[str, Forecast], by_cache: bool) -> str:
+    before = TaskInRun.of(earlier)
+    if not by_cache:
+        reason = objection(new, before) or _doubt_about_inputs(new.spec, earlier, found)
+        return reason or _doubt_about_order(new.spec, earlier, found)
+    if reason := objection_of_cache(new, before):
+        return f"since run {earlier.run_id}, {reason}"
+    return _doubt_about_inputs(new.spec, earlier, found) or _doubt_about_tables(new, before)
+
+
+def _doubt_about_tables(new: TaskInRun, before: TaskInRun) -> str:
+    """To the cache, the parameters in a sweep's `units.csv` are content like any other."""
+    whole = {given.task for given in new.spec.inputs.values()} - {followed(new.spec)}
+    earlier_params = {spec.id: spec.given(before.run.params) for spec in before.specs}
+    for spec in new.specs:
+        if spec.id in whole and spec.sweep and spec.given(new.run.params) != earlier_params.get(spec.id):
+            return f"the parameters in the units.csv of {spec.id} changed"
+    return ""
+
+
+def _match(new: TaskInRun, earlier: Task, own: Forecast, found: dict[str, Forecast], reason: str) -> None:
     indexes = matching.places(earlier)
     twins = found.get(followed(new.spec))
-    spec_json = new.spec.model_dump_json(exclude_defaults=True)
+    spec_json = new.spec_json
     for index, place in enumerate(own.places or ()):
         if place not in indexes:
             own.not_taken[matching.NO_RESULT] += 1
@@ -110,6 +161,10 @@ def _doubt_about_inputs(spec: TaskSpec, earlier: Task, found: dict[str, Forecast
             continue
         if not (found[given.task].is_as_before and _is_same_task(found[given.task], earlier, before.task)):
             return _may_change(given.task)
+    return ""
+
+
+def _doubt_about_order(spec: TaskSpec, earlier: Task, found: dict[str, Forecast]) -> str:
     for name in matching.waited_for(spec):
         if found[name].not_taken or not _is_same_task(found[name], earlier, name):
             return f"{name} runs anew"

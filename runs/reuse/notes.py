@@ -6,8 +6,7 @@ from runs.core.notes import Note, first_few
 from runs.core.spec import TaskSpec
 from runs.models import Run
 from runs.reuse.forecast import Forecast
-from runs.reuse.objections import changed_parameters
-from runs.store import trees
+from runs.reuse.objections import TaskInRun, changed_files, changed_parameters, read_by
 
 
 def reuse_notes(
@@ -21,9 +20,9 @@ def reuse_notes(
         return
     subject = f"Units of {first_few([spec.id for spec in taking])} are taken from run {earlier.id}"
     advice = "If that matters to one of these tasks, name it with --from"
-    if files := _changed_files(run, earlier):
+    if files := changed_files(run, earlier):
         yield Note("reused_other_code", f"{subject}, though {first_few(files)} changed since. {advice}")
-    if names := sorted(changed_parameters(run, earlier)):
+    if names := sorted(changed_parameters(run.params, earlier.params)):
         message = f"{subject}, as they show no sign of reading {first_few(names)}, which changed. {advice}"
         yield Note("reused_other_params", message)
     for spec in taking:
@@ -50,20 +49,15 @@ def _why(forecasts: Mapping[str, Forecast]) -> str:
     return ""
 
 
-def _changed_files(run: Run, earlier: Run) -> list[str]:
-    """But for the workflow's own file, whose changes are told task by task."""
-    if run.code == earlier.code:
-        return []
-    now = _files(run)
-    before = _files(earlier)
-    changed = {path for path in now | before if now.get(path) != before.get(path)}
-    return sorted(changed - {run.workflow_path, earlier.workflow_path})
-
-
-def _files(run: Run) -> dict[str, str | None]:
-    files = {}
-    for source in run.sources:
-        prefix = "" if source is run.sources[0] else f"{source['name']}/"
-        for entry in trees.entries(source["snapshot"]):
-            files[prefix + entry["path"]] = entry.get("sha256") or entry.get("link")
-    return files
+def withheld_notes(run: Run, specs: Sequence[TaskSpec]) -> Iterator[Note]:
+    """A program that finds no variable may go on with a default of its own, and nobody would know."""
+    for spec in specs:
+        if spec.cache_params is None or spec.work.type:
+            continue
+        withheld = frozenset(run.params) - set(spec.cache_params)
+        if withheld and (names := read_by(TaskInRun(run, spec, specs), withheld)):
+            message = (
+                f"{spec.id} is not given {first_few(sorted(names))}, which its code may read. "
+                "If it does, add that to cache.params"
+            )
+            yield Note("withheld_params", message, run.file, spec.line)

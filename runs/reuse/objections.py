@@ -1,9 +1,11 @@
-"""Why none of an earlier task's units can stand for those of a new one. Its code is never a reason."""
+"""Why none of an earlier task's units can stand for those of a new one."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from runs import result_cache, working_trees
+from runs.core.notes import first_few
 from runs.core.reuse import parameters
 from runs.core.reuse.plans import followed
 from runs.core.spec import TaskSpec
@@ -26,6 +28,14 @@ class TaskInRun(NamedTuple):
     spec: TaskSpec
     specs: Sequence[TaskSpec]  # of all the run's tasks
 
+    @property
+    def params(self) -> dict[str, str]:
+        return self.spec.given(self.run.params)
+
+    @property
+    def spec_json(self) -> str:
+        return self.spec.model_dump_json(exclude_defaults=True)
+
     @classmethod
     def of(cls, task: Task) -> "TaskInRun":
         texts = Task.objects.filter(run=task.run_id).values_list("spec_json", flat=True)
@@ -33,7 +43,16 @@ class TaskInRun(NamedTuple):
 
 
 def objection(new: TaskInRun, earlier: TaskInRun) -> str:
-    """Empty if there is none. Inputs' contents and points are for `runs.reuse.matching` to compare."""
+    """Empty if there is none. Code is never one. Inputs and points are for `runs.reuse.matching`."""
+    if reason := _objection_to_shape(new, earlier):
+        return reason
+    for key in _DECISIVE_KEYS:
+        if getattr(new.spec.work, key) != getattr(earlier.spec.work, key):
+            return f"its `{key}` changed"
+    return objection_to_parameters(new, earlier)
+
+
+def _objection_to_shape(new: TaskInRun, earlier: TaskInRun) -> str:
     if earlier.spec.from_run:
         return f"it stood for a task of run {earlier.spec.from_run.run}"
     if canonical(new.run.seed) != canonical(earlier.run.seed):
@@ -42,27 +61,61 @@ def objection(new: TaskInRun, earlier: TaskInRun) -> str:
         return "it is a sweep in only one of the runs"
     if _shape_of_inputs(new.spec) != _shape_of_inputs(earlier.spec):
         return "it has other inputs"
-    for key in _DECISIVE_KEYS:
-        if getattr(new.spec.work, key) != getattr(earlier.spec.work, key):
-            return f"its `{key}` changed"
-    return objection_to_parameters(new, earlier)
+    return ""
 
 
 def objection_to_parameters(new: TaskInRun, earlier: TaskInRun) -> str:
-    changed = changed_parameters(new.run, earlier.run)
-    if not changed:
-        return ""
-    read = _read(new, changed) | _read(earlier, changed) | _filled_in(new, earlier, changed)
-    if not read:
-        return ""
-    return f"the parameter{'s' if len(read) > 1 else ''} {listed(sorted(read))} changed"
+    counting = _filled_in(new, earlier, changed_parameters(new.run.params, earlier.run.params))
+    if changed := changed_parameters(new.params, earlier.params):
+        for task in (new, earlier):
+            counting |= (
+                read_by(task, changed) if task.spec.cache_params is None else changed & set(task.params)
+            )
+    return _have_changed(counting)
 
 
-def changed_parameters(new: Run, earlier: Run) -> frozenset[str]:
+def objection_of_cache(new: TaskInRun, earlier: TaskInRun) -> str:
+    """What `result_cache.keys` would find different, in words. For forecasts; only the keys decide."""
+    for key, value in new.spec.work:
+        if key not in result_cache.UNCOUNTED_KEYS and value != getattr(earlier.spec.work, key):
+            return f"its `{key}` changed"
+    if reason := _have_changed(changed_parameters(new.params, earlier.params)):
+        return reason
+    if reason := _objection_to_shape(new, earlier):
+        return reason
+    for key in ("cpus", "gpus", "nodes"):
+        if getattr(new.spec.resources, key) != getattr(earlier.spec.resources, key):
+            return f"its `{key}` changed"
+    return _objection_to_code(new, earlier)
+
+
+def _objection_to_code(new: TaskInRun, earlier: TaskInRun) -> str:
+    now = result_cache.code_of(new.run, new.spec_json)
+    before = result_cache.code_of(earlier.run, earlier.spec_json)
+    if now.tree != before.tree:
+        counting = now.paths | before.paths
+        files = [path for path in changed_files(new.run, earlier.run) if path in counting]
+        return f"{first_few(files) or 'its code'} changed"
+    if (new.run.code[1:], new.run.directory) != (earlier.run.code[1:], earlier.run.directory):
+        return "another of its sources, or its starting folder, changed"
+    beside_content = [
+        working_trees.cache_parts(task.run, Task(spec_json=task.spec_json), now.paths)
+        for task in (new, earlier)
+    ]
+    if beside_content[0] != beside_content[1]:
+        return "its files' times, its empty folders or its version changed"
+    return ""
+
+
+def _have_changed(names: Collection[str]) -> str:
+    if not names:
+        return ""
+    return f"the parameter{'s' if len(names) > 1 else ''} {listed(sorted(names))} changed"
+
+
+def changed_parameters(new: Mapping[str, str], earlier: Mapping[str, str]) -> frozenset[str]:
     """As text, since a program may tell 1.10 from 1.1."""
-    return frozenset(
-        name for name in new.params | earlier.params if new.params.get(name) != earlier.params.get(name)
-    )
+    return frozenset(name for name in {*new, *earlier} if new.get(name) != earlier.get(name))
 
 
 def _shape_of_inputs(spec: TaskSpec) -> dict[str, bool]:
@@ -85,7 +138,7 @@ def _filled_in(new: TaskInRun, earlier: TaskInRun, changed: frozenset[str]) -> s
     }
 
 
-def _read(task: TaskInRun, names: frozenset[str]) -> frozenset[str]:
+def read_by(task: TaskInRun, names: frozenset[str]) -> frozenset[str]:
     specs = tuple(spec.model_dump_json(exclude_defaults=True) for spec in task.specs)
     try:
         return _read_in_sources(task.spec.id, specs, task.run.code, task.run.workflow_path, names)
@@ -117,3 +170,22 @@ def _read_in_sources(
     specs = [read_spec(text) for text in spec_texts]
     spec = next(spec for spec in specs if spec.id == task)
     return frozenset(parameters.read_by(spec, specs, files, names))
+
+
+def changed_files(run: Run, earlier: Run) -> list[str]:
+    """But for the workflow's own file, whose changes are told task by task."""
+    if run.code == earlier.code:
+        return []
+    now = _files(run)
+    before = _files(earlier)
+    changed = {path for path in now | before if now.get(path) != before.get(path)}
+    return sorted(changed - {run.workflow_path, earlier.workflow_path})
+
+
+def _files(run: Run) -> dict[str, str | None]:
+    files = {}
+    for source in run.sources:
+        prefix = "" if source is run.sources[0] else f"{source['name']}/"
+        for entry in trees.entries(source["snapshot"]):
+            files[prefix + entry["path"]] = entry.get("sha256") or entry.get("link")
+    return files

@@ -59,7 +59,7 @@ def lease_places(change: Change, task_id: int, places: list[Place], trees: dict[
     run = change.run(task.run_id)
     wanted = sum(place.count for place in places)
     queued = [_QueuedUnit._make(row) for row in _next_units(task.id, limit=wanted)]
-    provenance = _provenance(run)
+    provenance = _provenance(run, task)
     made = []
     for place in places:
         if task.bind and not task.bound_host_id:
@@ -81,7 +81,7 @@ def bind(change: Change, task: Task, host_id: int) -> None:
         tasks[name].bound_host_id = host_id
 
 
-def _provenance(run: Run) -> dict[str, Any]:
+def _provenance(run: Run, task: Task) -> dict[str, Any]:
     """The run's part of what each unit finds in its provenance file."""
     return {
         "run": run.id,
@@ -90,7 +90,7 @@ def _provenance(run: Run) -> dict[str, Any]:
         "owner": _name_of(run.owner_id),
         "agent": _name_of(run.agent_id),
         "submitted_at": run.submitted_at.isoformat(),
-        "params": run.params,
+        "params": task.params_in(run),
         "sources": [_without_left_out(source) for source in run.sources],
     }
 
@@ -137,7 +137,7 @@ def _lease(
         task=task.name,
         work=task.spec.work.model_copy(update={"restartable": task.spec.restartable}),
         grant=place.grant,
-        params=run.params,
+        params=task.params_in(run),
         sources={source["name"]: source["snapshot"] for source in run.sources},
         working_trees=working_trees.of(run),
         directory=run.directory,

@@ -5,7 +5,7 @@ In doubt a parameter counts, since that costs only time.
 
 import posixpath
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from runs.core.reuse.plans import followed, with_dependencies
 from runs.core.spec import TaskSpec
@@ -34,7 +34,10 @@ def read_by(
         if any(posixpath.basename(path) == posixpath.basename(template) for template in work.templates):
             read.update(placeholders.names(content))
     if work.call:
-        read |= _arguments(work.call, own, names)
+        words = arguments(work.call, own.values())
+        if words is None or words & {"**", "params"}:
+            return set(names)
+        read |= words
     if _reads_a_whole_sweep(spec, specs):  # whose units.csv has a column for each parameter
         read |= {name for name in names if _names_column(text, name)}
     return read.intersection(names)
@@ -78,15 +81,14 @@ def _is_named(path: str, text: str) -> bool:
     return any(re.search(pattern, text) for pattern in patterns)
 
 
-def _arguments(call: str, files: Mapping[str, str], names: Collection[str]) -> set[str]:
-    """A called function gets the parameters that its signature names."""
+def arguments(call: str, texts: Iterable[str]) -> set[str] | None:
+    """A called function gets the parameters that its signature names. None if it isn't found."""
     function = call.rpartition(":")[2]
     pattern = re.compile(rf"def {re.escape(function)}\((.*?)\)\s*(?:->.*?)?:", re.S)
-    signatures = [found for text in files.values() for found in pattern.findall(text)]
-    words = set(re.findall(r"\w+|\*\*", " ".join(signatures)))
-    if not signatures or words & {"**", "params"}:
-        return set(names)
-    return words
+    signatures = [found for text in texts for found in pattern.findall(text)]
+    if not signatures:
+        return None
+    return set(re.findall(r"\w+|\*\*", " ".join(signatures)))
 
 
 def _reads_a_whole_sweep(spec: TaskSpec, specs: Sequence[TaskSpec]) -> bool:

@@ -12,6 +12,7 @@ from runs.core.spec import TaskSpec, Workflow
 from runs.core.sweeps.points import as_number
 from runs.core.wording import quoted, suggestion
 from runs.core.workflow import files, plugins, schema
+from runs.core.workflow.cache import read_cache
 from runs.core.workflow.context import Context, EarlierTask
 from runs.core.workflow.graph import Draft, read_graph
 from runs.core.workflow.reader import Reader, one_of, truth, whole_number
@@ -140,10 +141,11 @@ def _tasks(scope: Scope, draft: Draft, environment: Environment, split: str) -> 
     requires = read_requires(reader, keys.get("requires"))
     hint = kind.resources if kind else {}
     resources, varying = read_resources(scope, keys.get("resources"), draft.line, hint, requires.gpu)
+    work = read_work(scope, keys, draft.line, environment)
     spec = TaskSpec(
         id=draft.id,
         line=draft.line,
-        work=read_work(scope, keys, draft.line, environment),
+        work=work,
         inputs=draft.inputs,
         depends_on=list(draft.needs),
         sweep=draft.sweep,
@@ -151,6 +153,7 @@ def _tasks(scope: Scope, draft: Draft, environment: Environment, split: str) -> 
         unit_resources=varying,
         requires=requires,
         **_policies(reader, keys, split),
+        **read_cache(scope, keys.get("cache"), work),
     )
     return plugins.phases(spec) if kind and kind.parallel else [spec]
 
@@ -184,7 +187,7 @@ def _policies(reader: Reader, keys: dict[str, Node], split: str) -> dict[str, An
                     keys[key].line, f'"{key}" starts a unit again, which "restartable: false" forbids'
                 )
     tolerance: dict[str, float] = reader.value(keys.get("tolerate"), "tolerate", _tolerance, {})
-    return found | tolerance | _cache(reader, keys.get("cache"))
+    return found | tolerance
 
 
 def _tolerance(text: str) -> dict[str, float]:
@@ -193,10 +196,3 @@ def _tolerance(text: str) -> dict[str, float]:
     if (percent := as_number(text[:-1])) is None or not 0 <= percent <= 100:
         raise ValueError(f"expected a share from 0% to 100%, not {quoted(text)}")
     return {"tolerate_percent": percent}
-
-
-def _cache(reader: Reader, node: Node | None) -> dict[str, Any]:
-    if node is None or not isinstance(node.value, dict):
-        return {"cache": reader.value(node, "cache", truth, False)}
-    keys = reader.keys(node, "cache", schema.CACHE)
-    return {"cache": True, "cache_files": reader.texts(keys["files"], "files") if "files" in keys else None}

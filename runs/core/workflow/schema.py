@@ -99,7 +99,10 @@ RESULT = {
     "skip": _value("How many values to leave out first, such as 100 or 50%."),
     "required": _flag("True fails the unit if nothing is found."),
 }
-CACHE = {"files": _values("The source files that count.")}
+CACHE = {
+    "files": _values("The source files that count."),
+    "params": _values("The parameters that count, beside those that the task names. It gets no others."),
+}
 _SPLIT = _one_of("Whether a sweep may spread over hosts.", "fastest", "single-host")
 _ENVIRONMENT = _keys("The software that units run in.", ENVIRONMENT)
 COMMANDS = {

@@ -27,9 +27,11 @@ class Scope:
     reader: Reader
     names: Collection[str]
     swept: Swept
+    used: set[str] = field(default_factory=set)  # the placeholders in all that it has checked
 
     def check(self, node: Node, file: str = "") -> None:
         text = str(node.value)
+        self.used.update(placeholders.names(text))
         for start, _, name in placeholders.spans(text):
             if name is not None and name not in self.names and not self.swept.may_hold(name):
                 message = f"unknown placeholder {quoted('{{ ' + name + ' }}')}{self._hint(name)}"
