@@ -111,7 +111,7 @@ def test_sweeps_align_by_point_and_replicate_not_by_index(ran, compare):
     found = compare(first, shuffled)
     assert found["agree"] and found["rows"][0]["s.y:count"] == 6 and found["rows"][0]["s.y:max"] == 7
     other = ran(lambda unit: {"y": 4.5}, sweep("[2, 4]"))
-    assert "1 of 1 point moved, 1 point is only in run" in compare(first, other)["verdict"]
+    assert "In s, 3 points are in only one of runs" in compare(first, other)["verdict"]
     units = compare(first, other, route="compare/units/")
     shapes.UnitComparison.model_validate(units)
     assert units["counts"]["units"] == {
