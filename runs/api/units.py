@@ -13,7 +13,7 @@ from runs.core.states import STATES
 from runs.core.wording import suggestion
 from runs.errors import NotFound
 from runs.models import Attempt, Run, Task, Unit
-from runs.queries import by_point, lookup, objects, shapes
+from runs.queries import by_point, lookup, objects, replay, shapes
 from runs.results import inputs, readings
 from runs.store import archives, blobs
 from runs.store.logs import Log
@@ -118,6 +118,13 @@ class UnitCurves(UnitView):
     def get(self, request: Request, run: int, task: str, index: int) -> HttpResponseBase:
         _, attempt = self.find(run, task, index)
         return Response({"curves": readings.curves_of(attempt)})
+
+
+class Replay(UnitView):
+    @route("get_replay", "What it takes to run a unit elsewhere", {200: shapes.Replay})
+    def get(self, request: Request, run: int, task: str, index: int) -> HttpResponseBase:
+        unit = lookup.unit(self.find_task(run, task), index)
+        return Response(replay.document(self.run, self.task, unit, lookup.attempt(unit)))
 
 
 class Outputs(UnitView):

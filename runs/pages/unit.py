@@ -13,7 +13,7 @@ from django.urls import reverse
 
 from runs.core import summaries
 from runs.core.query_numbers import whole
-from runs.core.states import RUNNING, SUCCEEDED
+from runs.core.states import FAILED, RUNNING, SUCCEEDED
 from runs.errors import Damaged, NotFound, Refusal
 from runs.hosts import live_files
 from runs.models import Attempt, Task
@@ -45,6 +45,8 @@ def _render(request: HttpRequest, place: Place, tab: str, **extra: Any) -> HttpR
     }
     if attempt and attempt.outcome not in ("", SUCCEEDED):
         context["cause"] = failures.cause(attempt.outcome, attempt.exit_code, attempt.message)
+    if unit.state == FAILED:
+        context["replay"] = f"simweb replay {place.run.id} {place.task.name} ../debug --unit {unit.index}"
     return page(request, f"unit/{tab}.html", context | extra)
 
 

@@ -202,6 +202,21 @@ class File(Shape):
     kept_on: str = ""
 
 
+class ReplayedAttempt(Shape):
+    host: str
+    on_cluster: bool
+    outcome: str | None
+    exit_code: int | None
+    message: str
+    cached_from: int | None
+
+
+class Replay(Shape):
+    order: dict[str, Any]
+    inputs: dict[str, list[File]]
+    attempt: ReplayedAttempt | None
+
+
 class Snapshot(Shape):
     id: str
     file_count: int

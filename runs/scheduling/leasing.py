@@ -17,6 +17,7 @@ from runs.results import inputs
 from runs.transitions import leases
 from runs.transitions.change import Change
 from workers.protocol import orders
+from workers.protocol.dependencies import Dependencies
 from workers.protocol.files import tree_id
 
 
@@ -131,23 +132,7 @@ def _lease(
             )
             for unit_order, key in zip(unit_orders, cache_keys, strict=True)
         ]
-    order = orders.Lease(
-        id=secrets.token_hex(12),
-        run=run.id,
-        task=task.name,
-        work=task.spec.work.model_copy(update={"restartable": task.spec.restartable}),
-        grant=place.grant,
-        params=task.params_in(run),
-        sources={source["name"]: source["snapshot"] for source in run.sources},
-        working_trees=working_trees.of(run),
-        directory=run.directory,
-        inputs=task.input_trees,
-        provenance=provenance,
-        limits=orders.Limits(log=settings.MAX_LOG, summary=settings.MAX_SUMMARY, upload=settings.MAX_UPLOAD),
-        cached=task.spec.cache,
-        dependencies=dependencies,
-        units=unit_orders,
-    )
+    order = _order(run, task, place.grant, task.input_trees, provenance, unit_orders, dependencies)
     lease = Lease(
         id=order.id,
         host_id=place.host,
@@ -164,6 +149,43 @@ def _lease(
     ]
     leases.grant(change, task, lease, attempts)
     return lease
+
+
+def order_of_one(
+    run: Run, task: Task, unit: Unit, attempt: int, grant: orders.Grant, trees: dict[str, str]
+) -> orders.Lease:
+    """What a host would be told to run this unit alone. Nothing is leased."""
+    queued = _QueuedUnit._make(getattr(unit, column) for column in _QueuedUnit._fields)
+    unit_orders = _unit_orders(run, task, [queued._replace(next_attempt=attempt)])
+    return _order(run, task, grant, trees, _provenance(run, task), unit_orders, {})
+
+
+def _order(
+    run: Run,
+    task: Task,
+    grant: orders.Grant,
+    trees: dict[str, str],
+    provenance: dict[str, Any],
+    unit_orders: list[orders.UnitOrder],
+    dependencies: dict[str, Dependencies],
+) -> orders.Lease:
+    return orders.Lease(
+        id=secrets.token_hex(12),
+        run=run.id,
+        task=task.name,
+        work=task.spec.work.model_copy(update={"restartable": task.spec.restartable}),
+        grant=grant,
+        params=task.params_in(run),
+        sources={source["name"]: source["snapshot"] for source in run.sources},
+        working_trees=working_trees.of(run),
+        directory=run.directory,
+        inputs=trees,
+        provenance=provenance,
+        limits=orders.Limits(log=settings.MAX_LOG, summary=settings.MAX_SUMMARY, upload=settings.MAX_UPLOAD),
+        cached=task.spec.cache,
+        dependencies=dependencies,
+        units=unit_orders,
+    )
 
 
 def _unit_orders(run: Run, task: Task, units: list[_QueuedUnit]) -> list[orders.UnitOrder]:

@@ -43,6 +43,7 @@ SECTIONS = {
         "bisect": ("bisecting", "Find which of the changes between two runs moved a result"),
         "bisection": ("bisecting", "List bisections, or show, wait for, cancel or act on one"),
         "checkout": ("compare", "Write a run's code into a folder"),
+        "replay": ("replaying", "Write one unit into a folder, to run or debug it with no server"),
         "reproduce": ("compare", "Run a run again and check that the results agree"),
         "export": ("compare", "Write a run, its code and its results to one file"),
     },

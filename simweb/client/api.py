@@ -317,6 +317,20 @@ class Client:
 
         return checkout(self.transport, self.status(run), Path(to).expanduser(), source)
 
+    def replay(
+        self, run: RunOrId, task: str, to: str | os.PathLike[str], unit: int | None = None
+    ) -> Document:
+        """Write one unit into a new or empty folder, whose `script` then runs it with no server.
+
+        By default it is the first unit that failed, or else unit 0. `notes` say what couldn't be brought.
+        """
+        from simweb.client.replay.folder import replay
+
+        if unit is None:
+            failed = self.units(run, task, state="failed", limit=1)
+            unit = failed[0]["index"] if failed else 0
+        return replay(self.transport, run, task, unit, Path(to).expanduser())
+
     def reproduce(
         self,
         run: RunOrId,

@@ -80,30 +80,43 @@ def checkout(server: Transport, run: Run, folder: Path, source: str | None) -> l
     """The files appear only once all of them have been fetched."""
     if not run["sources"]:
         raise Invalid(f"Run {run['id']} has no source: its units started in an empty folder.")
-    if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
-        raise Invalid(f"{folder} exists and is not an empty folder. Name a new one, so that nothing is lost.")
+    require_empty(folder)
     entries = source_files(server, run, source)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".simweb-", dir=folder) as scratch:
         draft = Path(scratch)
-        for entry, content in contents(server, entries, draft):
-            target = _place(draft, entry)
-            target.touch(0o777 if entry.get("executable") else 0o666, exist_ok=False)
-            with target.open("wb") as file:
-                shutil.copyfileobj(content, file)
-        for entry in entries:
-            if "link" in entry:
-                _place(draft, entry).symlink_to(entry["link"])
+        write_files(server, entries, draft)
         times = _times(server, _chosen(run, source), entries, draft)
         for path in times.keys() - {"", *(entry["path"] for entry in entries)}:
-            _place(draft, {"path": path}).mkdir(exist_ok=True)
+            place(draft, {"path": path}).mkdir(exist_ok=True)
         for child in draft.iterdir():
             child.rename(folder / child.name)
-    # Last, since moving and removing anything changes the time of its folder.
+    set_times(folder, times)
+    return entries
+
+
+def require_empty(folder: Path) -> None:
+    if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
+        raise Invalid(f"{folder} exists and is not an empty folder. Name a new one, so that nothing is lost.")
+
+
+def write_files(server: Transport, entries: Sequence[Entry], draft: Path) -> None:
+    """Links go last, so that no file is written through one."""
+    for entry, content in contents(server, entries, draft):
+        target = place(draft, entry)
+        target.touch(0o777 if entry.get("executable") else 0o666, exist_ok=False)
+        with target.open("wb") as file:
+            shutil.copyfileobj(content, file)
+    for entry in entries:
+        if "link" in entry:
+            place(draft, entry).symlink_to(entry["link"])
+
+
+def set_times(folder: Path, times: dict[str, int]) -> None:
+    """Do this last, since moving and removing anything changes the time of its folder."""
     for path, modified in times.items():
         if not (folder / path).is_symlink():
             os.utime(folder / path, ns=(modified, modified))
-    return entries
 
 
 def _times(
@@ -117,7 +130,7 @@ def _times(
     return times
 
 
-def _place(folder: Path, entry: Entry) -> Path:
+def place(folder: Path, entry: Entry) -> Path:
     target = folder / entry["path"]
     # Where names ignore case, a link `A` could otherwise stand in for the folder `a`.
     if not target.parent.resolve().is_relative_to(folder.resolve()):

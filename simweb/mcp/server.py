@@ -36,7 +36,7 @@ READING = (
     *("points", "bisection", "bisections"),
     *("compare", "compare_units", "diff", "workflow", "workflow_schema", "hosts", "events"),
 )
-ADDING = ("submit", "retry", "rerun", "bisect", "run_without_cause")
+ADDING = ("submit", "replay", "retry", "rerun", "bisect", "run_without_cause")
 OVERWRITING = ("cancel", "cancel_bisection", "annotate", "outputs")
 
 

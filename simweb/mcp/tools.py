@@ -159,6 +159,10 @@ class Tools:
             )
         return {"path": path, "text": content.decode(errors="replace")}
 
+    def replay(self, run: Run, task: str, to: str, unit: Index | None = None) -> Document:
+        """Write a unit (default: the first that failed) into the new folder `to`, where run.sh runs it."""
+        return self.client.replay(run, task, to, unit)
+
     def arrays(
         self,
         run: Run,

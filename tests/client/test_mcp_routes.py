@@ -26,6 +26,7 @@ TOOLS = {
     f"GET {UNITS}": "units",
     f"GET {UNITS}*/": "units",
     f"GET {UNITS}*/log/": "logs",
+    f"GET {UNITS}*/replay/": "replay",
     f"GET {UNITS}*/arrays/": "arrays",
     f"GET {UNITS}*/outputs/": "outputs",
     f"GET {UNITS}*/outputs/*": "outputs",

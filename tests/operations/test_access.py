@@ -65,6 +65,7 @@ TABLE = {
     API + RUN + "rerun/": post(WRITERS),
     **each(API + TASK, ["units/", "points/", "outputs/"], get(READERS)),
     **each(API + UNIT, ["arrays/"], get(READERS, "path=out")),
+    **each(API + UNIT, ["replay/"], get(READERS)),
     **each(API + UNIT, ["", "log/", "progress/", "curves/", "outputs/", "outputs/<file:path>"], get(READERS)),
     **each(API, ["validate/", "estimate/"], post(READERS, {"workflow": ONE})),
     API + "blobs/": post(WRITERS, bytes(1024)),
