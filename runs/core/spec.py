@@ -100,6 +100,7 @@ class TaskSpec(Message):
     tolerate_percent: float = 0
     preemptible: bool | None = None
     split: Literal["fastest", "single-host"] = "fastest"
+    max_parallel: int | None = None
     cache: bool = False
     cache_files: list[str] | None = None  # globs, from the unit's starting folder; None is every file
     cache_params: list[str] | None = None  # the only parameters of the run that its units get; None is all

@@ -189,3 +189,34 @@ def test_memory_and_time_are_learned_from_earlier_units():
     assert estimates.learned_memory([None]) is None
     assert estimates.eta(3, [2, 8], 10) == 22
     assert estimates.estimate_seconds(demand(unit_seconds=10), 9, [host(1, cpus=2), host(2, cpus=2)]) == 30
+
+
+def test_max_parallel_counts_over_all_hosts_and_lets_other_work_pass():
+    limited = demand(1, 10, max_parallel=3, priority=900)
+    tasks = [
+        task for task, _ in placed([limited, demand(2, 10)], host(1, lease(limited), cpus=4), host(2, cpus=4))
+    ]
+    assert (tasks.count(1), tasks.count(2)) == (2, 5)
+
+
+def test_a_unit_that_is_stopping_or_on_a_silent_host_counts_towards_max_parallel():
+    limited = demand(1, 10, max_parallel=2)
+    hosts = [host(1, lease(limited, stopping=True), cpus=8), host(2, lease(limited), cpus=8, online=False)]
+    assert placed([limited], *hosts) == []
+    assert explain.explain(limited, hosts).sentences == [
+        'Its "max_parallel" allows 2 units at once, so the next waits for one to end.'
+    ]
+
+
+@pytest.mark.parametrize(("most", "preempted"), [(1, 0), (2, 1), (None, 3)])
+def test_a_task_preempts_only_for_units_that_max_parallel_allows(most, preempted):
+    limited = demand(1, 10, max_parallel=most, priority=900)
+    low = demand(2, 0, priority=100, preemptible=True)
+    full = host(1, lease(limited), lease(low), lease(low), lease(low), cpus=4)
+    assert len(place([limited, low], [full], NOW).preempt) == preempted
+
+
+def test_batches_and_estimates_allow_for_max_parallel():
+    limited = demand(1, 40, max_parallel=2, unit_seconds=0.1, measured=10)
+    assert [each.count for each in place([limited], [host(cpus=8)], NOW).place] == [20, 20]
+    assert estimates.estimate_seconds(limited, 40, [host(cpus=8)]) == pytest.approx(2)

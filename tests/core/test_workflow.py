@@ -193,3 +193,9 @@ def test_the_parser_reads_every_task_key_of_the_schema(key):
     with pytest.raises(Invalid) as refusal:
         parse(document)
     assert "unknown key" not in str(refusal.value)
+
+
+def test_max_parallel_is_at_least_one():
+    assert task(run="true", max_parallel=8).max_parallel == 8
+    with pytest.raises(Invalid, match="at least 1"):
+        task(run="true", max_parallel=0)

@@ -72,6 +72,8 @@ class PlacementPass:
         demand = request.demand
         if demand.reserve in self.hosts:
             self._reserve(request, self.hosts[demand.reserve])
+        if self._usage.is_at_max_parallel(demand):
+            return  # so it claims no room, awaits no quota and preempts nothing
         requirements = self._requirements(demand)
         search = self._search_for(demand, requirements)
         if demand.claimant.quotas and not self._within_quotas(request, search):

@@ -70,6 +70,7 @@ def estimate_seconds(demand: Demand, units: int, hosts: Sequence[HostView]) -> f
     by_host = [FreeCapacity(host.capabilities).slots(need) for host in hosts if matcher.usable(demand, host)]
     stays_on_one_host = demand.bind or demand.spec.split == "single-host"
     slots = max(by_host, default=0) if stays_on_one_host else sum(by_host)
+    slots = min(slots, demand.spec.max_parallel or slots)
     for quota in demand.claimant.quotas:
         if quota.cpus is not None and need.cpus:
             slots = min(slots, int(quota.cpus / need.cpus))

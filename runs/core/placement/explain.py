@@ -68,6 +68,9 @@ def explain(
         return Explanation([], ['No host has joined yet. Start one with "simweb worker".'])
     matcher = Matcher(hosts)
     obstacles = {host.id: matcher.reasons(demand, host) for host in hosts}
+    if demand.spec.max_parallel and Usage(hosts).is_at_max_parallel(demand):
+        by_host = [HostReasons(host.name, obstacles[host.id]) for host in hosts]
+        return Explanation(by_host, [_at_max_parallel(demand.spec.max_parallel)])
     ahead = _demands_ahead(demand, hosts, queue, now)
     some_host_is_free = not all(obstacles.values())
     if ahead and some_host_is_free:
@@ -100,6 +103,9 @@ def _demands_ahead(
     others = [other for other in queue if other.task != demand.task]
     if not others:
         return []
+    if any(other.spec.max_parallel for other in others):
+        usage = Usage(hosts)
+        others = [other for other in others if not usage.is_at_max_parallel(other)]
     ordered = in_order([*others, demand], hosts, now)
     for position, other in enumerate(ordered):
         if other is demand:
@@ -122,6 +128,10 @@ def _add_claims_of_others(
         if state.window and length_unknown:
             text += ' (a task with a short "time" limit could use it meanwhile)'
         obstacles[host_id].append(Reason(text))
+
+
+def _at_max_parallel(most: int) -> str:
+    return f'Its "max_parallel" allows {counted(most, "unit")} at once, so the next waits for one to end.'
 
 
 def _over_quota(demand: Demand, hosts: Sequence[HostView]) -> Iterator[str]:

@@ -79,6 +79,7 @@ class FairShareQueue:
         claimant = request.demand.claimant
         self._usage.charge(claimant, asked.cpus * asked.nodes, asked.gpus * asked.nodes, host)
         self._usage.note_served(claimant.person, self._now)
+        self._usage.slots_held[request.demand.task] += 1
         request.in_flight += 1
         request.waiting_since = self._now
         self._requeue_current = requeue

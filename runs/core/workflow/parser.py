@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from runs.core.names import UNIT_PLACEHOLDERS
@@ -173,6 +174,7 @@ def _policies(reader: Reader, keys: dict[str, Node], split: str) -> dict[str, An
     found = reader.settings(
         keys,
         retries=whole_number,
+        max_parallel=partial(whole_number, least=1),
         resume_on_timeout=whole_number,
         restartable=truth,
         preemptible=truth,

@@ -131,6 +131,7 @@ TASK = {
     "env": _named("Extra variables.", _value()),
     "resources": _keys("What each unit needs.", RESOURCES),
     "requires": _keys("What the host must be.", REQUIRES),
+    "max_parallel": _value("The most units of this task that run at once."),
     "retries": _value("Further attempts after a failure."),
     "restartable": _flag("False for work that must never start twice."),
     "resume_on_timeout": _value("How often to go on from the checkpoint after the time limit."),
