@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import quote
 
 from simweb.client import credentials
-from simweb.client.errors import Refused, RunFailed, TimedOut
+from simweb.client.errors import NotFound, Refused, RunFailed, TimedOut
 from simweb.client.progress import Bar
 from simweb.client.records import (
     FINAL,
@@ -192,6 +192,21 @@ class Client:
         from simweb.client import frames
 
         return frames.frame(*frames.unit_records(self.units(run, task)), index="index")
+
+    def group_frame(self, group: str, task: str | None = None) -> Any:
+        """As `units_frame`, for all the units of a group or of one of its tasks, with `run` and `task`."""
+        from simweb.client import frames
+
+        runs = self.runs(group=group, limit=None) if group else []
+        if not runs:
+            raise NotFound(f'No run is in the group "{group}".')
+        places = [(run["id"], own["id"]) for run in reversed(runs) for own in run["tasks"]]
+        chosen = [(run, name) for run, name in places if task in (None, name)]
+        if not chosen:
+            names = ", ".join(dict.fromkeys(name for _, name in places))
+            raise NotFound(f'No run of the group "{group}" has a task "{task}"; they have {names}.')
+        units = {(run, name): self.units(run, name) for run, name in chosen}
+        return frames.frame(*frames.group_records(units), index="run").reset_index()
 
     def curves(self, run: RunOrId, task: str, unit: int = 0) -> list[Document]:
         """The values behind a unit's `results`, each with `name`, `x` and `y`. Long ones are thinned."""
@@ -411,22 +426,23 @@ class Client:
         *,
         chunksize: int = 1,
         timeout: float | None = None,
+        return_exceptions: bool = False,
         **options: Any,
     ) -> Sequence[T]:
         """Call the function on each point, as one run, and give the results in order.
 
         A point that is a mapping of the function's arguments is passed as keywords. The first exception
-        is raised here, with its remote traceback. Options are those of `executor`.
+        is raised here, with its remote traceback. With `return_exceptions`, every call is made, and one
+        that failed gives its exception in place of a result. Options are those of `executor`.
         """
         from simweb.client.calls.runs import Caller
 
-        return Caller(self, **options).map(function, points, chunksize, timeout)
+        return Caller(self, **options).map(function, points, chunksize, timeout, return_exceptions)
 
     def executor(self, **options: Any) -> Executor:
         """A `concurrent.futures.Executor` whose calls are runs of one group.
 
-        Options: name, group, project, priority and sources, and the task keys resources, requires,
-        environment, env and retries.
+        Options: name, group, project, priority and sources, and a task's keys, such as resources or data.
         """
         from simweb.client.calls.executor import Executor
 

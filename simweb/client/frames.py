@@ -1,6 +1,6 @@
 """Units and comparisons as flat records, and as pandas DataFrames."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +21,13 @@ def unit_records(units: Iterable[Unit]) -> tuple[list[str], list[Document]]:
     ]
     columns = dict.fromkeys(["index", "replicate", "state", *(name for record in records for name in record)])
     return sorted(columns, key=lambda name: name.startswith("summary.")), records
+
+
+def group_records(units: Mapping[tuple[int, str], list[Unit]]) -> tuple[list[str], list[Document]]:
+    """The same for the units of many tasks, which are given by their run and name."""
+    columns, records = unit_records(unit for own in units.values() for unit in own)
+    places = [{"run": run, "task": task} for (run, task), own in units.items() for _ in own]
+    return ["run", "task", *columns], [place | record for place, record in zip(places, records, strict=True)]
 
 
 def point_records(points: Iterable[Document]) -> tuple[list[str], list[Document]]:

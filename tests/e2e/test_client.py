@@ -183,3 +183,53 @@ def test_the_executor_gives_results_crashes_and_cancellations(client):
     assert client.status(endless.run)["state"] == "cancelled" and len(client.runs(group=executor.group)) == 5
     with pytest.raises(RuntimeError, match="after shutdown"):
         executor.submit(abs, 1)
+
+
+def test_map_can_return_each_calls_exception_beside_the_good_results(client):
+    def risky(x):
+        if x == "crash":
+            os._exit(9)
+        return 1 / x
+
+    results = client.map(risky, [1, 2, 0, 4, "crash"], chunksize=2, return_exceptions=True)
+    assert [results[0], results[1], results[3]] == [1, 0.5, 0.25]
+    assert isinstance(results[2], ZeroDivisionError) and "in risky" in str(results[2].__cause__)
+    assert isinstance(results[4], simweb.RunFailed) and "Unit 2" in str(results[4])
+
+
+def test_a_tolerated_failure_never_shortens_maps_results(client):
+    with pytest.raises(ZeroDivisionError):
+        client.map(lambda x: 1 / x, [0, 1], tolerate=1)
+
+
+def test_calls_take_task_keys_and_a_group_is_one_frame(client, tmp_path):
+    def read(x):
+        return {"y": 2 * x, "data": os.environ["SIMWEB_DATA_TABLES"]}
+
+    keys = {"data": {"TABLES": str(tmp_path)}, "restartable": False, "group": tmp_path.name}
+    client.map(read, [1, 2], max_parallel=1, **keys)
+    with client.executor(**keys) as executor:
+        executor.submit(read, 3)
+    frame = client.group_frame(tmp_path.name)
+    assert frame[["index", "params.x", "summary.y"]].values.tolist() == [[0, 1, 2], [1, 2, 4], [0, 3, 6]]
+    assert set(frame["summary.data"]) == {str(tmp_path)} and frame["run"].nunique() == 2
+    mapped = int(frame["run"][0])
+    assert client.workflow(mapped)["resolved"]["tasks"][0]["restartable"] is False
+    first, second = (unit["attempts"][0] for unit in client.units(mapped, "call"))
+    assert first["ended_at"] <= second["started_at"]
+    with pytest.raises(simweb.NotFound, match="they have call"):
+        client.group_frame(tmp_path.name, "solve")
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"retrys": 1}, 'did you mean "retries"'),
+        ({"sweep": {}}, "the points are the sweep"),
+        ({"keep": "host"}, "must come back"),
+        ({"max_parallel": 2}, "Use map"),
+    ],
+)
+def test_a_key_that_calls_cant_honour_is_refused(client, keys, cause):
+    with pytest.raises(simweb.Invalid, match=cause):
+        client.executor(**keys)

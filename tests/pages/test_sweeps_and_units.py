@@ -3,6 +3,7 @@ import io
 import json
 
 import pytest
+from django.urls import reverse
 
 from runs.pages import graph, log_search, previews, timeline
 from runs.results import failures
@@ -218,3 +219,12 @@ def test_a_wrong_address_gets_a_page_that_says_why(web, sweep, path, status, wor
     response = web.get(path.format(sweep=sweep))
     assert response.status_code == status
     assert words in response.text
+
+
+def test_a_failed_units_page_says_how_to_replay_it(web, admin, fleet):
+    host = fleet.add()
+    run = admin.submit("tasks: [{id: s, run: 'true', sweep: {count: 2}}]")
+    page = reverse("unit", args=[run, "s", 1])
+    assert "simweb replay" not in web.get(page).text
+    host.work("failed")
+    assert f"simweb replay {run} s ../debug --unit 1" in web.get(page).text

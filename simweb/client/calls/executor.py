@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
 from simweb.client.calls.runs import Caller
-from simweb.client.errors import SimwebError, Unreachable
+from simweb.client.errors import Invalid, SimwebError, Unreachable
 from simweb.client.interface import RunClient
 from simweb.client.records import FINAL, Run
 from workers.protocol.backoff import Backoff
@@ -31,6 +31,8 @@ class Future(concurrent.futures.Future[T]):
 
 class Executor(concurrent.futures.Executor):
     def __init__(self, client: RunClient, *, group: str | None = None, **options: Any) -> None:
+        if options.get("max_parallel") is not None:
+            raise Invalid("An executor's calls are a run each, so max_parallel can't limit them. Use map.")
         self.group = group or f"executor-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         self._client = client
         self._caller = Caller(client, group=self.group, **options)

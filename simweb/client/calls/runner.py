@@ -41,7 +41,15 @@ def main() -> int:
     # This folder leaves the path, or this file would hide a module of the user's named `runner`.
     sys.path[:1] = [os.path.normpath(os.path.abspath(path)) for path in plan["paths"]]
     try:
-        results = call_all()
+        function, calls = unpack()
+        if plan["keep_going"]:
+            outcomes = [outcome_of(function, args, kwargs) for args, kwargs in calls]
+            if any(traceback_text for _, traceback_text in outcomes):
+                save_outcomes(outcomes, out / "outcomes.pickle")
+                return 1
+            results = [result for result, _ in outcomes]
+        else:
+            results = [function(*args, **kwargs) for args, kwargs in calls]
         (out / "results.pickle").write_bytes(cloudpickle.dumps(results))
     except BaseException as error:
         text = traceback.format_exc()
@@ -61,11 +69,34 @@ def switch_python(plan: dict[str, Any]) -> None:
             os.execv(found, [found, __file__, "--chosen"])
 
 
-def call_all() -> list[Any]:
+def unpack() -> tuple[Any, list[Any]]:
     with zipfile.ZipFile(HERE / "calls.zip") as archive:
         function = pickle.loads(archive.read("function"))
         calls = pickle.loads(archive.read(os.environ["SIMWEB_INDEX"]))
-    return [function(*args, **kwargs) for args, kwargs in calls]
+    return function, calls
+
+
+def outcome_of(function: Any, args: Any, kwargs: Any) -> tuple[Any, str]:
+    """What it returned, with no traceback; or what it raised, with one."""
+    try:
+        return function(*args, **kwargs), ""
+    except Exception as error:
+        text = traceback.format_exc()
+        print(text, file=sys.stderr, end="")
+        return error, text
+
+
+def save_outcomes(outcomes: list[tuple[Any, str]], file: Path) -> None:
+    """Each is pickled alone, so that one which can't travel doesn't take the others with it."""
+    import cloudpickle
+
+    packed = []
+    for value, text in outcomes:
+        try:
+            packed.append((cloudpickle.dumps(value), text))
+        except Exception:
+            packed.append((b"", text or traceback.format_exc()))
+    file.write_bytes(pickle.dumps(packed))
 
 
 def summarise(result: Any, file: Path) -> None:

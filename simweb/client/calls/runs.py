@@ -4,7 +4,7 @@ import os
 import pickle
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -12,10 +12,11 @@ from typing import Any
 
 from runs.core.yaml_tree import dump
 from simweb.client.calls import packing
+from simweb.client.calls.task_keys import checked
 from simweb.client.downloads import fetch_outputs
 from simweb.client.errors import Invalid, NotFound, Refused, RunFailed, SimwebError, TimedOut
 from simweb.client.interface import RunClient
-from simweb.client.records import Document, Run, task_path
+from simweb.client.records import Document, Run, Unit, task_path
 from simweb.client.snapshot.selection import Selection
 from simweb.client.snapshot.tree import scan
 from simweb.client.snapshot.upload import upload
@@ -41,23 +42,23 @@ class Caller:
         project: str | None = None,
         priority: int | None = None,
         sources: Sources = None,
-        resources: Mapping[str, Any] | None = None,
-        requires: Mapping[str, Any] | None = None,
-        environment: Mapping[str, str] | None = None,
-        env: Mapping[str, str] | None = None,
-        retries: int | None = None,
+        **task_keys: Any,
     ) -> None:
         self.client = client
         self.name = name
         self._draft = draft({}, sources)
         fields = {"group": group, "project": project, "priority": priority}
         self._fields = {key: value for key, value in fields.items() if value is not None}
-        keys = {"resources": resources, "requires": requires, "environment": environment, "env": env}
-        self._task_keys = {key: value for key, value in (keys | {"retries": retries}).items() if value}
+        self._task_keys = checked(task_keys)
         self._submitted: set[int] = set()
 
     def map(
-        self, function: Callable[..., Any], points: Iterable[Any], chunksize: int, timeout: float | None
+        self,
+        function: Callable[..., Any],
+        points: Iterable[Any],
+        chunksize: int,
+        timeout: float | None,
+        return_exceptions: bool = False,
     ) -> list[Any]:
         if chunksize < 1:
             raise Invalid("chunksize must be at least 1.")
@@ -66,13 +67,17 @@ class Caller:
             return []
         units = [calls[start : start + chunksize] for start in range(0, len(calls), chunksize)]
         sweep = packing.sweep_of(function, units)
-        run = self._submit(function, units, {}, {"sweep": sweep, "on_failure": "stop"})
+        goes_on = return_exceptions or "tolerate" in self._task_keys
+        keys = {"sweep": sweep, "on_failure": "continue" if goes_on else "stop"}
+        run = self._submit(function, units, {}, keys, keep_going=return_exceptions)
         try:
             run = self.client.wait(run, timeout)
         except (KeyboardInterrupt, TimedOut):
             with suppress(SimwebError):  # nobody could collect its results any more
                 self.client.cancel(run)
             raise
+        if return_exceptions:
+            return self._outcomes(run, [len(calls) for calls in units])
         return self.results(run)
 
     def call(self, function: Callable[..., Any], call: packing.Call) -> Run:
@@ -82,17 +87,48 @@ class Caller:
         """What an ended run's calls returned, in order; or raises what the first to fail raised."""
         if run["id"] not in self._submitted:
             raise Refused(f"Run {run['id']} was submitted by someone else, so its results are not unpickled.")
-        if run["state"] != "succeeded":
+        task = run["tasks"][0]
+        # With `tolerate`, a run succeeds though some of its results are missing.
+        if run["state"] != "succeeded" or task["counts"].get("succeeded") != task["total"]:
             raise self._failure(run)
-        if not run["tasks"][0]["swept"]:
+        if not task["swept"]:
             return pickle.loads(self.client.read_output(run, TASK, "results.pickle"))
+        by_unit = self._returned(run)
+        return [result for index in range(task["total"] or 0) for result in by_unit[index]]
+
+    def _returned(self, run: Run) -> dict[int, list[Any]]:
+        """By the index of each unit of a sweep that succeeded."""
+        by_unit = {}
         with fetch_outputs(self.client.transport, f"{task_path(run, TASK)}outputs/") as archive:
-            members = {member.name: member for member in archive}
-            files = (
-                archive.extractfile(members[f"{i}/results.pickle"])
-                for i in range(run["tasks"][0]["total"] or 0)
-            )
-            return [result for file in files if file for result in pickle.load(file)]
+            for member in archive:
+                index, _, path = member.name.partition("/")
+                if path == "results.pickle" and (file := archive.extractfile(member)):
+                    by_unit[int(index)] = pickle.load(file)
+        return by_unit
+
+    def _outcomes(self, run: Run, sizes: list[int]) -> list[Any]:
+        """Each call's result or exception. `sizes` is how many calls each unit had."""
+        by_unit = self._returned(run)
+        if len(by_unit) < len(sizes):
+            for unit in self.client.units(run, TASK):
+                if unit["index"] not in by_unit:
+                    by_unit[unit["index"]] = self._outcomes_of_failed(run, unit, sizes[unit["index"]])
+        if len(by_unit) < len(sizes):  # it ended before its units were made
+            raise self._failure(run)
+        return [outcome for index in range(len(sizes)) for outcome in by_unit[index]]
+
+    def _outcomes_of_failed(self, run: Run, unit: Unit, size: int) -> list[Any]:
+        index = unit["index"]
+        if unit["attempts"] and (pickled := self._output(run, index, "outcomes.pickle")):
+            return [
+                _raised(run, index, content, traceback) if traceback else pickle.loads(content)
+                for content, traceback in pickle.loads(pickled)
+            ]
+        if unit["attempts"] and (error := self._error_of(run, index)):
+            return [error] * size
+        last = unit["attempts"][-1] if unit["attempts"] else {}
+        ending = f"{last.get('outcome') or unit['state']} ({run['url']}). {last.get('message') or ''}"
+        return [_run_failed(run, f"Unit {index} of run {run['id']} ended as {ending}")] * size
 
     @cached_property
     def _code(self) -> Document:
@@ -104,12 +140,14 @@ class Caller:
         units: Sequence[Sequence[packing.Call]],
         params: Document,
         keys: Document,
+        keep_going: bool = False,
     ) -> Run:
         own_python = [sys.executable, f"python3.{sys.version_info.minor}"]
         plan = {
             "pythons": [] if "environment" in self._task_keys else own_python,
             "paths": self._import_paths(),
             "single": all(len(calls) == 1 for calls in units),
+            "keep_going": keep_going,
         }
         with tempfile.TemporaryDirectory(prefix="simweb-calls-") as scratch:
             folder = Path(scratch)
@@ -142,11 +180,7 @@ class Caller:
 
     def _failure(self, run: Run) -> BaseException:
         for unit in self.client.units(run, TASK, state="failed", limit=1):
-            if refusal := self._output(run, unit["index"], "refusal.txt"):
-                return Refused(refusal.decode())
-            if text := self._output(run, unit["index"], "traceback.txt").decode():
-                error = _rebuilt(self._output(run, unit["index"], "error.pickle"), text, run)
-                error.__cause__ = RemoteTraceback(f"in unit {unit['index']} of {run['url']}\n\n{text}")
+            if error := self._error_of(run, unit["index"]):
                 return error
         causes = [
             f"{failure['outcome']}: {failure['message']}\n{failure['log_tail']}".strip()
@@ -154,11 +188,24 @@ class Caller:
         ]
         return _run_failed(run, f"Run {run['id']} ended as {run['state']} ({run['url']}). {''.join(causes)}")
 
+    def _error_of(self, run: Run, unit: int) -> BaseException | None:
+        if refusal := self._output(run, unit, "refusal.txt"):
+            return Refused(refusal.decode())
+        if traceback := self._output(run, unit, "traceback.txt").decode():
+            return _raised(run, unit, self._output(run, unit, "error.pickle"), traceback)
+        return None
+
     def _output(self, run: Run, unit: int, path: str) -> bytes:
         try:
             return self.client.read_output(run, TASK, path, unit)
         except NotFound:
             return b""
+
+
+def _raised(run: Run, unit: int, pickled: bytes, traceback: str) -> BaseException:
+    error = _rebuilt(pickled, traceback, run)
+    error.__cause__ = RemoteTraceback(f"in unit {unit} of {run['url']}\n\n{traceback}")
+    return error
 
 
 def _rebuilt(pickled: bytes, traceback: str, run: Run) -> BaseException:
