@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from runs import result_cache, working_trees
+from runs import result_cache
 from runs.core.notes import first_few
 from runs.core.reuse import parameters
 from runs.core.reuse.plans import followed
@@ -99,8 +99,7 @@ def _objection_to_code(new: TaskInRun, earlier: TaskInRun) -> str:
     if (new.run.code[1:], new.run.directory) != (earlier.run.code[1:], earlier.run.directory):
         return "another of its sources, or its starting folder, changed"
     beside_content = [
-        working_trees.cache_parts(task.run, Task(spec_json=task.spec_json), now.paths)
-        for task in (new, earlier)
+        result_cache.beside_content(task.run, Task(spec_json=task.spec_json)) for task in (new, earlier)
     ]
     if beside_content[0] != beside_content[1]:
         return "its files' times, its empty folders or its version changed"
