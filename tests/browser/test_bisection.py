@@ -64,6 +64,7 @@ def test_a_search_shows_its_suspects_while_it_runs_and_can_be_cancelled(page, st
     page.get_by_role("button", name="Find the cause").click()
     expect(page.get_by_role("region", name="Suspects").get_by_role("row")).to_have_count(4)
     expect(page.get_by_role("region", name="Trials")).to_contain_text("Running")
+    expect(page.locator("#answer .strip")).to_have_css("height", "14px")
     page.get_by_role("button", name="Cancel search").click()
     page.get_by_role("dialog").get_by_role("button", name="Cancel search").click()
     expect(page.get_by_role("region", name="Answer")).to_contain_text("Cancelled by")
