@@ -44,7 +44,7 @@ def of(run: Run) -> dict[str, WorkingTree]:
 
 def what_counts(run: Run, task: Task, counting: frozenset[str]) -> dict[str, object]:
     """What counts beside content, for a task to whose result these files of the first source count."""
-    reads = _reads(run, task)
+    reads = reads_of(run, task)
     parts: dict[str, object] = {}
     dated = tuple((source["snapshot"], source.get("times") or "") for source in run.sources)
     if reads.times and any(times for _, times in dated):
@@ -69,7 +69,7 @@ def old_worker_warning(run: Run, task: Task) -> str:
     if not any(source.get("times") for source in run.sources):
         return ""
     work = task.spec.work
-    reads = _reads(run, task)
+    reads = reads_of(run, task)
     risks = []
     if reads.times:
         risks.append("its files all had one time, so a build may have kept what was out of date")
@@ -83,7 +83,7 @@ def old_worker_warning(run: Run, task: Task) -> str:
     return f"It ran under an older worker: {'; '.join(risks)}. Upgrade simweb on that host."
 
 
-def _reads(run: Run, task: Task) -> Reads:
+def reads_of(run: Run, task: Task) -> Reads:
     work: Work = task.spec.work
     command = builds.command_text(work)
     try:

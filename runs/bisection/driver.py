@@ -7,7 +7,7 @@ Mixing and judging take a while, and happen outside those transactions.
 from dataclasses import asdict
 from typing import Any
 
-from runs import submit
+from runs import submit, working_trees
 from runs.bisection import actions, readings, slots, trials
 from runs.bisection.case import Case
 from runs.comparison import records
@@ -23,7 +23,7 @@ from runs.core.states import ACTIVE, RUNNING
 from runs.core.wording import counted
 from runs.errors import Forbidden
 from runs.messaging import notices
-from runs.models import Bisection, Run, Trial
+from runs.models import Bisection, Run, Task, Trial
 from runs.models.fields import storable
 from runs.queries import lookup
 from runs.submit import CheckedSubmission
@@ -130,8 +130,16 @@ def _conclude(case: Case, conclusion: Conclusion, tried: list[Tried], suspects: 
             for probe, before, after in zip(case.plan.probes, *pair, strict=True)
         )
 
+    tasks = Task.objects.filter(run__in=[case.a.id, case.b.id]).select_related("run")
     reporter = Reporter(
-        case.plan, case.changes, case.a.id, case.b.id, case.mixer.patch, _environment_changes, moved_again
+        case.plan,
+        case.changes,
+        case.a.id,
+        case.b.id,
+        case.mixer.patch,
+        _environment_changes,
+        moved_again,
+        dated=bool(conclusion.shifted) and any(any(working_trees.reads_of(task.run, task)) for task in tasks),
     )
     report = reporter.report(conclusion, tried)
     if report.causes:

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from runs.bisection.objects import WholeBisection
 from runs.models import Delivery, Identity, Run, Task, Unit
 from tests.comparison.lab import ONE_TASK, Lab, blamed, settings_file, settings_in
 
@@ -60,6 +61,7 @@ def test_the_cause_comes_with_its_patch_and_the_run_can_be_made_without_it(lab):
     a, b = two_runs(lab)
     lab.api.call("PATCH", f"runs/{a}/", {"alias": "paper"})
     found = lab.bisect("@paper", b)
+    assert WholeBisection.model_validate(found).model_dump().keys() == found.keys()
     [cause] = found["causes"]
     assert (cause["kind"], cause["name"], cause["share"]) == ("code", "deck", 1)
     assert " b = 2\n \n-c = 1\n+c = 2\n" in cause["patch"]
@@ -256,6 +258,19 @@ def test_under_noise_a_shift_is_traced_and_scatter_alone_is_chance(lab):
     harmless = lab.run({"deck": settings_file(a=2, b=2, c=1, d=2)}, workflow)
     found = lab.bisect(a, harmless, noise=True)
     assert ([cause["kind"] for cause in found["causes"]], found["trials"]) == (["chance"], [])
+
+
+def test_a_shift_that_only_the_first_seeds_show_is_chance(lab):
+    seeds = {}
+
+    def program(unit):
+        is_early = seeds.setdefault(unit.seed, len(seeds)) < 6
+        return {"drag": random.Random(unit.seed).gauss(deck(unit)["c"] if is_early else 1, 0.05)}
+
+    workflow = "tasks: [{id: solve, run: solve, sweep: {count: 6}}]"
+    found = lab.bisect(*two_runs(lab, program, workflow), noise=True)
+    assert [cause["kind"] for cause in found["causes"]] == ["chance"]
+    assert "with new seeds" in found["message"]
 
 
 def test_at_its_limit_it_says_how_far_it_narrowed(lab):

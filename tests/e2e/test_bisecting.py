@@ -119,6 +119,17 @@ def test_an_edit_that_makes_the_run_crash_is_found(client, project):
     assert blamed(bisected(client, first, second)) == ["sim.c:12"]
 
 
+def test_a_build_that_was_out_of_date_is_not_blamed_on_a_line(client, tmp_path):
+    repository(tmp_path, {"w.yaml": BUILD, "Makefile": MAKEFILE, "sim.c": PROGRAM, ".gitignore": "sim\n"})
+    subprocess.run(["make", "-s"], cwd=tmp_path, check=True)
+    edit(tmp_path / "sim.c", {"i <= 10": "i <= 20"})
+    os.utime(tmp_path / "sim.c", (0, 0))  # as after unpacking an archive
+    stale = built_and_run(client, tmp_path)
+    edit(tmp_path / "sim.c", COMMENTS)
+    found = bisected(client, stale, built_and_run(client, tmp_path))
+    assert [(cause["kind"], cause["name"]) for cause in found["causes"]] == [("environment", "file times")]
+
+
 def test_an_unseeded_simulation_is_chance(stack, client):
     workflow = {"tasks": [{"id": "sim", "shell": "sh sim", "results": {"x": {"pattern": r"(\d+)"}}}]}
     draw = "od -An -N4 -tu4 /dev/urandom\n"

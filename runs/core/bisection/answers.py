@@ -60,6 +60,7 @@ class Reporter:
     environment_changes: Callable[[int, int], list[environments.Change]]  # between two runs, by their ids
     # Whether the second of two trials with new seeds moved from the first as run B did from A.
     moved_again: Callable[[Tried, Tried], bool | None]
+    dated: bool = True  # whether any of the tasks shows signs of reading file times or the version
 
     def report(self, conclusion: Conclusion, trials: Sequence[Tried]) -> Report:
         ending = conclusion.answer.ending
@@ -176,6 +177,8 @@ class Reporter:
             )
         if not is_repeated:
             return Shift("environment", ["unknown"], f"{lead}, and no trial was left to find out why")
+        if not self.dated:
+            return Shift("chance", [], f"{lead} at one time and not at another")
         reason = f"{lead} with other file times and version, so it may have kept a build that was out of date"
         return Shift("environment", ["file times"], reason)
 
@@ -265,6 +268,8 @@ class Reporter:
                 f"{listed(held, most=NAMED)} {was_or_were(len(held))} taken from run {self.a}, and not run "
                 "again. Trials that did so gave both runs' results."
             )
+        if unbound := [probe.task for probe in self.plan.probes if probe.task not in {"", *self.plan.hosts}]:
+            yield f"Neither run's host was there for {unbound[0]}, so its trials ran wherever they fitted."
         if self.plan.inputs:
             yield (
                 f"{listed(self.plan.inputs, most=NAMED)} could not be run again, so the search could not "
