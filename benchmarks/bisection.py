@@ -21,6 +21,9 @@ def bisection(bench):
         stack = bench.new_stack("--cpus", str(slots))
         client = bench.cleanup.enter_context(simweb.Client(stack.url, stack.token, progress=False))
         runs = [stack.wait(stack.submit({"tasks": [task]}, files(value))) for value in (1 / 3, 1 / 7)]
+        client.wait_for_bisection(
+            client.bisect(*runs, max_trials=1)
+        )  # the server's first one starts a thread
 
         def search():
             found = client.wait_for_bisection(client.bisect(*runs))

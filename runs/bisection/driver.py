@@ -7,6 +7,8 @@ Mixing and judging take a while, and happen outside those transactions.
 from dataclasses import asdict
 from typing import Any
 
+from django.utils import timezone
+
 from runs import submit, working_trees
 from runs.bisection import actions, readings, slots, trials
 from runs.bisection.case import Case
@@ -57,10 +59,25 @@ def advance(case: Case) -> None:
     room = max(idle - len(running), 0)
     if new and new[0] == turn.orders[0]:
         room = max(room, 1)
+    elif new and not turn.is_certain and _is_about_to_end(course.find(turn.orders[0]), case):
+        room = 0
     for number, order in enumerate(new[:room], len(rows) + 1):
         if not _start(case, order, number, tried, len(turn.suspects)):
             return
     _note_progress(case, turn.suspects)
+
+
+def _is_about_to_end(needed: Tried | None, case: Case) -> bool:
+    """Trials that began together end moments apart. A slot is better kept for what the needed one's
+    outcome will ask for than spent on a guess."""
+    if not (needed and needed.run):
+        return False
+    began = Run.objects.filter(id=needed.run).values_list("started_at", flat=True).first()
+    ended = Run.objects.filter(id__gt=case.b.id, bisection=case.id, ended_at__isnull=False)
+    latest = ended.order_by("-ended_at").first()
+    if not (began and latest and latest.started_at and latest.ended_at):
+        return False
+    return timezone.now() - began > (latest.ended_at - latest.started_at) / 2
 
 
 def _tried(row: Trial) -> Tried:

@@ -312,7 +312,7 @@ class Client:
                 done = sum(step["outcome"] is not None for step in now["steps"])
                 total = max(now["expected_trials"], done + 1)
                 bar.show(f"Bisection {now['id']}", done, total, now["message"])
-                pause = 0.2 + (time.monotonic() - started) / 50
+                pause = 0.1 + (time.monotonic() - started) / 100
                 time.sleep(min(pause, LONGEST_PAUSE_SECONDS, left))
 
     def cancel_bisection(self, bisection: BisectionOrId) -> Document:

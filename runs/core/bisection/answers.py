@@ -168,7 +168,9 @@ class Reporter:
         lead = f"run {original}'s inputs give another result"
         if host:
             lead += f" on {host}"
-        if names := _software(found):
+        # On one host, a compiler that only one of the two used is the sign of a build, and no difference.
+        is_only_use = not host and self.dated and all(change.is_use for change in found)
+        if not is_only_use and (names := _software(found)):
             verb = "differs" if len(names) == 1 else "differ"
             return Shift(_kind(found), names, f"{lead}, where {listed(names, most=NAMED)} {verb}")
         if names := _hardware(found):

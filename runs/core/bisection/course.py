@@ -41,6 +41,7 @@ class Turn:
     orders: list[Order]  # that should be running now, the most useful first
     suspects: list[int]
     conclusion: Conclusion | None = None
+    is_certain: bool = False  # none of the orders is a guess
 
 
 def tree_of(changes: Sequence[Change]) -> list[Node]:
@@ -116,12 +117,25 @@ class Course:
                 Order(level=self.level, changes=positions_of(mix.changes), repeat=mix.repeat)
                 for mix in step.mixes
             ]
-            return Turn(orders, suspects)
+            return Turn([*orders, *self._likely_confirmations(suspects)][:slots], suspects)
         conclusion = Conclusion(step.answer, self.level)
         wanted = [*self._repeat_shifted_ends(conclusion), *self._confirm(conclusion)]
-        if waiting := [order for order in wanted if not ((trial := self.find(order)) and trial.sighting)]:
-            return Turn(waiting[:slots], suspects)
+        if waiting := [order for order in wanted if not self._has_ended(order)]:
+            return Turn(waiting[:slots], suspects, is_certain=True)
         return Turn([], suspects, self._unless_chance(conclusion))
+
+    def _likely_confirmations(self, suspects: list[int]) -> list[Order]:
+        """For slots that the search's last steps leave idle, and only while the limit is far off."""
+        is_narrowed = len(suspects) <= min(2, len(self.changes) - 1)
+        if not is_narrowed or 2 * len(self.trials) > self.plan.max_trials - _CONFIRMED_WITHIN:
+            return []
+        mixes = [[], *([suspect] for suspect in suspects)]
+        orders = [Order(purpose="confirm", level=self.level, changes=mix, repeat=1) for mix in mixes]
+        return [order for order in orders if not self._has_ended(order)]
+
+    def _has_ended(self, order: Order) -> bool:
+        trial = self.find(order)
+        return bool(trial and trial.sighting)
 
     def _affords(self, orders: list[Order]) -> bool:
         new = [order for order in orders if not self.find(order)]
