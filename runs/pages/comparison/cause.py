@@ -28,7 +28,7 @@ def context(scene: Scene, evidence: Evidence) -> dict[str, Any]:
     asked = {key for bisection in bisections for key in _keys(bisection)}
     blamed = {cause["name"] for bisection in bisections for cause in bisection.causes if cause["patch"]}
     files = sorted(scene.diff.files, key=lambda file: file.path not in blamed)
-    found = scene.changes(files[:SHOWN_FILES], SHOWN_LINES) | {
+    found: dict[str, Any] = scene.changes(files[:SHOWN_FILES], SHOWN_LINES) | {
         "bisections": bisections,
         "cause_choices": sorted(_choices(scene, evidence), key=lambda choice: choice.key in asked),
         "default_trials": DEFAULT_TRIALS,
