@@ -4,7 +4,8 @@ BIN := $(VENV)/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
 # Tests start many Python processes, each of which would otherwise compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
-PYTEST := $(BIN)/pytest -n 3 --dist loadfile
+# Some tests run make themselves, which must not take itself for a part of this one.
+PYTEST := env -u MAKELEVEL -u MAKEFLAGS $(BIN)/pytest -n 3 --dist loadfile
 BIOME := @biomejs/biome@2.6.11
 
 .PHONY: demo test test-postgres test-installs test-all test-clusters chaos bench lint lint-scripts requirements auditor

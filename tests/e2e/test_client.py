@@ -86,13 +86,14 @@ def test_lists_are_read_across_pages(client):
 def test_only_missing_content_is_sent_and_small_files_go_together(client, requests, tmp_path):
     write(tmp_path, {f"f{n}": os.urandom(20) for n in range(300)} | {"large": os.urandom(3_000_000)})
     client.prepare(shell("true"))
-    assert (requests.count("PUT blobs/"), requests.count("POST blobs/")) == (1, 1)
+    # Beside the files, each change sends the list of their times.
+    assert (requests.count("PUT blobs/"), requests.count("POST blobs/")) == (2, 1)
     requests.clear()
     client.prepare(shell("true"))
-    assert requests == ["GET me/", "GET snapshots/"]
+    assert requests == ["GET me/", "GET snapshots/", "POST blobs/missing"]
     write(tmp_path, {"f0": os.urandom(20)})
     client.prepare(shell("true"))
-    assert (requests.count("PUT blobs/"), requests.count("POST blobs/")) == (1, 0)
+    assert (requests.count("PUT blobs/"), requests.count("POST blobs/")) == (2, 0)
 
 
 def test_files_that_change_after_hashing_are_sent_as_they_then_are(client, tmp_path):
