@@ -100,6 +100,13 @@ TABLE = {
         ["", "code/", "sweeps/", "outputs/", "unit/"],
         get(BROWSERS, "runs={run},{twin}&task=a&unit=0&index=0"),
     ),
+    "bisections/estimate/": get(BROWSERS, "baseline={differing[0]}&other={differing[1]}"),
+    "bisections/start/": post(
+        BROWSERS, lambda lab: {"baseline": lab.differing[0], "other": lab.differing[1]}
+    ),
+    BISECTION: get(BROWSERS),
+    BISECTION + "cancel/": post(OWN_BROWSERS),
+    BISECTION + "run-without/": post(BROWSERS),
     "hosts/add/": get(ADMIN_BROWSER) | post(ADMIN_BROWSER, {"name": "new"}),
     "hosts/<int:host>/drain/": post(ADMIN_BROWSER, {"draining": "true"}),
     "new/": get(BROWSERS) | post(BROWSERS, {"workflow": ONE}),
