@@ -1,5 +1,6 @@
 """Settles what a bisection is to search, which work it can spare, where it runs and what it may cost."""
 
+import json
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Annotated, Any, NamedTuple
@@ -66,16 +67,16 @@ def plan(question: Question) -> Planned:
     a, b = (_ended(reference) for reference in question.runs)
     if a.id == b.id:
         raise Invalid("Name two different runs: the baseline, and the one in which something moved.")
-    # Under noise a seed is no suspect: all that it does is what the replicates are there to measure.
-    found = changes.between(ingredients.of(a), ingredients.of(b), blobs.read, with_seed=not question.noise)
     options = question.model_dump(exclude={"runs", "keys", "dry_run"})
     chooser = probes.Chooser(a, b, readings.tolerances_of(b, question.rtol, question.atol), question.noise)
     try:
         followed = chooser.probes(question.keys)
     except probes.OnlyNoise as noise:
-        return Planned(a, b, Plan(probes=[], chance=str(noise), **options), found)
+        settled = Plan(probes=[], chance=str(noise), **options)
+        return Planned(a, b, settled, _changes(a, b, under_noise=True))
     if followed[0].kind == "failure":
         options["noise"] = False
+    found = _changes(a, b, under_noise=options["noise"])
     work = _Work(a, b, followed, question.repeat_unrestartable)
     if differing := [name for name in work.inputs if name not in work.alike]:
         found.insert(0, changes.input_change(listed(differing)))
@@ -90,6 +91,11 @@ def plan(question: Question) -> Planned:
         **options,
     )
     return Planned(a, b, _with_estimate(settled, found, b, work.seconds(work.levels[0])), found)
+
+
+def _changes(a: Run, b: Run, *, under_noise: bool) -> list[Change]:
+    """Under noise a seed is no suspect: all that it does is what the replicates are there to measure."""
+    return changes.between(ingredients.of(a), ingredients.of(b), blobs.read, with_seed=not under_noise)
 
 
 def _ended(reference: int | str) -> Run:
@@ -144,14 +150,17 @@ class _Work:
         return len(tasks) == 2 and all(task.succeeded and not task.spec.from_run for task in tasks)
 
     def _gave_the_same(self, name: str) -> bool:
-        def outputs(task: Task) -> dict[str, str]:
+        def given(task: Task) -> dict[str, str]:
             attempts = Attempt.objects.filter(unit__task=task, outcome=SUCCEEDED).order_by()
-            rows = attempts.values_list("unit__point", "unit__replicate", "outputs").iterator(200)
-            return {
-                matching.place(point, replicate): tree_id(files or ()) for point, replicate, files in rows
-            }
+            rows = attempts.values_list("unit__point", "unit__replicate", "unit__summary", "outputs")
+            found = {}
+            for point, replicate, summary, files in rows.iterator(200):
+                # A sweep hands on its results too, in `units.csv`, and they needn't be in any file.
+                results = json.dumps(summary, sort_keys=True) if task.swept else ""
+                found[matching.place(point, replicate)] = tree_id(files or ()) + results
+            return found
 
-        before, after = map(outputs, self._both(name))
+        before, after = map(given, self._both(name))
         return before == after
 
     def _inputs(self, may_repeat: bool) -> list[str]:
@@ -228,7 +237,8 @@ class _Work:
 
     def hosts_in(self, run: Run) -> dict[str, int]:
         """Of those that can take work now. An earlier sweep that was spread over several may be so again."""
-        usable = set(Host.objects.filter(removed=False, online=True).values_list("id", flat=True))
+        working = Host.objects.filter(removed=False, online=True, draining=False)
+        usable = set(working.values_list("id", flat=True))
         found = {}
         for name in self.needed.intersection(self.tasks[run.id]):
             attempts = Attempt.objects.counting().filter(unit__task=self.tasks[run.id][name]).order_by()

@@ -29,6 +29,8 @@ from simweb_formats.findings import COMPARED, Finding
 EXAMINED_POINTS = 200
 # Fewer significant digits than this could well come out the same by chance.
 _FINE_DIGITS = 6
+# So could a result whose tolerance goes fewer times than this into its move.
+_FINE_STEPS = 100
 _STATISTICS = ("mean", "min", "max", "std", "count")
 
 
@@ -252,8 +254,13 @@ class Chooser:
             movement = f"{probe.key} {_move_in_words(old, new, texts)}"
         if len(probe.points) < probe.of_points:
             movement += f" at {display.point_text(probe.points[0])}"
-        is_coarse = not (_is_fine(old) and _is_fine(new))
+        is_coarse = not (_is_fine(old) and _is_fine(new)) or self._is_blurred(probe.key, old, new)
         return probe.model_copy(update={"values": texts, "movement": movement, "is_coarse": is_coarse})
+
+    def _is_blurred(self, key: str, old: float, new: float) -> bool:
+        """Whether its tolerance leaves few values between the two that can be told apart."""
+        tolerance = self.tolerances.of_key(key) or values.EXACT
+        return tolerance.allows(old, old + (new - old) / _FINE_STEPS)
 
     def _shift_in_words(self, probe: Probe, before: judging.Reading, after: judging.Reading) -> str:
         finding = judging.under_noise(probe, before, after, self.tolerances, DEFAULT_ALPHA)

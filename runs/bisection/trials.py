@@ -102,10 +102,12 @@ def _from_trials(
     def code(positions: list[int]) -> list[int]:
         return [at for at in positions if case.changes[at].what not in ("param", "seed", "text", "task")]
 
+    # A trial of another level holds tasks that it took from the first run, whatever its own code.
     alike = [
         trial.run
         for trial in earlier
         if trial.run and trial.sighting and trial.order.purpose == "search"
+        if trial.order.level == order.level
         if code(trial.order.changes) == code(order.changes)
     ]
     # What such a task leaves on a shared disk, a later trial may have overwritten.

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from runs.bisection.objects import WholeBisection
-from runs.models import Delivery, Identity, Run, Task, Unit
+from runs.models import Delivery, Host, Identity, Run, Task, Unit
 from tests.comparison.lab import ONE_TASK, Lab, blamed, settings_file, settings_in
 
 BEFORE = {"deck": settings_file(a=1, b=1, c=1, d=1)}
@@ -143,6 +143,14 @@ def test_no_line_is_blamed_for_chance_even_where_the_ends_come_out_again(lab, dr
     assert (found["state"], found["suspects"]) == ("succeeded", [])
 
 
+def test_an_answer_under_a_wide_tolerance_is_repeated_as_one_with_few_values_is(lab):
+    runs = [1.000123, 1.060123]
+    lucky = [1.01234, 1.05234, 1.01345, 1.05345, 1.01456, 1.01567, 1.05456]
+    draws = itertools.chain(runs, lucky, itertools.repeat(1.05678))
+    found = lab.bisect(*two_runs(lab, lambda unit: {"drag": next(draws)}), rtol="5%")
+    assert [cause["kind"] for cause in found["causes"]] == ["chance"]
+
+
 def test_another_hosts_library_is_named_and_no_line_is_blamed(lab):
     lab.add_host("old", {"libraries": {"/lib/libblas.so.3": "a" * 64}})
     lab.add_host("new", {"libraries": {"/lib/libblas.so.3": "b" * 64}})
@@ -203,11 +211,57 @@ def test_a_preparation_that_carries_the_cause_is_run_after_all(lab):
     assert not any("taken" in caveat for caveat in found["caveats"])
 
 
+def test_a_preparation_is_not_taken_from_trials_that_only_borrowed_it(lab):
+    lab.add_host(cpus=4)
+    program = prepared(lambda unit: deck(unit)["b"], lambda unit: float(unit.inputs["mesh"]) / 7)
+    found = lab.bisect(*timed_runs(lab, program))
+    assert blamed(found) == ["deck:3"]
+    assert found["message"].endswith("The other 3 changes don't move it.")
+
+
+def test_a_sweep_that_is_not_run_again_is_a_suspect_if_only_its_results_differ(lab):
+    lab.add_host(takes_results=True)
+    workflow = """
+    tasks:
+      - id: measure
+        run: measure
+        restartable: false
+        sweep: {grid: {n: [1, 2]}}
+        results: {height: {pattern: 'height (.+)'}}
+      - {id: fit, run: fit, inputs: {points: measure}}
+    """
+
+    def program(unit):
+        if unit.task == "measure":
+            return {"finish": {"results": {"height": {"value": str(deck(unit)["b"] / 8)}}}}
+        return {"slope": 1 / 3 if "0.125" in unit.inputs["units.csv"] else 1 / 7}
+
+    found = lab.bisect(*two_runs(lab, program, workflow), keys=["fit.slope"])
+    assert [(cause["kind"], cause["name"]) for cause in found["causes"]] == [("input", "measure")]
+
+
+def test_the_seed_is_a_suspect_of_a_failure_even_under_noise(lab):
+    lab.program = lambda unit: {"drag": 1}
+    a = lab.run(BEFORE)
+    safe = lab.ran[-1].seed
+    crash = {"finish": {"outcome": "failed", "exit_code": 139}}
+    lab.program = lambda unit: {"drag": 1} if unit.seed == safe else crash
+    assert blamed(lab.bisect(a, lab.run(AFTER, seed=5), noise=True)) == ["seed (0 → 5)"]
+
+
+def test_trials_do_not_wait_for_a_host_that_is_drained(lab):
+    a, b = two_runs(lab)
+    Host.objects.update(draining=True)
+    lab.add_host("spare")
+    assert blamed(lab.bisect(a, b)) == ["deck:5"]
+
+
 def test_a_task_that_is_not_restartable_is_repeated_only_when_told(lab):
     program = prepared(lambda unit: deck(unit)["b"], lambda unit: float(unit.inputs["mesh"]) / 7)
     a, b = two_runs(lab, program, PREPARED.replace("run: mesh", "run: mesh, restartable: false"))
     found = lab.bisect(a, b)
     assert [(cause["kind"], cause["name"]) for cause in found["causes"]] == [("input", "mesh")]
+    assert found["message"].endswith("don't move it directly, but may be why those outputs differ.")
     assert {unit.task for unit in lab.ran} == {"solve"}
     assert "--repeat-unrestartable" in lab.start(a, b, 409, keys=["mesh/mesh"])["detail"]
     assert blamed(lab.bisect(a, b, repeat_unrestartable=True)) == ["deck:3"]

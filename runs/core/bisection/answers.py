@@ -216,7 +216,11 @@ class Reporter:
         if answer.rest is Rest.HARMLESS:
             verb = "change that" if self.plan.probes[0].kind == "failure" else "move it"
             measure = " by more than chance" if self.plan.noise else ""
-            return f"{others} {'doesn' if is_one else 'don'}'t {verb}{measure}."
+            cleared = f"{others} {'doesn' if is_one else 'don'}'t {verb}{measure}"
+            blamed = [self.changes[int(change)] for cause in answer.causes for change in cause.changes]
+            if any(change.what == "task" for change in blamed):  # which was never run with any of them
+                return f"{cleared} directly, but may be why those outputs differ."
+            return f"{cleared}."
         if answer.rest is Rest.CANCEL:
             return f"{others} cancel out: some move it, but together they don't."
         if answer.rest is Rest.MASKED:
