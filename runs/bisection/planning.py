@@ -129,6 +129,7 @@ class _Work:
         self.last = {probe.task for probe in followed}
         if "" in self.last:
             self.last = {name for own in self.tasks.values() for name in own}
+        self._refuse_borrowed_results()
         self.needed = self._leading_to(self.last)
         shared = [name for name in self.tasks[b.id] if name in self.needed and self._succeeded_in_both(name)]
         self.earlier = [name for name in shared if name not in self.last]
@@ -138,6 +139,18 @@ class _Work:
 
     def _both(self, name: str) -> list[Task]:
         return [own[name] for own in self.tasks.values() if name in own]
+
+    def _refuse_borrowed_results(self) -> None:
+        """A trial of a run's own code needn't give what other code made, and that would read as chance."""
+        if self.followed[0].kind == "failure":
+            return
+        for task in (task for name in sorted(self.last) for task in self._both(name)):
+            if task.plan and task.reused:
+                origins = listed(str(origin["run"]) for origin in task.reused_from)
+                raise Conflict(
+                    f"Run {task.run_id} took units of {task.name} from run {origins}, so its own code didn't "
+                    "make that result. Name that run instead, or rerun this one without --reuse."
+                )
 
     def _specs(self) -> list[list[TaskSpec]]:
         return [[task.spec for task in own.values()] for own in self.tasks.values()]

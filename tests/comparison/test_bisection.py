@@ -350,3 +350,19 @@ def test_a_question_without_an_answer_is_refused_with_the_reason(lab):
     assert "too few replicates" in lab.start(a, b, 400, noise=True)["detail"]
     assert "rtol" in lab.start(a, b, 400, rtol=-1)["detail"]
     assert "no run 99" in lab.start(a, 99, 404)["detail"]
+
+
+def test_a_result_that_a_run_only_reused_is_not_followed(lab):
+    a, culprit = two_runs(lab)
+    b = lab.run(BEFORE | {"notes": "new"}, reuse=culprit)
+    refusal = lab.api.call("POST", "bisections/", {"runs": [a, b]}, expect=409).json()["detail"]
+    assert f"took units of solve from run {culprit}" in refusal
+
+
+def test_an_answer_that_chance_could_have_given_says_how_little_it_was_repeated(lab):
+    lab.program = lambda unit: {"count": settings_in(unit.files["f5"])["k2"]}
+    a, b = (
+        lab.run({f"f{n}": settings_file(**{f"k{k}": value for k in range(8)}) for n in range(8)})
+        for value in (1, 2)
+    )
+    assert "repeated only once" in " ".join(lab.bisect(a, b)["caveats"])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from runs.core.bisection import types
 from runs.core.bisection.changes import Change
-from runs.core.bisection.course import Conclusion, Tried, positions_of
+from runs.core.bisection.course import Conclusion, Tried, confirmations_needed, positions_of
 from runs.core.bisection.plan import Plan
 from runs.core.bisection.types import Ending, Likeness, Rest
 from runs.core.comparison import display, environments
@@ -282,6 +282,12 @@ class Reporter:
                 "look into what changed there."
             )
         causes = conclusion.answer.causes
+        is_coarse = any(probe.is_coarse for probe in self.plan.probes) and not self.plan.noise
+        if causes and is_coarse and confirmations_needed(self.plan, len(self.changes)) == 1:
+            yield (
+                "The answer was repeated only once, and this result may come out alike by chance. "
+                "It holds if the program gives the same result each time."
+            )
         if any(self.changes[int(change)].what == "seed" for cause in causes for change in cause.changes):
             yield "What a seed changes is chance. With replicates, --noise looks past it."
         if any(cause.share is not None and abs(cause.share) < _NEGLIGIBLE for cause in causes):
