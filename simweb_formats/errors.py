@@ -31,6 +31,8 @@ def reason(error: BaseException) -> str:
         return str(error)
     if isinstance(error, MemoryError):
         return "reading it takes more memory than is allowed"
+    if isinstance(error, ImportError):
+        return f"simweb's installation lacks a reader for it ({error})"
     said = " ".join(str(getattr(error, "strerror", None) or error).split())[:200]
     return f"it is cut or damaged ({said or type(error).__name__})"
 

@@ -13,19 +13,18 @@ from runs import submit, working_trees
 from runs.bisection import actions, readings, slots, trials
 from runs.bisection.case import Case
 from runs.comparison import records
-from runs.core.bisection import judging
 from runs.core.bisection.answers import Reporter
 from runs.core.bisection.course import Conclusion, Course, Tried
 from runs.core.bisection.plan import Order, Sighting
 from runs.core.bisection.types import Likeness
 from runs.core.comparison import environments
-from runs.core.comparison.noise.findings import CHANGED, DEFAULT_ALPHA
+from runs.core.comparison.noise.findings import DEFAULT_ALPHA
 from runs.core.problems import Invalid
 from runs.core.states import ACTIVE, RUNNING
 from runs.core.wording import counted
 from runs.errors import Forbidden
 from runs.messaging import notices
-from runs.models import Bisection, Run, Task, Trial
+from runs.models import Attempt, Bisection, Run, Task, Trial
 from runs.models.fields import storable
 from runs.queries import lookup
 from runs.submit import CheckedSubmission
@@ -140,12 +139,10 @@ def _note_progress(case: Case, suspects: list[int]) -> None:
 
 def _conclude(case: Case, conclusion: Conclusion, tried: list[Tried], suspects: list[int]) -> None:
     def moved_again(without: Tried, with_causes: Tried) -> bool:
-        pair = [readings.of_run(lookup.run(trial.run or 0), case.plan) for trial in (without, with_causes)]
-        tolerances = case.judge.tolerances
-        return any(
-            judging.under_noise(probe, before, after, tolerances, DEFAULT_ALPHA).verdict == CHANGED
-            for probe, before, after in zip(case.plan.probes, *pair, strict=True)
+        before, after = (
+            readings.of_run(lookup.run(one.run or 0), case.plan) for one in (without, with_causes)
         )
+        return case.judge.moved_again(before, after, DEFAULT_ALPHA)
 
     tasks = Task.objects.filter(run__in=[case.a.id, case.b.id]).select_related("run")
     reporter = Reporter(
@@ -157,6 +154,7 @@ def _conclude(case: Case, conclusion: Conclusion, tried: list[Tried], suspects: 
         _environment_changes,
         moved_again,
         dated=bool(conclusion.shifted) and any(any(working_trees.reads_of(task.run, task)) for task in tasks),
+        hosts=_hosts_of_mixes(case, tried),
     )
     report = reporter.report(conclusion, tried)
     if report.causes:
@@ -171,6 +169,17 @@ def _conclude(case: Case, conclusion: Conclusion, tried: list[Tried], suspects: 
         "suspects": suspects,
     }
     actions.end(case.id, report.state, report.message, **found)
+
+
+def _hosts_of_mixes(case: Case, tried: list[Tried]) -> dict[str, list[str]]:
+    """Where each followed task was computed. An end that is repeated as it was keeps its own host."""
+    runs = [trial.run for trial in tried if trial.run and trial.order.purpose not in ("a", "b")]
+    found = {}
+    for task in {probe.task for probe in case.plan.probes}:
+        attempts = Attempt.objects.counting().filter(unit__task__run__in=runs, unit__task__name=task)
+        names = attempts.order_by().values_list("lease__host__name", flat=True).distinct()
+        found[task] = sorted(name for name in names if name)
+    return found
 
 
 def _environment_changes(original: int, trial: int) -> list[environments.Change]:

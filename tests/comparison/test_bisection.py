@@ -160,6 +160,17 @@ def test_another_hosts_library_is_named_and_no_line_is_blamed(lab):
     found = lab.bisect(a, b)
     assert [(cause["kind"], cause["name"]) for cause in found["causes"]] == [("environment", "libblas.so")]
     assert "on old, where libblas.so differs" in found["message"]
+    assert found["caveats"] == []
+
+
+def test_trials_that_change_their_host_midway_say_so(lab):
+    started = lab.step(lab.start(*two_runs(lab)))
+    lab.work()
+    Host.objects.update(removed=True)
+    lab.hosts.clear()
+    lab.add_host("spare")
+    found = lab.finish(started)
+    assert any("ran on box and spare" in caveat for caveat in found["caveats"])
 
 
 def test_an_upgrade_since_the_first_run_takes_its_share_beside_a_line(lab):
@@ -173,6 +184,8 @@ def test_an_upgrade_since_the_first_run_takes_its_share_beside_a_line(lab):
         ("environment", "solver"),
     ]
     assert [cause["share"] for cause in found["causes"]] == pytest.approx([0.25, 0.75])
+    [caveat] = found["caveats"]
+    assert caveat.startswith(f"No trial gave run {a}'s result again")
 
 
 def prepared(mesh_of, drag_of):
@@ -314,12 +327,14 @@ def test_under_noise_a_shift_is_traced_and_scatter_alone_is_chance(lab):
     assert ([cause["kind"] for cause in found["causes"]], found["trials"]) == (["chance"], [])
 
 
-def test_a_shift_that_only_the_first_seeds_show_is_chance(lab):
+@pytest.mark.parametrize("later_effect", [0, -1])
+def test_a_shift_that_only_the_first_seeds_show_is_chance(lab, later_effect):
     seeds = {}
 
     def program(unit):
         is_early = seeds.setdefault(unit.seed, len(seeds)) < 6
-        return {"drag": random.Random(unit.seed).gauss(deck(unit)["c"] if is_early else 1, 0.05)}
+        shift = (deck(unit)["c"] - 1) * (1 if is_early else later_effect)
+        return {"drag": random.Random(unit.seed).gauss(1 + shift, 0.05)}
 
     workflow = "tasks: [{id: solve, run: solve, sweep: {count: 6}}]"
     found = lab.bisect(*two_runs(lab, program, workflow), noise=True)

@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image, PngImagePlugin
 
-from simweb_formats import arrays
+from simweb_formats import arrays, errors
 from simweb_formats.comparers import meter
 from simweb_formats.tolerances import Allowance
 from tests.formats.writers import FORMATS, hdf5, netcdf, npy, npz
@@ -284,3 +284,8 @@ def test_statuses_agree_with_h5diff(compare, case, name, flag, tolerance):
     found = compare(name, *map(FORMATS[name], PAIRS[case]), **{tolerance: 1e-5})
     theirs = subprocess.run(["h5diff", "-q", flag, "1e-5", *compare.paths]).returncode
     assert {"within_tolerance": 0, "different": 1}[found.status] == theirs
+
+
+def test_a_missing_library_is_not_blamed_on_the_file():
+    said = errors.reason(ModuleNotFoundError("No module named 'h5py'"))
+    assert said == "simweb's installation lacks a reader for it (No module named 'h5py')"

@@ -61,6 +61,7 @@ class Reporter:
     # Whether the second of two trials with new seeds moved from the first as run B did from A.
     moved_again: Callable[[Tried, Tried], bool | None]
     dated: bool = True  # whether any of the tasks shows signs of reading file times or the version
+    hosts: dict[str, list[str]] = field(default_factory=dict)  # where the mixes ran, by followed task
 
     def report(self, conclusion: Conclusion, trials: Sequence[Tried]) -> Report:
         ending = conclusion.answer.ending
@@ -145,10 +146,11 @@ class Reporter:
             original = self.a if side == "a" else self.b
             expected = Likeness.AS_A if side == "a" else Likeness.AS_B
             assert mixed.run
-            if repeated and repeated.run and repeated.sighting and repeated.sighting.likeness is not expected:
+            likeness = _likeness(repeated)
+            if repeated and repeated.run and likeness not in (expected, Likeness.UNDECIDED):
                 yield self._lost_result(original, repeated.run)
             else:
-                yield self._other_setting(original, mixed.run, is_repeated=repeated is not None)
+                yield self._other_setting(original, mixed.run, is_repeated=likeness is expected)
 
     def _lost_result(self, original: int, repeat: int) -> Shift:
         """The run was repeated just as it was, and gave something else."""
@@ -178,7 +180,7 @@ class Reporter:
                 "environment", names, f"{lead}, though the recorded programs and libraries are the same"
             )
         if not is_repeated:
-            return Shift("environment", ["unknown"], f"{lead}, and no trial was left to find out why")
+            return Shift("environment", ["unknown"], f"{lead}, and no trial could show why")
         if not self.dated:
             return Shift("chance", [], f"{lead} at one time and not at another")
         reason = f"{lead} with other file times and version, so it may have kept a build that was out of date"
@@ -276,6 +278,19 @@ class Reporter:
             )
         if unbound := [probe.task for probe in self.plan.probes if probe.task not in {"", *self.plan.hosts}]:
             yield f"Neither run's host was there for {unbound[0]}, so its trials ran wherever they fitted."
+        for task, hosts in self.hosts.items():
+            if len(hosts) > 1:
+                yield (
+                    f"The trials of {task} ran on {listed(hosts, most=NAMED)}, so a difference between "
+                    "those hosts could pass for a change's doing."
+                )
+        for side, (_, repeated) in conclusion.shifted.items():
+            original, expected = (self.a, Likeness.AS_A) if side == "a" else (self.b, Likeness.AS_B)
+            if _likeness(repeated) is not expected:
+                yield (
+                    f"No trial gave run {original}'s result again, so it may have been a rare chance, "
+                    "and not the environment."
+                )
         if self.plan.inputs:
             yield (
                 f"{listed(self.plan.inputs, most=NAMED)} could not be run again, so the search could not "
@@ -297,6 +312,10 @@ class Reporter:
 def by_chance(evidence: str, advice: str) -> Report:
     message = f"The difference may be chance, and no change is blamed: {evidence}. {advice}"
     return Report(SUCCEEDED, message, [Cause("chance", "chance")])
+
+
+def _likeness(trial: Tried | None) -> Likeness:
+    return trial.sighting.likeness if trial and trial.sighting else Likeness.UNDECIDED
 
 
 def _adds_up(shares: list[float | None]) -> bool:

@@ -61,6 +61,17 @@ class Judge:
     def agree(self, one: Sequence[Reading], other: Sequence[Reading]) -> bool:
         return all(map(self._agrees, self.probes, one, other))
 
+    def moved_again(self, without: Sequence[Reading], with_causes: Sequence[Reading], alpha: float) -> bool:
+        """Whether two trials with new seeds differ by more than chance, and the way that the two runs do."""
+        for probe, a, b, before, after in zip(self.probes, self.a, self.b, without, with_causes, strict=True):
+            finding = under_noise(probe, before, after, self.tolerances, alpha)
+            if finding.verdict != CHANGED:
+                continue
+            start, end = (self._position(probe, a, b, trial) for trial in (before, after))
+            if finding.pattern == "scatter" or start is None or end is None or end > start:
+                return True
+        return False
+
     def _has_values(self, probe: Probe, a: Reading, b: Reading, trial: Reading) -> bool:
         """To lack a value is itself the result, where one of the runs lacks it."""
         if probe.replicate is None:
