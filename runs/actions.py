@@ -8,7 +8,7 @@ from runs.core.wording import listed
 from runs.errors import Conflict, Forbidden
 from runs.messaging import notices
 from runs.models import Attempt, Identity, Lease, Readings, Run, Unit
-from runs.reuse import lineage
+from runs.reuse import lineage, rounds
 from runs.scheduling import run_priority
 from runs.store import logs
 from runs.transitions import changing, consequences, reopening
@@ -24,6 +24,12 @@ def _own(change: Change, run_id: int, by: Identity) -> Run:
     return run
 
 
+def _own_latest(change: Change, run_id: int, by: Identity) -> Run:
+    """Any round stands for its loop, since whoever submitted that knows only the first."""
+    named = _own(change, run_id, by)
+    return change.run(rounds.latest(named).id)
+
+
 def _refuse_during_search(run: Run) -> None:
     if Run.objects.filter(lineage.in_a_search(), id=run.id).exists():
         raise Conflict(f"A bisection is going by run {run.id} as it is. Wait for that, or cancel it.")
@@ -32,7 +38,7 @@ def _refuse_during_search(run: Run) -> None:
 def cancel(run_id: int, by: Identity) -> Run:
     """Cancelling a run that has ended, or twice, changes nothing."""
     with changing(by) as change:
-        run = _own(change, run_id, by)
+        run = _own_latest(change, run_id, by)
         if run.is_active and not run.cancel_requested:
             run.cancel_requested = True
             run.message = f"Cancelled by {by}"
@@ -46,7 +52,7 @@ def cancel(run_id: int, by: Identity) -> Run:
 
 def retry(run_id: int, by: Identity) -> Run:
     with changing(by) as change:
-        run = _own(change, run_id, by)
+        run = _own_latest(change, run_id, by)
         _refuse_during_search(run)
         reopening.retry(change, run)
         run.priority = run_priority.priority_of(run)

@@ -104,6 +104,7 @@ class Rerun(Body):
         validation_alias=AliasChoices("from_task", "from"),
         description="With reuse: these tasks, and all that follow them, run anew.",
     )
+    once: bool = Field(False, description="With repeat: run one round, and make no other.")
 
 
 class Submission(Rerun):
@@ -113,6 +114,9 @@ class Submission(Rerun):
     directory: Text | None = None
     reserve: Label | None = None
     dry_run: bool = False
+    previous_round: Annotated[int, Field(strict=True, ge=0, le=2**62)] | None = Field(
+        None, description="With repeat: start with the round after this run. Default: at the round of reuse."
+    )
     aliases: dict[Label, int] = Field(
         {}, description="For from_run: the run that each @NAME stands for, whichever has that name now."
     )

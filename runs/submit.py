@@ -26,7 +26,7 @@ from runs.errors import Conflict, Forbidden, NotFound
 from runs.messaging import notices
 from runs.models import Basis, History, Identity, Lease, Profile, Project, Run, Task, prepared
 from runs.results import sort_index
-from runs.reuse import lineage, requests
+from runs.reuse import lineage, requests, rounds
 from runs.reuse.forecast import Forecast, forecast
 from runs.reuse.notes import reuse_notes, withheld_notes
 from runs.scheduling import run_priority, situation
@@ -57,6 +57,7 @@ class CheckedSubmission:
     is_part: bool = False  # simweb itself chose the plans
     reused: int | None = None  # the run that `--reuse` names
     forecasts: dict[str, Forecast] = field(default_factory=dict)  # of what `plans` will take
+    starts_loop: bool = False
     hostless: set[str] = field(default_factory=set)  # tasks that no host suits, but that may need none
 
 
@@ -114,13 +115,16 @@ def resubmission(run_id: int, changes: Rerun, by: Identity) -> Submission:
     reuse = changes.reuse
     if reuse is None and changes.from_task:
         reuse = run.id
+    group = changes.group
+    if group is None and not (run.loop and run.group == rounds.own_group(run)):
+        group = run.group
     return Submission(
         workflow=changes.workflow or run.text,
         file=run.file,
         params=run.overrides | (changes.params or {}),
         sources=[Source.model_validate(source) for source in run.sources],
         directory=run.directory,
-        group=run.group if changes.group is None else changes.group,
+        group=group,
         project=project,
         priority=changes.priority,
         reserve=reserve,
@@ -128,6 +132,8 @@ def resubmission(run_id: int, changes: Rerun, by: Identity) -> Submission:
         seed=run.seed_override if changes.seed is None else changes.seed,
         reuse=reuse,
         from_task=changes.from_task,
+        once=changes.once,
+        previous_round=run.previous_round,
         aliases=_aliases_as_they_were(run, changes),
     )
 
@@ -150,7 +156,8 @@ def check(submission: Submission, by: Identity, part: Part | None = None) -> Che
     text = submission.workflow
     if not isinstance(text, str):
         text = workflow.dump(text)
-    context = _context(submission, project, hosts)
+    before = rounds.round_before(submission.previous_round, submission.reuse)
+    context = replace(_context(submission, project, hosts), round=rounds.number_after(before))
     parsed = workflow.parse(text, file=submission.file, overrides=submission.params or {}, context=context)
     _check_names(parsed)
     run = Run(
@@ -173,11 +180,15 @@ def check(submission: Submission, by: Identity, part: Part | None = None) -> Che
         directory=context.directory,
         use_cache=submission.cache,
     )
+    rounds.place(run, parsed, before)
     sizes = _sizes(parsed, context)
     checked = CheckedSubmission(
         run, parsed, hosts, sizes, _demands(run, parsed, sizes, by), partial(_read_table, context)
     )
     found = [*_source_notes(submission.sources or []), *parsed.notes, *withheld_notes(run, parsed.tasks)]
+    checked.starts_loop = bool(parsed.repeat) and not submission.once
+    if checked.starts_loop:
+        found += rounds.late_start_notes(run)
     if part:
         checked.plans = plans.plan(parsed.tasks, part)
         checked.is_part = True
@@ -478,6 +489,8 @@ def _requests(spec: TaskSpec, params: dict[str, str], points: list[Point]) -> li
 def create(change: Change, checked: CheckedSubmission) -> None:
     """Call `refuse_impossible` first."""
     run = change.track(prepared.create(checked.run))
+    if checked.starts_loop:
+        rounds.start_loop(run)
     specs = checked.workflow.tasks
     followed = {spec.sweep.each for spec in specs if spec.sweep}
     read_by_others = {given.task for spec in specs for given in spec.inputs.values()}
@@ -514,12 +527,13 @@ def create(change: Change, checked: CheckedSubmission) -> None:
 def _bases(checked: CheckedSubmission) -> dict[str, set[int]]:
     """The earlier runs that it names, by `Basis.kind`."""
     stood_for = {spec.from_run.run for spec in checked.workflow.tasks if spec.from_run}
+    before = {checked.run.previous_round} if checked.run.previous_round else set()
     if checked.reused:
-        return {Basis.FROM_RUN: stood_for, Basis.REUSE: {checked.reused}}
+        return {Basis.FROM_RUN: stood_for, Basis.ROUND: before, Basis.REUSE: {checked.reused}}
     taken = {earlier for plan in checked.plans.values() for earlier in plan.runs}
     if checked.is_part:
-        return {Basis.PART: taken}
-    return {Basis.FROM_RUN: stood_for}
+        return {Basis.PART: taken | before}
+    return {Basis.FROM_RUN: stood_for, Basis.ROUND: before}
 
 
 def _paths(spec: TaskSpec) -> list[str]:

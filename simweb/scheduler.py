@@ -12,13 +12,13 @@ import django
 def main() -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "simweb.settings")
     django.setup()
-    from runs.operations.chores import CHORES
+    from runs.operations.chores import BEFORE_PASS, CHORES
     from runs.scheduling.loop import Scheduler
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     gc.freeze()
     with suppress(KeyboardInterrupt):
-        Scheduler(CHORES).run()
+        Scheduler(CHORES, BEFORE_PASS).run()
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ from runs.api.base import PAGING, View, route
 from runs.bodies import Changes, Rerun, Submission
 from runs.core.problems import Invalid
 from runs.models import Run
-from runs.queries import forecasts, lookup, objects, search, shapes
+from runs.queries import forecasts, lookup, loops, objects, search, shapes
+from runs.reuse import rounds
 
 
 class RunView(View):
@@ -89,17 +90,26 @@ class Wait(RunView):
     """`runs.live.long_poll` holds the request until it is time to answer, so it needs no thread."""
 
     @route(
-        "wait", "A run, as soon as it ends or the timeout passes", {200: shapes.Run}, query={"timeout": float}
+        "wait",
+        "A run, or its loop's latest round, as soon as it ends or the timeout passes",
+        {200: shapes.Run},
+        query={"timeout": float},
     )
     def get(self, request: Request, run: int) -> HttpResponseBase:
         self.number("timeout", float)
-        return self.show(lookup.run(run))
+        return self.show(rounds.latest(lookup.run(run)))
 
 
 class Why(View):
     @route("why", "Why a run is waiting, or why it failed", {200: shapes.Why})
     def get(self, request: Request, run: int) -> HttpResponseBase:
         return Response(objects.why(lookup.run(run)))
+
+
+class Rounds(View):
+    @route("get_rounds", "The rounds of a run's loop, with their results", {200: loops.Loop})
+    def get(self, request: Request, run: int) -> HttpResponseBase:
+        return Response(loops.document(lookup.run(run), self.base_url))
 
 
 class Workflow(View):

@@ -41,6 +41,7 @@ urlpatterns = [
     path("runs/<int:run>/", runs.OneRun.as_view()),
     path("runs/<int:run>/wait/", runs.Wait.as_view()),
     path("runs/<int:run>/why/", runs.Why.as_view()),
+    path("runs/<int:run>/rounds/", runs.Rounds.as_view(), name="api-rounds"),
     path("runs/<int:run>/workflow/", runs.Workflow.as_view()),
     path("runs/<int:run>/cancel/", runs.Cancel.as_view()),
     path("runs/<int:run>/retry/", runs.Retry.as_view()),

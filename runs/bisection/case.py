@@ -43,4 +43,5 @@ class Case:
         finally:
             self.mixer.made.clear()
         mixed.project = submit.resubmission(self.b.id, Rerun(), by).project
+        mixed.previous_round = self.b.previous_round
         return mixed

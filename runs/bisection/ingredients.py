@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from runs.bodies import Source, Submission
 from runs.core.bisection.changes import Ingredients, Tree
+from runs.core.names import ROUND
 from runs.models import Run
 from runs.store import blobs, trees
 
@@ -16,7 +17,10 @@ def of(run: Run) -> Ingredients:
         found[source["name"]] = Tree(source, entries, times)
     stood_for = filter(None, (task.spec.from_run for task in run.tasks.all()))
     aliases = {place.named: place.run for place in stood_for}
-    return Ingredients(run.text, run.file, run.directory, run.params, run.seed, found, aliases)
+    params = dict(run.params)
+    if run.repeat:  # no submission can set it
+        del params[ROUND]
+    return Ingredients(run.text, run.file, run.directory, params, run.seed, found, aliases)
 
 
 def as_submission(mix: Ingredients, made: Mapping[str, bytes]) -> Submission:

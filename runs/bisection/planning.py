@@ -67,6 +67,11 @@ def plan(question: Question) -> Planned:
     a, b = (_ended(reference) for reference in question.runs)
     if a.id == b.id:
         raise Invalid("Name two different runs: the baseline, and the one in which something moved.")
+    if a.previous_round != b.previous_round:
+        raise Invalid(
+            f"Runs {a.id} and {b.id} don't go on from the same round, so the cause may lie in any round "
+            "before them. Bisect round 0 of each, or one round against its rerun with the changes."
+        )
     options = question.model_dump(exclude={"runs", "keys", "dry_run"})
     chooser = probes.Chooser(a, b, readings.tolerances_of(b, question.rtol, question.atol), question.noise)
     try:

@@ -56,6 +56,7 @@ def _submission(case: Case, order: Order, by: Identity) -> Submission:
         submission = case.submission(order.changes, by)
     if order.purpose == "confirm" and case.plan.noise:
         submission.seed = f"{case.a.seed[:100]}-again-{order.repeat}"
+    submission.once = True
     submission.priority = case.plan.priority
     submission.cache = not _is_check(case, order)
     return submission

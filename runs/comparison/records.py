@@ -121,6 +121,7 @@ def _record(run: Run, tasks: list[Task], usage: list[Usage], platforms: dict[str
         rules=read_rules(run.tolerances),
         reused=reused,
         stands_for=stands_for,
+        previous_round=run.previous_round if any(task.spec.previous for task in tasks) else None,
         alias=run.alias,
         seed=run.seed,
         commit=next((source["commit"] for source in run.sources if source.get("commit")), ""),

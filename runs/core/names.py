@@ -6,6 +6,9 @@ from runs.core.wording import quoted
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*\Z")
 UNIT_PLACEHOLDERS = ("index", "replicate", "out", "unit_seed")
+# These two are names only in a workflow with `repeat`.
+ROUND = "round"
+PREVIOUS = "previous"
 BUILT_IN = (*UNIT_PLACEHOLDERS, "inputs", "data", "sources")
 
 

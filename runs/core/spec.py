@@ -86,6 +86,7 @@ class TaskSpec(Message):
     line: int | None = None
     work: Work
     inputs: dict[str, Input] = {}
+    previous: dict[str, Input] = {}  # further inputs, which are tasks of the round before
     depends_on: list[str] = []  # from `inputs`, `after`, `from` and `each`
     sweep: Sweep | None = None
     resources: Resources = Resources()
@@ -122,6 +123,11 @@ class ToleranceRule(Message):
     ignore: bool = False
 
 
+class Repeat(Message):
+    until: str = ""  # without one, all the rounds run
+    max: int
+
+
 class Workflow(Message):
     name: str
     params: dict[str, str] = {}  # the defaults, with the overrides applied
@@ -129,5 +135,6 @@ class Workflow(Message):
     reserve: str = ""
     include: list[str] = []
     tolerances: list[ToleranceRule] = []
+    repeat: Repeat | None = None
     tasks: list[TaskSpec]  # each after those that it depends on, and otherwise in the file's order
     notes: list[Note] = []

@@ -1,4 +1,4 @@
-"""`runs/ID/wait/`: holds the request, without a thread, until the run ends. The API's view then answers."""
+"""`runs/ID/wait/`: holds the request, without a thread, until the run or its loop ends. The view answers."""
 
 import asyncio
 import math
@@ -15,15 +15,29 @@ from runs.live.subscriptions import identify, in_thread, listening
 from runs.messaging import notices
 from runs.models import Run, prepared
 from runs.queries import lookup
+from runs.reuse import rounds
 
 DEFAULT_SECONDS, MAX_SECONDS = 30.0, 300.0
 LOOK_SECONDS = 2.0
 
-_state = prepared.Prepared(lambda run: Run.objects.filter(id=run).order_by().values_list("state"), int)
+_state = prepared.Prepared(
+    lambda run: Run.objects.filter(id=run).order_by().values_list("state", "round_state"), int
+)
 
 
 def _is_active(run_id: int) -> bool:
-    return any(state in ACTIVE for (state,) in _state(run_id))
+    return any(state in ACTIVE for state, _ in _state(run_id))
+
+
+def _awaited(run_id: int) -> int | None:
+    """The run if it is active, or else the round of its loop that is."""
+    for state, round_state in _state(run_id):
+        if state in ACTIVE:
+            return run_id
+        if round_state == Run.FOLLOWED:
+            latest = rounds.latest(lookup.run(run_id))
+            return latest.id if latest.is_active else None
+    return None
 
 
 def _timeout(scope: Mapping[str, Any]) -> float:
@@ -42,9 +56,17 @@ async def hold(scope: Mapping[str, Any], run: str) -> None:
     deadline = loop.time() + _timeout(scope)
     with suppress(OperationalError, InterfaceError, NotFound):
         run_id = int(run) if run.isdecimal() else await in_thread(lookup.run_number, run)
-        if not await in_thread(lambda: _is_active(run_id) and identify(scope)):
+        awaited = await in_thread(_awaited, run_id)
+        if not (awaited and await in_thread(identify, scope)):
             return
-        async with listening([notices.ended_group(run_id)]) as heard:
-            while (left := deadline - loop.time()) > 0 and await in_thread(_is_active, run_id):
-                if await heard.take(min(left, LOOK_SECONDS)):
-                    return
+        while awaited and loop.time() < deadline:
+            await _end_of(awaited, deadline)
+            awaited = await in_thread(_awaited, awaited)
+
+
+async def _end_of(run_id: int, deadline: float) -> None:
+    loop = asyncio.get_running_loop()
+    async with listening([notices.ended_group(run_id)]) as heard:
+        while (left := deadline - loop.time()) > 0 and await in_thread(_is_active, run_id):
+            if await heard.take(min(left, LOOK_SECONDS)):
+                return

@@ -9,11 +9,12 @@ class Basis(models.Model):
 
     FROM_RUN = "from_run"
     REUSE = "reuse"
+    ROUND = "round"  # the earlier run is the round before it
     PART = "part"  # simweb's own choice, as for a bisection's trial
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="bases", db_index=False)
     earlier = models.BigIntegerField(db_index=True)  # an id, which outlives that run
-    kind = models.CharField(max_length=20, choices=choices([FROM_RUN, REUSE, PART]))
+    kind = models.CharField(max_length=20, choices=choices([FROM_RUN, REUSE, ROUND, PART]))
     lasting = models.BooleanField(default=False)  # otherwise the earlier run is needed only until this ends
 
     class Meta:

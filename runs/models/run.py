@@ -4,7 +4,10 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
+from runs.core.names import ROUND
+from runs.core.spec import TaskSpec
 from runs.core.states import ACTIVE, QUEUED, RUN_STATES
+from runs.core.sweeps.points import canonical
 from runs.models.fields import ExactJSON, choices
 from runs.models.identity import Identity
 from runs.models.policy import Project
@@ -20,6 +23,12 @@ class Snapshot(models.Model):
 
 
 class Run(models.Model):
+    # Where a round of a loop stands once all its tasks have succeeded.
+    DUE = "due"  # it stays active until `runs.looping` has judged it
+    FOLLOWED = "followed"  # by the next round
+    LAST = "last"  # the loop has succeeded
+    STUCK = "stuck"  # the loop has failed
+
     name = models.CharField(max_length=200)
     state = models.CharField(max_length=20, choices=choices(RUN_STATES), default=QUEUED)
     message = models.TextField(blank=True)
@@ -48,6 +57,11 @@ class Run(models.Model):
     use_cache = models.BooleanField(default=True)
     rerun_of = models.BigIntegerField(null=True)  # an id, which outlives that run
     bisection = models.BigIntegerField(null=True)  # of which it is a trial
+    repeat = ExactJSON(null=True)  # a `spec.Repeat`
+    round = models.IntegerField(null=True)  # None without `repeat`
+    previous_round = models.BigIntegerField(null=True)  # the run that `previous.TASK` means
+    loop = models.BigIntegerField(null=True)  # its loop's first run; None for a round that runs alone
+    round_state = models.CharField(max_length=20, blank=True, default="")
     idempotency_key = models.CharField(max_length=64, blank=True)  # a hash of the submitter and their key
     request_digest = models.CharField(max_length=64, blank=True)
 
@@ -66,12 +80,16 @@ class Run(models.Model):
             models.Index(fields=["state", "id"]),
             models.Index(fields=["group", "id"]),
             models.Index(fields=["id"], condition=Q(starred=True), name="starred_runs"),
+            models.Index(fields=["round_state"], condition=Q(round_state__gt=""), name="judged_rounds"),
         ]
         constraints = [
             models.UniqueConstraint(
                 fields=["idempotency_key"], condition=Q(idempotency_key__gt=""), name="one_run_a_key"
             ),
             models.UniqueConstraint(fields=["alias"], condition=Q(alias__gt=""), name="one_run_an_alias"),
+            models.UniqueConstraint(
+                fields=["loop", "round"], condition=Q(loop__isnull=False), name="one_run_a_round"
+            ),
             models.CheckConstraint(
                 name="a_run_has_an_end_once_final",
                 condition=Q(state__in=ACTIVE, ended_at=None)
@@ -103,6 +121,15 @@ class Run(models.Model):
     @property
     def submitter(self) -> Identity:
         return self.agent or self.owner
+
+    def seed_for(self, spec: TaskSpec) -> str:
+        """What the seeds of a task's units come from. Rounds with equal seeds would draw the same samples.
+
+        A task whose `cache.params` leave the round out is the same in each, so that it can be reused.
+        """
+        if self.round and ROUND in spec.given(self.params):
+            return f"{canonical(self.seed)}, round {self.round}"
+        return self.seed
 
     def can_be_changed_by(self, identity: Identity) -> bool:
         return identity.is_admin or identity.id in (self.owner_id, self.agent_id)

@@ -81,6 +81,7 @@ def _first_form(run_id: int | None, person: Identity) -> Form:
         "project": again.project or "",
         "reserve": again.reserve or "",
         "seed": again.seed or "",
+        "previous_round": str(again.previous_round or ""),
         **{f"param.{name}": text for name, text in (again.params or {}).items()},
     }
 
@@ -128,11 +129,12 @@ def _source(form: Form) -> dict[str, Any]:
 
 
 def _submission(form: Form) -> bodies.Submission:
-    given = {
+    given: dict[str, Any] = {
         name: form[name].strip()
         for name in ("file", "group", "project", "priority", "reserve", "seed", "reuse", "from_task")
         if form.get(name, "").strip()
     }
+    given["previous_round"] = whole(form.get("previous_round"))
     try:
         return bodies.Submission(
             workflow=_text(form, "workflow"), params=_overrides(form), **given, **_source(form)

@@ -14,7 +14,7 @@ from runs.pages import graph, previews, timeline
 from runs.pages.place import Place
 from runs.pages.responses import page, paged, viewer
 from runs.pages.run_list import unit_counts
-from runs.queries import lookup, objects, why_waiting
+from runs.queries import lookup, loops, objects, why_waiting
 from runs.results import failures
 from runs.reuse import lineage
 
@@ -91,6 +91,13 @@ def _only_log(run: Run, tasks: list[Task]) -> dict[str, Any]:
         return {}
     place = Place(run, tasks[0], unit, lookup.attempt(unit))
     return {"only": place}
+
+
+def rounds(request: HttpRequest, run: int) -> HttpResponse:
+    found = lookup.run(run)
+    loop = loops.document(found)
+    latest = loop["rounds"][-1]
+    return _render(request, found, "rounds", loop=loop, latest=latest, columns=loop["keys"][:SHOWN_RANGES])
 
 
 def provenance(request: HttpRequest, run: int) -> HttpResponse:

@@ -28,6 +28,7 @@ urlpatterns = [
     _page("groups/", run_list.groups, "groups"),
     _page("groups/<path:name>/", run_list.group, "group"),
     _page(_RUN, run.overview, "run"),
+    _page(_RUN + "rounds/", run.rounds, "run-rounds"),
     _page(_RUN + "provenance/", run.provenance, "run-provenance"),
     _page(_RUN + "workflow/", run.workflow, "run-workflow"),
     _page(_RUN + "events/", run.events, "run-events"),

@@ -46,6 +46,8 @@ def _asked_for(task: Task) -> Grant:
 
 def _marked(run: Run, task: Task, name: str, entries: list[Entry]) -> list[Any]:
     """Files that never left their host say so, as they do in a list of outputs."""
+    if name in task.spec.previous:
+        return entries
     maker = inputs.task_named(run.id, task.spec.inputs[name].task)
     if not maker or maker.spec.work.keep != "host":
         return entries

@@ -72,7 +72,7 @@ class StoodFor(Shape):
 
 
 class Kin(Shape):
-    """`kind` is reuse or from_run."""
+    """`kind` is reuse, from_run or round."""
 
     run: int
     kind: str
@@ -120,6 +120,8 @@ class Run(Shape):
     alias: str | None
     rerun_of: int | None
     bisection: int | None
+    round: int | None
+    loop: int | None
     built_on: list[Kin]
     used_by: list[Kin]
     submitted_at: datetime

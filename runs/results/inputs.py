@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from runs.core import csv_writer, summaries
+from runs.core.names import PREVIOUS
 from runs.core.problems import Invalid
+from runs.core.spec import Input
 from runs.core.states import SUCCEEDED
 from runs.core.wording import listed
 from runs.models import Attempt, Run, Task, prepared
@@ -41,10 +43,26 @@ def resolve(run: Run, task: Task) -> dict[str, str]:
             if given.folder and source.succeeded and not source.spec.work.type:
                 _check_folder(source, name, given.folder)
             resolved[name] = trees.put(outputs_of(run, source, given.folder))
+    for name, given in task.spec.previous.items():
+        resolved[name] = trees.put(_of_previous_round(run, name, given))
     return resolved
 
 
-def _check_folder(source: Task, name: str, folder: str) -> None:
+def _of_previous_round(run: Run, name: str, given: Input) -> Iterable[Entry]:
+    """Nothing in round 0, or if the task was skipped in the round before."""
+    if run.previous_round is None:
+        return ()
+    source = task_named(run.previous_round, given.task)
+    if not source:  # a trial is retried, after which nothing kept that run
+        raise Invalid(f"run {run.previous_round}, the round before, has been deleted")
+    if source.state != SUCCEEDED:
+        return ()
+    if given.folder and source.succeeded and not source.spec.work.type:
+        _check_folder(source, name, given.folder, f"{PREVIOUS}.")
+    return outputs_of(source.run, source, given.folder)
+
+
+def _check_folder(source: Task, name: str, folder: str, prefix: str = "") -> None:
     """A misspelt folder would be an empty input, and the task might well succeed on it."""
     written: list[str] = []  # by the first unit that wrote anything
     for unit in _successes(source):
@@ -55,7 +73,7 @@ def _check_folder(source: Task, name: str, folder: str) -> None:
     raise Invalid(
         f'the input "{name}" is the folder "{folder}" of {source.name}, which wrote no file in it '
         f"(it wrote {listed(written) or 'nothing'}); for a file, or a folder that may be empty, "
-        f'write "{name}: {source.name}"'
+        f'write "{name}: {prefix}{source.name}"'
     )
 
 

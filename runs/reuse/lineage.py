@@ -19,7 +19,8 @@ def record(run: Run, kinds: Mapping[str, Collection[int]]) -> None:
         for earlier in sorted(earlier_runs):
             if not Run.objects.filter(id=earlier).exists():
                 raise NotFound(f"There is no run {earlier}.")
-            Basis.objects.create(run=run, earlier=earlier, kind=kind, lasting=kind == Basis.FROM_RUN)
+            lasting = kind in (Basis.FROM_RUN, Basis.ROUND)
+            Basis.objects.create(run=run, earlier=earlier, kind=kind, lasting=lasting)
 
 
 def note_makers(run_id: int, makers: Collection[int]) -> None:

@@ -55,8 +55,12 @@ def objection(new: TaskInRun, earlier: TaskInRun) -> str:
 def _objection_to_shape(new: TaskInRun, earlier: TaskInRun) -> str:
     if earlier.spec.from_run:
         return f"it stood for a task of run {earlier.spec.from_run.run}"
-    if canonical(new.run.seed) != canonical(earlier.run.seed):
-        return "the seed changed"
+    if canonical(new.run.seed_for(new.spec)) != canonical(earlier.run.seed_for(earlier.spec)):
+        return "the seed changed" if new.run.round == earlier.run.round else "it ran in another round"
+    if new.spec.previous != earlier.spec.previous:
+        return "it has other inputs"
+    if new.spec.previous and new.run.previous_round != earlier.run.previous_round:
+        return "it followed another round"
     if (new.spec.sweep is None) != (earlier.spec.sweep is None):
         return "it is a sweep in only one of the runs"
     if _shape_of_inputs(new.spec) != _shape_of_inputs(earlier.spec):

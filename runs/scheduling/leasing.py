@@ -40,7 +40,7 @@ _next_units = prepared.Prepared(
 
 def input_trees(demand: Demand) -> dict[str, str]:
     """Call this outside the transaction, as listing a large sweep's outputs takes a while."""
-    if not demand.spec.inputs:
+    if not (demand.spec.inputs or demand.spec.previous):
         return {}
     task = prepared.get(Task, demand.task)
     run = prepared.get(Run, demand.claimant.run)
@@ -190,12 +190,13 @@ def _order(
 
 def _unit_orders(run: Run, task: Task, units: list[_QueuedUnit]) -> list[orders.UnitOrder]:
     own_inputs = inputs.own_inputs(task, [unit.index for unit in units])
+    seed = run.seed_for(task.spec)
     return [
         orders.UnitOrder(
             index=unit.index,
             replicate=unit.replicate,
             attempt=unit.next_attempt,
-            seed=points.unit_seed(run.seed, task.name, unit.point, unit.replicate),
+            seed=points.unit_seed(seed, task.name, unit.point, unit.replicate),
             point=unit.point,
             inputs=own_inputs.get(unit.index, {}),
             checkpoint=unit.checkpoint or [],

@@ -27,6 +27,8 @@ TERM = timedelta(seconds=10)  # of an active scheduler that has stopped renewing
 RENEW_SECONDS = 2.0
 WEB_PULSE_SECONDS = 1.0
 
+Chore = Callable[[], object]
+
 
 def pulse() -> None:
     """The web server calls this, so that the scheduler knows that hosts could have been heard."""
@@ -35,12 +37,13 @@ def pulse() -> None:
 
 
 class Scheduler:
-    def __init__(self, chores: Sequence[Callable[[], object]] = ()) -> None:
-        """Each chore is called about once a second while this scheduler is the active one."""
+    def __init__(self, chores: Sequence[Chore] = (), before_pass: Sequence[Chore] = ()) -> None:
+        """While this scheduler is the active one, each of `chores` is called about once a second."""
         self.machine = f"{socket.gethostname()[:40]}:{_pid_namespace()}"
         self.name = f"{self.machine}:{os.getpid()}:{secrets.token_hex(4)}"
         self.dispatcher = Dispatcher(self.name)
         self.chores = chores
+        self.before_pass = before_pass
         self.wakes: redis.client.PubSub | None = None
         self.listening_since = timezone.now()
         self.renewed = float("-inf")
@@ -62,6 +65,8 @@ class Scheduler:
                 self.listening_since = timezone.now()
                 time.sleep(SWEEP_SECONDS)
                 return 0
+            for chore in self.before_pass:
+                chore()
             again_in = self.dispatcher.run_pass()
             if time.monotonic() - self.swept >= SWEEP_SECONDS * 0.9:
                 self._sweep()

@@ -30,7 +30,7 @@ from runs.models import Delivery, Host, Identity, Lease, Run, Task, Unit, prepar
 from runs.models.task import read_plan
 from runs.results import sort_index
 from runs.results.failures import first_failure
-from runs.transitions import expansion
+from runs.transitions import expansion, rounds
 from runs.transitions.change import Change
 
 UNSUCCESSFUL = (FAILED, CANCELLED, SKIPPED)
@@ -121,6 +121,8 @@ def _review(change: Change, run: Run) -> None:
 
     task_states = [task.state for task in earlier.values()]
     state = run_state(task_states, started=bool(run.started_at), cancelled=run.cancel_requested)
+    if state == SUCCEEDED and run.loop and run.is_active:
+        state = rounds.state_once_tasks_succeeded(change, run)
     if state in FINAL and run.is_active:
         causes = [task for task in earlier.values() if task.state == state]
         _end_run(change, run, state, causes)
@@ -260,7 +262,7 @@ def _end(change: Change, task: Task, state: str) -> None:
 def _end_run(change: Change, run: Run, state: str, causes: list[Task | Glance]) -> None:
     change.move(run, state)
     run.ended_at = change.now
-    if state != SUCCEEDED and not run.cancel_requested:
+    if causes and state != SUCCEEDED and not run.cancel_requested:
         run.message = _sentence(f"Task {causes[0].name}", state, causes[0].message)
     # Filtered on this run, so that a late release can't undo another run's reservation.
     if run.reserve_id and Host.objects.filter(reserved_by=run).update(reserved_by=None):
@@ -271,7 +273,7 @@ def _end_run(change: Change, run: Run, state: str, causes: list[Task | Glance]) 
         change.wake = True
     change.note(f"run.{state}", _sentence(f"Run {run.id}", state, ""), run=run.id)
     change.groups.add(notices.ended_group(run.id))
-    if not run.bisection:
+    if not run.bisection and run.round_state != Run.FOLLOWED:
         _owe_notifications(change, run)
 
 

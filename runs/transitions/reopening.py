@@ -2,7 +2,7 @@
 
 from django.db.models import Q
 
-from runs.core.states import ACTIVE, CANCELLED, FAILED, FINAL, QUEUED, RUNNING, SKIPPED, WAITING
+from runs.core.states import ACTIVE, CANCELLED, FAILED, FINAL, QUEUED, RUNNING, SKIPPED, SUCCEEDED, WAITING
 from runs.errors import Conflict
 from runs.models import Host, Run, Task
 from runs.results import sort_index
@@ -23,7 +23,13 @@ def retry(change: Change, run: Run) -> None:
     """Run again, within the same run, each unit that did not succeed."""
     if run.is_active:
         raise Conflict(f"Run {run.id} hasn't ended. Wait for it, or cancel it, and then retry.")
+    if run.round_state == Run.FOLLOWED:
+        raise Conflict(f"A later round has gone on from run {run.id} as it is. Use `rerun`.")
     tasks = change.tasks_of(run)
+    if run.round_state and run.state != SUCCEEDED:  # no task is at fault, so the round is judged again
+        _reopen_run(change, run)
+        change.note("run.retried", f"Run {run.id} was retried", run=run.id)
+        return
     unfinished = [t for t in tasks if t.state in (FAILED, CANCELLED, SKIPPED) or t.failed or t.skipped]
     if not unfinished:
         raise Conflict(f"Everything in run {run.id} succeeded, so there is nothing to retry. Use `rerun`.")
@@ -107,6 +113,7 @@ def _reset(change: Change, task: Task, states: tuple[str, ...]) -> None:
 def _reopen_run(change: Change, run: Run) -> None:
     change.move(run, RUNNING if run.started_at else QUEUED)
     run.cancel_requested = False
+    run.round_state = ""
     run.message = ""
     run.ended_at = None
     change.review.add(run.id)

@@ -27,8 +27,9 @@ SECTIONS = {
     "Watch it": {
         "list": ("listing", "List runs"),
         "status": ("status", "Show a run and its tasks"),
-        "wait": ("status", "Wait until a run ends"),
+        "wait": ("status", "Wait until a run, or its loop, ends"),
         "why": ("status", "Say why a run is waiting, or why it failed"),
+        "rounds": ("rounds", "List the rounds of a loop, with their results"),
         "logs": ("results", "Print or follow logs"),
         "events": ("listing", "List who did what"),
         "hosts": ("listing", "List the hosts and their load"),

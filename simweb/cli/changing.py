@@ -27,6 +27,7 @@ def configure_rerun(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     add_params(parser)
     parser.add_argument("--workflow", metavar="FILE", help="another workflow file, on the same code")
+    parser.add_argument("--once", action="store_true", help="of a loop: this round alone, and no later ones")
     add_labels(parser)
     add_waiting(parser)
     add_id(parser)
@@ -68,7 +69,8 @@ def run_retry(args: argparse.Namespace) -> int:
 def run_rerun(args: argparse.Namespace) -> int:
     check_id(args)
     client = connect()
-    run = client.rerun(args.run, pairs(args.param, "-p"), workflow=args.workflow, **labels(args))
+    fields = labels(args) | {"once": args.once or None}
+    run = client.rerun(args.run, pairs(args.param, "-p"), workflow=args.workflow, **fields)
     return after_starting(client, run, args, "Submitted")
 
 

@@ -66,12 +66,27 @@ def run_logs(args: argparse.Namespace) -> int:
 
 
 def follow_run(client: Client, run: Run, aside: bool) -> None:
-    logs = _logs(client, run, run["tasks"], None, None, follow=True)
-    headed = len(run["tasks"]) > 1 or run["tasks"][0]["swept"]
-    _write(logs, (sys.stderr if aside else sys.stdout).buffer, headed)
+    """Of a loop, round after round."""
+    current: Run | None = run
+    while current:
+        if current.get("loop"):
+            note(f"Round {current['round']} is run {current['id']}.")
+        logs = _logs(client, current, current["tasks"], None, None, follow=True)
+        headed = len(current["tasks"]) > 1 or current["tasks"][0]["swept"]
+        _write(logs, (sys.stderr if aside else sys.stdout).buffer, headed)
+        current = _round_after(client, current) if current.get("loop") else None
 
 
-def _brief(value: object) -> str:
+def _round_after(client: Client, run: Run) -> Run | None:
+    while client.status(run)["state"] not in FINAL:  # its tasks have ended, and it is about to be judged
+        time.sleep(LONGEST_PAUSE / 5)
+    for later in client.rounds(run)["rounds"]:
+        if later["run"] > run["id"]:
+            return client.status(later["run"])
+    return None
+
+
+def brief(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.6g}"
     return shortened(cell(value), 40)
@@ -89,7 +104,7 @@ def _print_points(args: argparse.Namespace) -> None:
         print_csv([columns, *rows])
     else:
         headings = [*columns[:-2], "95% from", "to"]
-        print_table(headings, [[_brief(value) for value in row] for row in rows], "No units.")
+        print_table(headings, [[brief(value) for value in row] for row in rows], "No units.")
 
 
 def run_units(args: argparse.Namespace) -> int:

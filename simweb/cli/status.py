@@ -97,6 +97,7 @@ def print_run(run: Run) -> None:
         ("by", f"{run['agent']}, for {run['owner']}" if run["agent"] else run["owner"]),
         ("alias", run.get("alias") and f"@{run['alias']}"),
         ("group", run["group"]),
+        ("round", run.get("loop") and f"{run['round']}; to see all: simweb rounds {run['id']}"),
         ("params", assignments(run["params"], 20)),
         *((source["name"], _code(source)) for source in run["sources"]),
         ("uses", _kin(run.get("built_on", []))),

@@ -133,6 +133,7 @@ class Client:
     def wait(self, run: RunOrId, timeout: float | None = None, *, check: bool = False) -> Run:
         """The run, once it has ended. With `check`, one that didn't succeed raises RunFailed.
 
+        Of a loop, it follows the rounds and gives the last.
         It outlasts any outage of a server that has answered before.
         """
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
@@ -162,6 +163,10 @@ class Client:
     def why(self, run: RunOrId) -> Document:
         """What each task waits for, host by host, and the failures grouped by cause."""
         return self.transport.get(f"runs/{run_id(run)}/why/")
+
+    def rounds(self, run: RunOrId) -> Document:
+        """The loop that the run is a round of: its `state`, and `rounds` with the `results` of each."""
+        return self.transport.get(f"runs/{run_id(run)}/rounds/")
 
     def workflow(self, run: RunOrId) -> Document:
         return self.transport.get(f"runs/{run_id(run)}/workflow/")
@@ -361,7 +366,8 @@ class Client:
         # This comes first so that bad options are refused before any work is spent.
         if (state := self.compare([run], **options)["states"][0]) not in FINAL:
             raise Refused(f"Run {run_id(run)} is still {state}, so there is nothing to reproduce yet.")
-        again = self.rerun(run, cache=False)
+        is_round = self.status(run).get("round") is not None
+        again = self.rerun(run, cache=False, once=is_round or None)
         if submitted:
             submitted(again)
         self.wait(again, timeout)
@@ -391,7 +397,10 @@ class Client:
     def rerun(
         self, run: RunOrId, params: Params = None, *, workflow: Workflow | None = None, **fields: Any
     ) -> Run:
-        """A new run from the same snapshots. Takes what `submit` takes, but for sources and reserve."""
+        """A new run from the same snapshots. Takes what `submit` takes, but for sources and reserve.
+
+        A round's rerun is a new loop from that round on, or with `once=True` that round alone.
+        """
         from simweb.client.submission import read_workflow, texts
 
         text = None if workflow is None else read_workflow(workflow).text
@@ -465,6 +474,8 @@ def _draw(bar: Bar, run: Run) -> None:
     done = sum(map(units_ended, run["tasks"]))
     total = sum(task["total"] or 1 for task in run["tasks"])
     note = f"{done}/{total} {run['state']}"
+    if run.get("loop"):
+        note += f" in round {run['round']}"
     if left := run["eta_seconds"]:
         note += f", about {format_time(left)} left"
     waits = [reason for task in run["tasks"] for reason in task["waiting_for"]]

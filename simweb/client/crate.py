@@ -99,12 +99,17 @@ class _Crate:
             self._value(f"params.{name}", text, workflow, "input") for name, text in run["params"].items()
         ]
         inputs += self._sources(run, "")
-        earlier = self._earlier_runs()
+        before = self._rounds_before()
+        if before:
+            inputs += self._previous_outputs(before[-1], written["resolved"]["tasks"])
+        earlier = self._earlier_runs(before)
         units = {task["id"]: self._units(task) for task in run["tasks"]}
         results = [
             entity for task in run["tasks"] for entity in self._results(task, units[task["id"]], workflow)
         ]
         record = {"run": run, "resolved": written["resolved"], "units": units, "earlier": earlier}
+        if before:
+            record["rounds_before"] = before
         self._text("provenance.json", json.dumps(record, indent=1))
         readme = self._text("README.md", _readme(run, self.kept, earlier))
         readme |= {"about": _link("./"), "encodingFormat": "text/markdown"}
@@ -157,10 +162,24 @@ class _Crate:
             f"#value/{quote(name)}", "PropertyValue", name=name, value=text, exampleOfWork=_link(formal)
         )
 
-    def _earlier_runs(self) -> list[Run]:
+    def _rounds_before(self) -> list[Run]:
+        if not self.run.get("round"):
+            return []
+        rounds = self.client.transport.get(f"runs/{self.run['id']}/rounds/")["rounds"]
+        return [self.client.status(one["run"]) for one in rounds if one["round"] < self.run["round"]]
+
+    def _previous_outputs(self, before: Run, specs: list[Document]) -> Iterator[Document]:
+        """What this round was given as `previous.TASK`."""
+        read = {given["task"] for spec in specs for given in spec["previous"].values()}
+        for name in sorted(read):
+            yield from self._outputs(before, name, f"previous/{name}/")
+
+    def _earlier_runs(self, rounds: list[Run]) -> list[Run]:
         """Add the code and workflow of each run that made a unit which this one took, or stands on."""
         found: dict[int, Run] = {}
-        wanted = _makers(self.run)
+        wanted = [maker for run in (self.run, *rounds) for maker in _makers(run)]
+        # The rounds of one loop share their code, so the last of each earlier loop stands for it.
+        wanted += {run["loop"]: run["id"] for run in rounds if run["loop"] != self.run["loop"]}.values()
         while wanted:
             number = wanted.pop()
             if number in found:
@@ -223,18 +242,19 @@ class _Crate:
         name = task["id"]
         for key, value in leaves(task["summary"], f"{name}."):
             yield self._value(key, value, workflow, "output")
-        with fetch_outputs(
-            self.client.transport, f"{task_path(self.run, name)}outputs/", self.near
-        ) as outputs:
+        yield from self._outputs(self.run, name, f"outputs/{name}/")
+        for unit in units:
+            if any(attempt["log_size"] for attempt in unit["attempts"]):
+                self._log(name, unit["index"])
+
+    def _outputs(self, run: Run, task: str, folder: str) -> Iterator[Document]:
+        with fetch_outputs(self.client.transport, f"{task_path(run, task)}outputs/", self.near) as outputs:
             for member in (member for member in outputs if is_inside(member.name)):
-                path = f"outputs/{name}/{member.name}"
+                path = folder + member.name
                 if member.issym():
                     self._symlink(path, member.linkname)
                 elif member.isfile() and (content := outputs.extractfile(member)):
                     yield self._file(path, content, bool(member.mode & 0o100))
-        for unit in units:
-            if any(attempt["log_size"] for attempt in unit["attempts"]):
-                self._log(name, unit["index"])
 
     def _log(self, task: str, index: int) -> None:
         with download(
@@ -298,7 +318,7 @@ def _described(source: Document) -> str:
 
 def _makers(run: Run) -> list[int]:
     """The cache alone proves that the run's own code would give the same, so it needs no other."""
-    if not run.get("built_on"):
+    if all(link["kind"] == "round" for link in run.get("built_on", [])):
         return []
     return [reuse["run"] for task in run["tasks"] for reuse in task["reused_from"]]
 
@@ -313,6 +333,11 @@ def _readme(run: Run, kept: list[str], earlier: list[Run]) -> str:
         "- `logs/`: each unit's log.",
         "- `provenance.json`: parameters, summaries, hosts, environments and costs, unit by unit.",
     ]
+    if run.get("round"):
+        lines.append(
+            f"- `previous/`: this is round {run['round']} of a loop, and these are the outputs that it read "
+            "from the round before. `provenance.json` has the results of all earlier rounds."
+        )
     if earlier:
         lines.append(
             "- `earlier/`: the workflow and code of earlier runs. A unit that was reused was made by "

@@ -57,6 +57,8 @@ class Run(TypedDict):
     alias: str | None
     rerun_of: int | None
     bisection: int | None
+    round: int | None
+    loop: int | None
     built_on: list[Document]
     used_by: list[Document]
     submitted_at: str

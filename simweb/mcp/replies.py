@@ -12,7 +12,7 @@ from simweb.client.records import Document
 LONGEST_REPLY = 24_000
 
 _RUN_KEYS = ("alias", "id", "url", "name", "state", "message", "group", "priority", "params", "eta_seconds")
-_LINEAGE_KEYS = ("built_on", "used_by")
+_LINEAGE_KEYS = ("built_on", "used_by", "loop", "round")
 _REUSE_KEYS = ("from_run", "not_reused")
 _TASK_KEYS = ("id", "state", "message", "warning", "counts", "reused_from", "summary", "stats", "waiting_for")
 _SOURCE_KEYS = ("name", "commit", "branch", "changed_files", "submodules")

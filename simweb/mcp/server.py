@@ -33,7 +33,7 @@ Prefer one sweep to many runs, give related runs a group, and estimate before an
 READING = (
     "arrays",
     *("validate", "estimate", "wait", "status", "why", "list", "logs", "units"),
-    *("points", "bisection", "bisections"),
+    *("points", "rounds", "bisection", "bisections"),
     *("compare", "compare_units", "diff", "workflow", "workflow_schema", "hosts", "events"),
 )
 ADDING = ("submit", "replay", "retry", "rerun", "bisect", "run_without_cause")

@@ -79,7 +79,7 @@ class Tools:
         return brief_run(self.client.submit(workflow, params, priority=priority, **options))
 
     def wait(self, run: Run, timeout: Annotated[float, Field(ge=0, le=600)] = 45) -> Document:
-        """The run as soon as it ends, or as it stands after `timeout` seconds."""
+        """The run as soon as it ends, or as it stands after `timeout` seconds. Of a loop, its last round."""
         try:
             return brief_run(self.client.wait(run, timeout))
         except TimedOut as error:
@@ -92,6 +92,12 @@ class Tools:
     def why(self, run: Run) -> Document:
         """Why a run waits, host by host; or why it failed, with the end of each distinct failure's log."""
         return self.client.why(run)
+
+    def rounds(self, run: Run, limit: Limit = 30) -> Document:
+        """The loop (`repeat`) that a run is a round of: its state, and the results of its latest rounds."""
+        loop = self.client.rounds(run)
+        latest = [picked(one, "round", "run", "state", "results") for one in loop["rounds"][-limit:]]
+        return picked(loop, "url", "state", "message", "until", "max") | {"rounds": latest}
 
     def list_runs(
         self,
@@ -281,10 +287,11 @@ class Tools:
         seed: Seed = None,
         reuse: Reuse = None,
         from_task: FromTask = None,
+        once: Annotated[bool, Field(description="Of a loop: this round alone, and no later ones.")] = False,
     ) -> Document:
         """A new run of the same snapshot, with other params or workflow. For edited code, use submit."""
-        again = self.client.rerun(run, params, workflow=workflow, seed=seed, reuse=reuse, from_task=from_task)
-        return brief_run(again)
+        options: Document = {"seed": seed, "reuse": reuse, "from_task": from_task, "once": once or None}
+        return brief_run(self.client.rerun(run, params, workflow=workflow, **options))
 
     def annotate(
         self, run: Run, note: str | None = None, tags: list[str] | None = None, alias: str | None = None

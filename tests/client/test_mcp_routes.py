@@ -18,6 +18,7 @@ TOOLS = {
     "GET runs/*/": "status",
     "PATCH runs/*/": "annotate",
     "GET runs/*/wait/": "wait",
+    "GET runs/*/rounds/": "rounds",
     "GET runs/*/why/": "why",
     "GET runs/*/workflow/": "workflow",
     "POST runs/*/cancel/": "cancel",

@@ -30,6 +30,7 @@ HOSTS = {"host", "other host"}
 ANYONE = READERS | HOSTS | {"nobody", "revoked", "revoked host", "disabled", "disabled in a browser"}
 
 ONE = "tasks: [{id: a, run: 'true', sweep: {count: 1}}]"
+LOOP = ONE + "\nrepeat: {max: 1}"
 HASH = hashlib.sha256(b"code").hexdigest()
 API, RUN = "api/v1/", "runs/<int:run>/"
 BISECTION = "bisections/<int:bisection>/"
@@ -60,7 +61,7 @@ TABLE = {
     API + "host/blobs/<str:sha256>/": {"PUT": (HOSTS, b"code")},
     API + "runs/": get(READERS) | post(WRITERS, {"workflow": ONE}),
     API + RUN: get(READERS) | {"PATCH": (OWNERS, {"note": "n"}), "DELETE": (OWNERS, {})},
-    **each(API + RUN, ["wait/", "why/", "workflow/"], get(READERS)),
+    **each(API + RUN, ["wait/", "why/", "workflow/", "rounds/"], get(READERS)),
     **each(API + RUN, ["cancel/", "retry/"], post(OWNERS)),
     API + RUN + "rerun/": post(WRITERS),
     **each(API + TASK, ["units/", "points/", "outputs/"], get(READERS)),
@@ -89,7 +90,7 @@ TABLE = {
     **each("", ["", "runs/export/", "groups/", "groups/<path:name>/", "hosts/", "queue/"], get(BROWSERS)),
     **each("", ["events/", "hosts/<int:host>/arrival/"], get(BROWSERS)),
     "runs/act/": post(BROWSERS, lambda lab: {"action": "compare", "run": lab.run}),
-    **each(RUN, ["", "provenance/", "workflow/", "events/"], get(BROWSERS)),
+    **each(RUN, ["", "provenance/", "workflow/", "events/", "rounds/"], get(BROWSERS)),
     RUN + "annotate/": post(OWN_BROWSERS, {"note": "n"}),
     RUN + "rerun/": post(BROWSERS),
     **each(TASK, ["", "points/", "export/"], get(BROWSERS, "x=index&y=e")),
@@ -140,7 +141,7 @@ def lab(admin, api_for, fleet, settings, tmp_path):
     callers |= {"agent": api_for("bot", agent_of="owner"), "read-only": api_for("owner", read_only=True)}
     callers["revoked"] = api_for("admin")
     host = fleet.add("g")
-    run, twin = (callers["owner"].submit(ONE, {"code": "code"}, group="g") for _ in range(2))
+    run, twin = (callers["owner"].submit(LOOP, {"code": "code"}, group="g") for _ in range(2))
     host.work("failed", summary={"e": 1}, outputs={"out": "1 2\n"}, log=b"a log\n")
     differing = []
     for value in (1, 2):

@@ -6,7 +6,7 @@ import pytest
 from django.db.models import Count
 from django.utils import timezone
 
-from runs import accounts, submit
+from runs import accounts, looping, submit
 from runs.api import worker as worker_api
 from runs.api.access import RateLimit
 from runs.core.states import STATES
@@ -75,8 +75,9 @@ class Fleet:
         return host
 
     def schedule(self):
+        looping.advance_due()
         while self.dispatcher.run_pass() == 0:
-            pass
+            looping.advance_due()
 
     def silence(self, host, seconds, listening=10**6):
         """Let the scheduler find that it has heard nothing from the host for so long."""

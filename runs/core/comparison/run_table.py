@@ -51,6 +51,7 @@ class Record:
     # By task: earlier runs that computed its units from other code or parameters than this run's.
     other_makers: dict[str, list[int]] = field(default_factory=dict)
     stands_for: dict[str, str] = field(default_factory=dict)  # by task with `from_run`: "equil of run 3"
+    previous_round: int | None = None  # the run from which it has inputs `previous.TASK`
     swept: frozenset[str] = frozenset()
     rules: tuple[Rule, ...] = ()  # its workflow's tolerances
     alias: str = ""

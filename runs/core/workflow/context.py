@@ -33,6 +33,7 @@ class Context:
     default_resources: Mapping[str, str] = field(default_factory=dict)
     task_types: Mapping[str, TaskType] = field(default_factory=dict)
     earlier_task: Callable[[str, str], EarlierTask] | None = None  # from a run as named, and a task's id
+    round: int = 0  # if the workflow has `repeat`
     max_bytes: int = yaml_tree.MAX_BYTES
     max_depth: int = yaml_tree.MAX_DEPTH
     max_nodes: int = yaml_tree.MAX_NODES

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
+from runs.core.names import PREVIOUS
 from runs.core.spec import Input, Sweep
 from runs.core.wording import quoted, suggestion
 from runs.core.workflow import files, plugins, schema
@@ -34,6 +35,7 @@ class Draft:
     keys: dict[str, Node]
     sweep: Sweep | None
     inputs: dict[str, Input] = field(default_factory=dict)
+    previous: dict[str, Input] = field(default_factory=dict)  # inputs from the round before
     needs: dict[str, int] = field(default_factory=dict)  # task to the line that names it
     earlier: EarlierTask | None = None  # which it stands for
 
@@ -60,11 +62,18 @@ def _draft(reader: Reader, node: Node) -> Draft:
     draft = Draft(_task_id(reader, keys.get("id"), node.line), node.line, keys, sweep)
     for name, child in reader.named(keys.get("inputs"), "inputs").items():
         written = reader.text(child, f"inputs.{name}")
+        is_previous = reader.repeats and written.startswith(f"{PREVIOUS}.")
         task, dot, folder = written.partition(".")
+        if is_previous:
+            task, dot, folder = folder.partition(".")
         if "/" in task or (dot and not is_inside(folder := posixpath.normpath(folder))):
             reader.refuse(child.line, f"inputs.{name}: expected TASK or TASK.FOLDER, not {quoted(written)}")
-        draft.inputs[name] = Input(task=task.partition("/")[0], folder=folder)
-        draft.needs.setdefault(draft.inputs[name].task, child.line)
+        given = Input(task=task.partition("/")[0], folder=folder)
+        if is_previous:
+            draft.previous[name] = given
+        else:
+            draft.inputs[name] = given
+            draft.needs.setdefault(given.task, child.line)
     for child in reader.bracketed(keys.get("after"), "after"):
         draft.needs.setdefault(str(child.value), child.line)
     if sweep and (sweep.each or sweep.from_task):
@@ -92,6 +101,8 @@ def _check_references(reader: Reader, draft: Draft, by_id: dict[str, Draft]) -> 
             hint = suggestion(task, others)
             if any(given.task == task and _is_file(reader, given) for given in draft.inputs.values()):
                 hint = "; an input is a task's outputs, and files of the source are there without one"
+            elif task == PREVIOUS:
+                hint = '; previous.TASK is an input from the round before, in a workflow with "repeat"'
             reader.refuse(line, f"unknown task {quoted(task)}{hint}")
             del draft.needs[task]
     for source in draft.inputs.values():

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from runs.core.names import UNIT_PLACEHOLDERS
+from runs.core.names import ROUND, UNIT_PLACEHOLDERS
 from runs.core.notes import Note
 from runs.core.problems import Invalid
 from runs.core.spec import TaskSpec, Workflow
@@ -17,6 +17,7 @@ from runs.core.workflow.cache import read_cache
 from runs.core.workflow.context import Context, EarlierTask
 from runs.core.workflow.graph import Draft, read_graph
 from runs.core.workflow.reader import Reader, one_of, truth, whole_number
+from runs.core.workflow.repeat import add_round, read_repeat
 from runs.core.workflow.resources import read_requires, read_resources
 from runs.core.workflow.scope import Scope, Swept
 from runs.core.workflow.sweep import survey
@@ -53,7 +54,9 @@ def _workflow(reader: Reader, root: Node, overrides: Mapping[str, str]) -> Workf
     written = reader.mapping(root, "a workflow")
     ours = Node({key: node for key, node in written.items() if not re.match(schema.IGNORED, key)}, root.line)
     keys = reader.keys(ours, "a workflow", schema.WORKFLOW, {"tasks": schema.TASK})
+    reader.repeats = "repeat" in keys
     _read_params(reader, keys.get("params"), overrides)
+    add_round(reader, keys.get("params"))
     environment = read_environment(reader, keys.get("environment"), Environment())
     split = reader.value(keys.get("split"), "split", _SPLIT, "fastest")
     swept: dict[str, Swept] = {}
@@ -69,6 +72,7 @@ def _workflow(reader: Reader, root: Node, overrides: Mapping[str, str]) -> Workf
         params=reader.params,
         include=reader.texts(keys.get("include"), "include"),
         tolerances=read_tolerances(reader, keys.get("tolerances")),
+        repeat=read_repeat(reader, keys.get("repeat"), drafts, swept),
         tasks=tasks,
         notes=reader.notes,
         **reader.settings(keys, seed=str, reserve=str),
@@ -86,7 +90,9 @@ def _read_params(reader: Reader, node: Node | None, overrides: Mapping[str, str]
         advice = 'list values under a task\'s "sweep", or put it in quotes if it is text'
         reader.params[name] = reader.text(child, f"the parameter {quoted(name)}", advice)
     for name, value in overrides.items():
-        if name not in reader.params:
+        if name == ROUND and reader.repeats:
+            reader.refuse(None, f'"{ROUND}" counts the rounds of "repeat", so it can\'t be set')
+        elif name not in reader.params:
             hint = suggestion(name, reader.params) or '; give it a default under "params"'
             reader.refuse(node.key_line if node else None, f"unknown parameter {quoted(name)}{hint}")
         elif re.search("[\0\ud800-\udfff]", value):
@@ -126,7 +132,7 @@ def _swept(reader: Reader, draft: Draft, earlier: dict[str, Swept], varying: boo
 def _scope(reader: Reader, draft: Draft, swept: Swept) -> Scope:
     names = [
         *reader.params,
-        *(f"inputs.{name}" for name in draft.inputs),
+        *(f"inputs.{name}" for name in draft.inputs | draft.previous),
         *(f"data.{name}" for name in reader.mapping(draft.keys.get("data"), "data")),
         *(f"sources.{name}" for name in reader.context.sources),
         *UNIT_PLACEHOLDERS,
@@ -148,6 +154,7 @@ def _tasks(scope: Scope, draft: Draft, environment: Environment, split: str) -> 
         line=draft.line,
         work=work,
         inputs=draft.inputs,
+        previous=draft.previous,
         depends_on=list(draft.needs),
         sweep=draft.sweep,
         resources=resources,

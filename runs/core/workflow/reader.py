@@ -73,6 +73,7 @@ class Reader:
         self.context = context
         self.problems = problems
         self.params: dict[str, str] = {}
+        self.repeats = False  # whether the workflow has `repeat`
         self.notes: list[Note] = []
 
     def note(self, line: int | None, kind: str, message: str, file: str = "") -> None:
@@ -176,7 +177,7 @@ def _hint(key: str, node: Node, known: Collection[str], inner: dict[str, Any]) -
         return _NO_SPACE
     if key in ("description", "comment", "doc", "notes"):
         return "; write notes as comments, after #"
-    if key in ("params", "seed", "include", "reserve", "tolerances") and "id" in known:
+    if key in ("params", "seed", "include", "reserve", "tolerances", "repeat") and "id" in known:
         return f'; "{key}" belongs at the top of the workflow'
     if ours in known:
         return f'; did you mean "{ours}"?'

@@ -150,10 +150,15 @@ TOLERANCE = {
     "rtol": _value("A fraction of the baseline's value, such as 1e-6 or 0.1%."),
     "atol": _value("This much more."),
 }
+REPEAT = {
+    "until": _value("Stop after the round in which this holds, such as fit.error < 1e-3."),
+    "max": _value("The most rounds. If until doesn't hold by then, the loop fails."),
+}
 WORKFLOW = {
     "name": _value("Default: the file's name."),
     "params": _named("Parameters and their defaults.", _value()),
     "seed": _value("What every unit's seed is derived from."),
+    "repeat": _keys("Run it round after round, with {{ round }} and inputs previous.TASK.", REPEAT, "max"),
     "include": _values("Git-ignored files to snapshot anyway."),
     "split": _SPLIT,
     "reserve": _value("A host that the run has to itself."),

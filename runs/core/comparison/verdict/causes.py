@@ -31,6 +31,7 @@ def _overall(evidence: Evidence) -> str:
     if names := _params(baseline, records):
         parts.append(f"{counted(len(names), 'parameter')} ({some(names)})")
     parts += _earlier_work(baseline, records)
+    parts += _rounds_before(baseline, records)
     if not parts and (names := _made_otherwise(baseline, records)):
         parts.append(f"the code or parameters that made {some(names)}")
     if _seeds_differ(baseline, records):
@@ -86,6 +87,7 @@ def _is_twin(baseline: Record, record: Record) -> bool:
         and not _params(baseline, [record])
         and not _seeds_differ(baseline, [record])
         and record.stands_for == baseline.stands_for
+        and record.previous_round == baseline.previous_round
         and not _made_otherwise(baseline, [record])
         and not _facts(baseline, [record], hardware=False)
     )
@@ -100,6 +102,15 @@ def _earlier_work(baseline: Record, records: Sequence[Record]) -> Iterator[str]:
             yield f"the input {task} ({origins[0]} → {origins[1]})"
         elif len(origins) > 2:
             yield f"the input {task} ({len(origins)} origins)"
+
+
+def _rounds_before(baseline: Record, records: Sequence[Record]) -> Iterator[str]:
+    runs = dict.fromkeys(record.previous_round for record in (baseline, *records))
+    origins = [f"run {run}" if run else "none" for run in runs]
+    if len(origins) == 2:
+        yield f"the inputs from the round before ({origins[0]} → {origins[1]})"
+    elif len(origins) > 2:
+        yield "the inputs from the round before"
 
 
 def _made_otherwise(baseline: Record, records: Sequence[Record]) -> list[str]:
