@@ -12,7 +12,7 @@ from django.conf import settings
 
 from runs.bodies import Rerun, Source, Submission, require_storable
 from runs.core import notes, workflow
-from runs.core.placement import estimates, explain, priorities, same_host
+from runs.core.placement import estimates, explain, explain_seats, priorities, same_host
 from runs.core.placement.types import Claimant, Demand, HostView
 from runs.core.problems import Invalid, Problem
 from runs.core.reuse import plans
@@ -29,7 +29,7 @@ from runs.results import sort_index
 from runs.reuse import lineage, requests, rounds
 from runs.reuse.forecast import Forecast, forecast
 from runs.reuse.notes import reuse_notes, withheld_notes
-from runs.scheduling import run_priority, situation
+from runs.scheduling import licences, run_priority, situation
 from runs.store import blobs, trees
 from runs.transitions import changing
 from runs.transitions.change import Change
@@ -230,6 +230,7 @@ def _demands(run: Run, parsed: Workflow, sizes: dict[str, TaskSize], by: Identit
         person=by.responsible.name,
         quotas=situation.quotas_of(*limits),
     )
+    pools = licences.pools() if any(spec.names_licences for spec in parsed.tasks) else {}
     return {
         spec.id: Demand(
             task=0,
@@ -239,6 +240,7 @@ def _demands(run: Run, parsed: Workflow, sizes: dict[str, TaskSize], by: Identit
             queued=sizes[spec.id].units or 1,
             ready_at=0,
             reserve=run.reserve_id,
+            pools=pools,
         )
         for spec in parsed.tasks
     }
@@ -277,7 +279,8 @@ def _needs_a_host(spec: TaskSpec, checked: CheckedSubmission) -> bool:
 
 def _refusal(demand: Demand, checked: CheckedSubmission) -> str | None:
     for request in checked.sizes[demand.spec.id].requests:
-        if reason := explain.impossible(replace(demand, resources=request), checked.hosts):
+        asking = replace(demand, resources=request)
+        if reason := explain_seats.impossible(asking) or explain.impossible(asking, checked.hosts):
             return reason
     return None
 
@@ -482,7 +485,7 @@ def _requests(spec: TaskSpec, params: dict[str, str], points: list[Point]) -> li
     if not (spec.unit_resources and points):
         return [spec.resources]
     asked = (workflow.unit_resources(spec, params | point) for point in points)
-    distinct = {tuple(dict(resources).values()): resources for resources in asked}
+    distinct = {resources.model_dump_json(): resources for resources in asked}
     return sorted(distinct.values(), key=lambda r: (r.nodes, r.gpus, r.cpus, r.memory or 0), reverse=True)
 
 

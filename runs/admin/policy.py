@@ -6,10 +6,12 @@ from django.db import models
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from runs.admin.base import Editable, ReadOnly
+from runs.admin.base import Editable, ReadOnly, actor
 from runs.core.problems import Invalid
+from runs.core.wording import counted
 from runs.core.workflow import resources_from
-from runs.models import Delivery, Fleet, Profile, Project, WebhookAddress
+from runs.models import Delivery, Fleet, LicencePool, Profile, Project, WebhookAddress
+from runs.scheduling import licences
 
 
 class ResourcesField(forms.CharField):
@@ -18,6 +20,7 @@ class ResourcesField(forms.CharField):
     def __init__(self, **kwargs: Any) -> None:
         hint = (
             "As in a workflow, one a line: cpus: 4, memory: 8GB, gpus, vram, scratch, time, idle_time, nodes."
+            " Seats are written as licences.abaqus: 5."
         )
         super().__init__(widget=forms.Textarea({"rows": 4}), help_text=hint, **kwargs)
 
@@ -87,6 +90,29 @@ class ProfileAdmin(Editable):
 
     def gives(self, profile: Profile) -> str:
         return _in_words(profile.resources)
+
+
+@admin.register(LicencePool)
+class LicencePoolAdmin(Editable):
+    list_display = ["name", "seats", "in_use"]
+    list_editable = ["seats"]
+    actions = ["release"]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        return ["name"] if obj else []  # running units hold their seats under it
+
+    def in_use(self, row: LicencePool) -> int:
+        pool = licences.pools().get(row.name)
+        return pool.in_use if pool else 0
+
+    @admin.action(description="Free the seats that are kept for silent hosts")
+    def release(self, request: HttpRequest, chosen: models.QuerySet[LicencePool]) -> HttpResponse | None:
+        question = "Do this if those hosts are down. If they are only cut off, their units are still running."
+        if asking := self.confirm(request, chosen, "Free these pools' lost seats?", question):
+            return asking
+        freed = sum(licences.release(pool.name, actor(request)) for pool in chosen)
+        self.message_user(request, f"Freed {counted(freed, 'seat')}.")
+        return None
 
 
 @admin.register(WebhookAddress)

@@ -9,7 +9,8 @@ from runs.errors import NotFound
 from runs.hosts import lifecycle
 from runs.models import Event, Host, Token
 from runs.queries import forecasts, lookup, objects, shapes
-from runs.scheduling import run_priority
+from runs.queries.licences import describe as describe_pools
+from runs.scheduling import licences, run_priority
 from workers.protocol import RELEASE
 
 
@@ -65,6 +66,17 @@ class Queue(View):
     )
     def get(self, request: Request) -> HttpResponseBase:
         return self.slice(forecasts.queue_in_order(), forecasts.describe_queue)
+
+
+class Licences(View):
+    @route(
+        "list_licences",
+        "The licence pools, and who holds their seats",
+        {200: shapes.page_of(shapes.LicencePool)},
+        query=PAGING,
+    )
+    def get(self, request: Request) -> HttpResponseBase:
+        return self.slice(list(licences.pools().values()), describe_pools)
 
 
 class Events(View):

@@ -61,6 +61,7 @@ urlpatterns = [
     path("hosts/<str:name>/drain/", fleet.Drain.as_view()),
     path("hosts/<str:name>/resume/", fleet.Resume.as_view()),
     path("queue/", fleet.Queue.as_view()),
+    path("licences/", fleet.Licences.as_view()),
     path("events/", fleet.Events.as_view()),
     path("compare/", compare.Compare.as_view(), name="api-compare"),
     path("compare/units/", compare.CompareUnits.as_view(), name="api-compare-units"),

@@ -10,6 +10,9 @@ from runs.core.notes import Note
 from workers.protocol.message import Message
 from workers.protocol.orders import Work
 
+# Where resources are kept as written, a pool's seats are under this and its name.
+SEATS = "licences."
+
 
 class Resources(Message):
     cpus: float = 1
@@ -20,6 +23,7 @@ class Resources(Message):
     time: float | None = None
     idle_time: float | None = None
     nodes: int = 1
+    licences: dict[str, int] = {}  # seats, by pool
 
 
 class Requires(Message):
@@ -106,6 +110,10 @@ class TaskSpec(Message):
     cache_files: list[str] | None = None  # globs, from the unit's starting folder; None is every file
     cache_params: list[str] | None = None  # the only parameters of the run that its units get; None is all
     from_run: FromRun | None = None
+
+    @property
+    def names_licences(self) -> bool:
+        return bool(self.resources.licences) or any(key.startswith(SEATS) for key in self.unit_resources)
 
     def given(self, params: dict[str, str]) -> dict[str, str]:
         """What its units have of the run's parameters, before their points override them."""

@@ -5,7 +5,7 @@ from runs.models.host import Host
 from runs.models.identity import Identity, SignInLink, Token
 from runs.models.lease import Attempt, Lease, Platform
 from runs.models.notification import Delivery, WebhookAddress
-from runs.models.policy import Fleet, Profile, Project
+from runs.models.policy import Fleet, LicencePool, Profile, Project
 from runs.models.readings import Readings
 from runs.models.run import Run, RunValue, Snapshot
 from runs.models.task import History, Task, Unit
@@ -21,6 +21,7 @@ __all__ = [
     "Host",
     "Identity",
     "Lease",
+    "LicencePool",
     "Platform",
     "Profile",
     "Project",

@@ -1,5 +1,6 @@
 """What admins decide for the whole fleet."""
 
+from django.core.validators import MaxValueValidator
 from django.db import models
 
 from runs.models.fields import ExactJSON, valid_name
@@ -54,6 +55,24 @@ class Profile(models.Model):
     class Meta:
         ordering = ["name"]
         verbose_name = "resource profile"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class LicencePool(models.Model):
+    name = models.CharField(max_length=100, unique=True, validators=[valid_name])
+    seats = models.PositiveIntegerField(
+        validators=[MaxValueValidator(10**9)],
+        help_text="How many simweb may use at once. Lowering it stops nothing that runs.",
+    )
+    hold = models.PositiveIntegerField(
+        default=3600,
+        help_text="Seconds for which a silent host keeps its seats, since its units may still be running.",
+    )
+
+    class Meta:
+        ordering = ["name"]
 
     def __str__(self) -> str:
         return self.name

@@ -18,6 +18,8 @@ from runs.models import Event, Host, Run, Task
 from runs.pages.place import server_url
 from runs.pages.responses import back, page, paged, viewer
 from runs.queries import forecasts, objects, why_waiting
+from runs.queries.licences import describe as describe_pools
+from runs.scheduling import licences
 
 EVENT_KINDS = {
     "": "All",
@@ -118,7 +120,8 @@ def queue(request: HttpRequest) -> HttpResponse:
         described | {"outlook": outlooks.get(demand.task), "resources": demand.resources}
         for demand, described in zip(demands, forecasts.describe_queue(demands), strict=True)
     ]
-    return page(request, "fleet/queue.html", {"page": shown, "rows": rows})
+    pools = describe_pools(licences.pools().values())
+    return page(request, "fleet/queue.html", {"page": shown, "rows": rows, "pools": pools})
 
 
 def events(request: HttpRequest) -> HttpResponse:

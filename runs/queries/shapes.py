@@ -354,6 +354,21 @@ class Queued(Shape):
     queued: int
 
 
+class SeatHolder(Shape):
+    run: int
+    task: str
+    host: str
+    seats: int
+    kept_until: datetime | None  # for work that was lost, and may still be running
+
+
+class LicencePool(Shape):
+    name: str
+    seats: int
+    in_use: int
+    holders: list[SeatHolder]
+
+
 class Event(Shape):
     id: int
     at: datetime

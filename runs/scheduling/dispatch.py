@@ -71,6 +71,7 @@ class Dispatcher:
             self._interrupt(decisions)
             situation.leases = open_leases()
         self._outbox.add_pending(situation.leases, now)
+        self._outbox.add_withdrawals(situation.pools.values(), now)
         self._outbox.send()
 
         # Any of these may have brought units to the head of the queue, and no event will say so.

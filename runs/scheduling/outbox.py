@@ -1,8 +1,10 @@
 """Orders on their way to hosts. Celery delivers at most once, so each is repeated until it takes effect."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from runs.core.placement.types import Pool
 from runs.messaging import broker
 from runs.models import Lease
 from runs.scheduling.situation import OpenLease
@@ -31,6 +33,7 @@ class Outbox:
     def __init__(self) -> None:
         self._by_host: dict[int, list[str]] = defaultdict(list)
         self._sent: dict[str, _Sent] = {}  # by lease
+        self._withdrawn_at = 0.0
 
     def add_new(self, lease: Lease, now: float) -> None:
         self._by_host[lease.host_id].append(lease.order)
@@ -56,6 +59,19 @@ class Outbox:
             if pending := _pending_orders(lease, resend=overdue):
                 self._by_host[lease.host] += pending
             self._sent[lease.id] = _Sent(instructions, now)
+
+    def add_withdrawals(self, pools: Iterable[Pool], now: float) -> None:
+        """An order that was given up for lost may still be in Redis, and would start a unit if it arrived.
+
+        So its seats are free only once its host has closed the lease, which a `Stop` makes it do.
+        """
+        stray = {holder.lease: holder for pool in pools for holder in pool.holders if holder.may_yet_arrive}
+        if not stray or now - self._withdrawn_at <= RESEND_SECONDS:
+            return
+        self._withdrawn_at = now
+        for lease_id, holder in stray.items():
+            stop = orders.Stop(lease=lease_id, outcome="preempted")
+            self._by_host[holder.host_id].append(broker.encode(stop))
 
     def send(self) -> None:
         while self._by_host:

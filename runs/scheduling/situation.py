@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from django.db.models import QuerySet
 
 from runs.core.placement import estimates
-from runs.core.placement.types import Claimant, Demand, Held, HostView, Quota
+from runs.core.placement.types import Claimant, Demand, Held, HostView, Pool, Quota
 from runs.core.spec import Resources, TaskSpec
 from runs.core.states import FINAL, QUEUED, RUNNING, WAITING
 from runs.core.workflow import unit_resources
@@ -17,6 +17,7 @@ from runs.models import Host, Identity, Lease, Run, Task, Unit, prepared
 from runs.models.host import read_capabilities
 from runs.models.lease import read_grant
 from runs.models.task import read_spec
+from runs.scheduling import licences
 
 LOOK_AHEAD = 200  # units of an uneven task that are read to find how many ask for the same
 
@@ -164,6 +165,9 @@ class Situation:
         if tasks:
             self._identities = {key: _Caps(*columns) for key, *columns in _identities()}
         self._claimants: dict[int, Claimant] = {}
+        self.pools: dict[str, Pool] = {}
+        if any(self._spec(task.spec_json).names_licences for task in tasks):
+            self.pools = licences.pools()
         self.demands = {task.id: self._demand(task) for task in tasks}
         self.uneven = [task.id for task in tasks if task.uneven and self.demands[task.id].queued]
         held = defaultdict(list)
@@ -202,6 +206,7 @@ class Situation:
             bound_host=task.bound_host,
             bind=task.bind,
             reserve=task.run__reserve,
+            pools=self.pools,
         )
 
     def _claimant(self, task: ActiveTask) -> Claimant:

@@ -139,6 +139,11 @@ def counted(count: float, noun: str) -> str:
 
 
 @register.filter
+def seats(licences: dict[str, int]) -> str:
+    return ", ".join(f"{wording.counted(count, 'seat')} of {pool}" for pool, count in licences.items())
+
+
+@register.filter
 def ago(moment: datetime | None) -> SafeString:
     if not moment:
         return MISSING

@@ -33,6 +33,7 @@ SECTIONS = {
         "logs": ("results", "Print or follow logs"),
         "events": ("listing", "List who did what"),
         "hosts": ("listing", "List the hosts and their load"),
+        "licences": ("listing", "List the licence pools, and who holds their seats"),
         "queue": ("listing", "List waiting tasks in the order that they will run"),
     },
     "Use the results": {

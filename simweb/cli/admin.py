@@ -15,6 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "commands:\n"
         "  token create NAME [--agent-of PERSON | --host]   print a new token\n"
+        "  licence set NAME SEATS                           define a pool of seats\n"
         "  backup FILE | restore FILE | verify\n"
         "  help                                             list them all, Django's included"
     )

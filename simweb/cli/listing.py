@@ -1,4 +1,4 @@
-"""`simweb list`, `events`, `hosts` and `queue`."""
+"""`simweb list`, `events`, `hosts`, `licences` and `queue`."""
 
 import argparse
 from collections.abc import Mapping
@@ -66,6 +66,22 @@ def run_hosts(args: argparse.Namespace) -> int:
     return _show(
         args, headers, map(_host_row, _fetch(args, "hosts/")), "No hosts. Add one with simweb worker."
     )
+
+
+def run_licences(args: argparse.Namespace) -> int:
+    rows = (
+        (pool["name"], f"{pool['in_use']} of {pool['seats']}", "; ".join(map(_holder, pool["holders"])))
+        for pool in _fetch(args, "licences/")
+    )
+    empty = "No licence pools. An admin makes one with simweb admin licence set."
+    return _show(args, ["licence", "in use", "held by"], rows, empty)
+
+
+def _holder(holder: Mapping[str, Any]) -> str:
+    text = f"run {holder['run']} {holder['task']} on {holder['host']}: {holder['seats']}"
+    if holder["kept_until"]:
+        text += f" (lost; kept until {moment(holder['kept_until'])})"
+    return text
 
 
 def _fetch(args: argparse.Namespace, path: str, **query: Any) -> list[Any]:

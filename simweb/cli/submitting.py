@@ -53,6 +53,7 @@ def configure_run(parser: argparse.ArgumentParser) -> None:
     add("--name", help="the run's name; by default, the program's")
     for name, metavar in RESOURCES.items():
         add(f"--{name.replace('_', '-')}", metavar=metavar)
+    add("--licence", action="append", default=[], metavar="POOL=SEATS", help="seats for each unit")
     add("--host", metavar="NAME", help="run only there")
     add("--tag", action="append", default=[], metavar="T", help="run only on hosts with this tag")
     add("--env", action="append", default=[], metavar="NAME=VALUE")
@@ -80,7 +81,9 @@ def run_run(args: argparse.Namespace) -> int:
         id="main",
         run=command,
         sweep=_filled(grid=grid, count=args.count),
-        resources=_filled(**{name: getattr(args, name) for name in RESOURCES}),
+        resources=_filled(
+            **{name: getattr(args, name) for name in RESOURCES}, licences=pairs(args.licence, "--licence")
+        ),
         requires=_filled(host=args.host, tags=args.tag),
         env=pairs(args.env, "--env"),
         outputs=args.output,
@@ -217,6 +220,8 @@ def _readable(resources: Document) -> Document:
             continue
         if name in ("memory", "vram", "scratch"):
             shown[name] = size(value)
+        elif name == "licences":
+            shown |= {f"licences.{pool}": seats for pool, seats in value.items()}
         elif "time" in name:
             shown[name] = span(value)
         else:

@@ -421,6 +421,10 @@ class Client:
     def hosts(self) -> list[Document]:
         return list(self.transport.pages("hosts/"))
 
+    def licences(self) -> list[Document]:
+        """The licence pools, and who holds their seats."""
+        return list(self.transport.pages("licences/"))
+
     def queue(self, *, limit: int | None = 100) -> list[Document]:
         return list(self.transport.pages("queue/", limit))
 

@@ -1,5 +1,6 @@
 """The tools. Their docstrings and annotations are what the agent reads."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -7,7 +8,7 @@ from pydantic import Field
 
 from simweb.client import credentials
 from simweb.client.api import Client
-from simweb.client.errors import Invalid, TimedOut
+from simweb.client.errors import Invalid, NotFound, TimedOut
 from simweb.client.logs import Log
 from simweb.client.records import Document
 from simweb.client.submission import read_workflow
@@ -314,14 +315,18 @@ class Tools:
         return {"keys": dict(described) | {key: text for key, text in described if text}}
 
     def hosts(self) -> Document:
-        """The hosts, what they offer and what is in use; and who you are, with your priority."""
+        """The hosts and licences, what they offer and what is in use; and who you are, with your priority."""
         offers = ("cpus", "memory", "gpus", "tags", "arch", "cluster")
         hosts = [
             picked(host, "name", "state", "trouble", "reserved_by", "draining", "in_use")
             | picked(host["capabilities"] or {}, *offers)
             for host in self.client.hosts()
         ]
-        return {"hosts": hosts, "you": picked(self.client.me(), "name", "person", "priority")}
+        answer = {"hosts": hosts, "you": picked(self.client.me(), "name", "person", "priority")}
+        with suppress(NotFound):  # an older server has no such route
+            if pools := self.client.licences():
+                answer["licences"] = [picked(pool, "name", "seats", "in_use") for pool in pools]
+        return answer
 
     def events(self, run: Run | None = None, limit: Limit = 30) -> Document:
         """Who did what, newest first."""

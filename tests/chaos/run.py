@@ -14,6 +14,7 @@ import time
 import traceback
 from collections import Counter
 from contextlib import ExitStack, suppress
+from itertools import accumulate
 
 import redis
 
@@ -25,16 +26,25 @@ HOSTS = ("one", "two", "three")
 HOST_TIMEOUT = 6
 WORKFLOW = """
 seed: 7
-params: {ledger: "", units: ""}
+params: {ledger: "", units: "", seats: 0}
 tasks:
   - id: sweep
     sweep: {count: "{{ units }}"}
+    resources: {licences: {solver: "{{ seats }}"}}
     shell: |
+      # A file for each process, with the times of its signs of life.
+      alive="$SIMWEB_PARAM_ledger.alive/$SIMWEB_RUN-$SIMWEB_INDEX-$SIMWEB_ATTEMPT"
+      echo "$EPOCHREALTIME" > "$alive"
       echo "$SIMWEB_RUN $SIMWEB_INDEX $SIMWEB_ATTEMPT" >> "$SIMWEB_PARAM_ledger"
       echo "begin $SIMWEB_INDEX"
       sleep 0.0$((SIMWEB_UNIT_SEED % 10))
       echo "{\\"value\\": $SIMWEB_UNIT_SEED}" > "$SIMWEB_OUT/summary.json"
       echo "end $SIMWEB_INDEX"
+      # With seats, some units outlast the host's timeout, so that they are lost while they run.
+      if [ "$SIMWEB_PARAM_seats" = 1 ] && [ $((SIMWEB_INDEX % 20)) = 0 ]; then
+        for _ in {1..50}; do sleep 0.2; echo "$EPOCHREALTIME" >> "$alive"; done
+      fi
+      echo "$EPOCHREALTIME" >> "$alive"
   - id: merge
     inputs: {all: sweep}
     shell: |
@@ -51,6 +61,8 @@ class Lab(ExitStack):
         env = {"SIMWEB_DATABASE_URL": self.postgres.url, "SIMWEB_HOST_TIMEOUT": str(HOST_TIMEOUT)}
         self.stack = self.enter_context(Stack("--bind", "0.0.0.0", "--no-worker", env=env))
         self.ledger = self.stack.folder / "ledger"
+        self.alive = self.stack.folder / "ledger.alive"
+        self.alive.mkdir()
         for name in HOSTS:
             self.start_worker(name)
         return self
@@ -58,8 +70,18 @@ class Lab(ExitStack):
     def start_worker(self, name):
         remote_worker(self.stack, self.network, name, "--cpus", "2")
 
-    def submit(self, units):
-        return self.stack.submit(WORKFLOW, params={"ledger": str(self.ledger), "units": str(units)})["id"]
+    def submit(self, units, seats=0):
+        if seats:
+            self.stack.admin("licence", "set", "solver", str(seats))
+        params = {"ledger": str(self.ledger), "units": str(units), "seats": "1" if seats else "0"}
+        return self.stack.submit(WORKFLOW, params=params)["id"]
+
+    def most_at_once(self, run):
+        steps = []
+        for file in self.alive.glob(f"{run}-*"):
+            if times := [float(time.replace(",", ".")) for time in file.read_text().split()]:
+                steps += [(times[0], 1), (times[-1], -1)]
+        return max(accumulate(step for _, step in sorted(steps)))
 
     def read(self, path):
         """Through any outage."""
@@ -136,7 +158,7 @@ def disturb(lab, run, units, dice):
     return f"{during} of {len(faults)} faults before the last unit started"
 
 
-def verify(lab, run, units):
+def verify(lab, run, units, seats):
     lost = {
         e["host"] for e in lab.all_of(f"events/?run={run}&limit=1000") if " was silent for " in e["message"]
     }
@@ -152,11 +174,14 @@ def verify(lab, run, units):
         log = lab.read(f"runs/{run}/tasks/sweep/units/{index}/log/").text
         assert log == f"begin {index}\nend {index}\n", f"unit {index} has the log {log!r}"
     until(lambda: not any(host["leases"] for host in lab.all_of("hosts/")), what="every lease to close")
+    until(lambda: not any(pool["in_use"] for pool in lab.all_of("licences/")), what="every seat to be free")
+    most = lab.most_at_once(run)
+    assert not seats or most <= seats, f"{most} units ran at once"
     for worker in lab.stack.workers.values():
         worker.send_signal(signal.SIGINT)
     lab.stack.stop()
     until(lambda: not lab.stack.processes(), 30, "every process to end")
-    return f"{len(starts) - units} repeated, {len(lost)} hosts declared lost"
+    return f"{len(starts) - units} repeated, {len(lost)} hosts declared lost, at most {most} at once"
 
 
 def main():
@@ -164,16 +189,17 @@ def main():
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first", type=int, default=1, help="the first seed")
     parser.add_argument("--units", type=int, default=2000)
+    parser.add_argument("--seats", type=int, default=0, help="of a pool from which each unit takes one")
     args = parser.parse_args()
     expected, failed = None, 0
     for seed in range(args.first, args.first + args.seeds):
         try:
             with Lab() as lab:
                 expected = expected or lab.merged(lab.submit(args.units))
-                run = lab.submit(args.units)
+                run = lab.submit(args.units, args.seats)
                 faults = disturb(lab, run, args.units, random.Random(seed))
                 assert lab.merged(run) == expected, "the merged output differs from an undisturbed run's"
-                print(f"seed {seed}: {faults}; {verify(lab, run, args.units)}", flush=True)
+                print(f"seed {seed}: {faults}; {verify(lab, run, args.units, args.seats)}", flush=True)
                 lab.stack.log_file.unlink()  # the stack prints its log as it closes
         except Exception:
             failed += 1

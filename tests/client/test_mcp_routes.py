@@ -43,6 +43,7 @@ TOOLS = {
     "POST bisections/*/cancel/": "cancel_bisection",
     "POST bisections/*/rerun/": "run_without_cause",
     "GET hosts/": "hosts",
+    "GET licences/": "hosts",
     "GET me/": "hosts",
     "GET events/": "events",
 }

@@ -42,5 +42,6 @@ def demand(task=1, queued=1, *, priority=500, person=None, agent=None, run=None,
 def lease(of, age=30, name=None, gpus=(), **options):
     asked = of.resources
     grant = Grant(cpus=asked.cpus, memory=asked.memory or 0, gpus=gpus, vram=asked.vram or 0, time=asked.time)
+    grant = grant.model_copy(update={"licences": asked.licences})
     options = {"started_at": NOW - age, "unit_seconds": of.unit_seconds} | options
     return Held(name or f"l{next(_numbers)}", of.task, of.claimant, of.spec, grant, NOW - age, **options)

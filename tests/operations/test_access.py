@@ -14,7 +14,7 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import get_resolver
 
 from runs import accounts
-from runs.models import Bisection, Delivery, Identity, Profile, Project, WebhookAddress
+from runs.models import Bisection, Delivery, Identity, LicencePool, Profile, Project, WebhookAddress
 from workers.protocol import VERSION
 
 # The run is the owner's; the agent and the read-only token are the owner's too. A name alone is a
@@ -74,7 +74,7 @@ TABLE = {
     API + "blobs/<str:sha256>/": get(READERS) | {"PUT": (WRITERS, b"code")},
     API + "snapshots/": post(WRITERS, {"files": []}),
     **each(API + "snapshots/<str:snapshot>/", ["", "files/"], get(READERS)),
-    **each(API, ["me/", "hosts/", "queue/", "events/", "usage/"], get(READERS)),
+    **each(API, ["me/", "hosts/", "licences/", "queue/", "events/", "usage/"], get(READERS)),
     **each(API + "hosts/<str:name>/", ["drain/", "resume/"], post(ADMINS)),
     **each(API, ["compare/", "compare/units/", "diff/"], get(READERS, "runs={run},{twin}")),
     API + "bisections/": get(READERS) | post(WRITERS, lambda lab: {"runs": lab.differing}),
@@ -229,6 +229,7 @@ def test_acting_on_a_selection_changes_only_ones_own_runs(lab, action):
 def test_each_admin_page_is_for_an_admins_browser_alone(lab):
     for model in (Project, Profile):
         model.objects.create(name="p")
+    LicencePool.objects.create(name="p", seats=1)
     WebhookAddress.objects.create(prefix="https://chat.example.org/")
     Delivery.objects.create(run_id=lab.run, identity=lab.callers["owner"].identity, channel="email")
     rows = {model._meta.model_name: model.objects.first().pk for model in site._registry}

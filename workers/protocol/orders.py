@@ -58,6 +58,7 @@ class Grant(Message):
     time: float | None = None
     idle_time: float | None = None
     nodes: int = 1
+    licences: dict[str, int] = {}  # seats by pool; only the server counts them
 
 
 class Limits(Message):

@@ -3,6 +3,7 @@
 import math
 
 from runs.core.placement.host_search import window_needed
+from runs.core.placement.seats import most_at_once
 from runs.core.placement.types import Demand, Held
 from workers.protocol.orders import Work
 
@@ -22,7 +23,7 @@ def batch_size(demand: Demand, unstarted: int, slots: int, window_seconds: float
         return 1
     within_batch_time = BATCH_SECONDS / max(demand.unit_seconds, 1e-6)
     within_window = window_seconds / window_needed(demand)
-    slots = min(slots, demand.spec.max_parallel or slots)
+    slots = max(1, most_at_once(demand, slots))
     even_share = math.ceil(unstarted / slots)
     return max(1, int(min(MAX_BATCH, within_batch_time, within_window, even_share)))
 

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from runs.core.placement import batches, fit
+from runs.core.placement import batches, fit, seat_eviction
 from runs.core.placement.capacity import Need, Share
 from runs.core.placement.fair_share import FairShareQueue, Request, latest_moment
 from runs.core.placement.host_search import HostSearch, Slot
 from runs.core.placement.host_state import BackfillWindow, HostState
 from runs.core.placement.preemption import Departure, Eviction, EvictionPlanner, Way
+from runs.core.placement.seats import Limit, covers
 from runs.core.placement.types import Decisions, Demand, Held, HostView, Place, Preempt, Reserve, TakeBack
 from runs.core.placement.usage import Usage
 from workers.protocol.orders import Grant
@@ -47,6 +48,7 @@ class PlacementPass:
         self._decisions = Decisions()
         self._matcher = fit.Matcher(hosts)
         self._usage = Usage(hosts)
+        self.seats = self._usage.seats
         self._queue = FairShareQueue(queue, self._usage, now)
         self._planner = EvictionPlanner(self._usage, now)
         self._runs_with_leases = {lease.claimant.run for host in hosts for lease in host.leases}
@@ -70,10 +72,11 @@ class PlacementPass:
 
     def _serve(self, request: Request) -> None:
         demand = request.demand
+        if lacking := self.seats.lacking(demand):
+            self._wait_for_seats(request, lacking)
+            return  # so it claims no room, reserves no host and awaits no quota
         if demand.reserve in self.hosts:
             self._reserve(request, self.hosts[demand.reserve])
-        if self._usage.is_at_max_parallel(demand):
-            return  # so it claims no room, awaits no quota and preempts nothing
         requirements = self._requirements(demand)
         search = self._search_for(demand, requirements)
         if demand.claimant.quotas and not self._within_quotas(request, search):
@@ -145,6 +148,33 @@ class PlacementPass:
                 if request.unplaced and not check.can_never_fit and search.usable:
                     self._awaited_quotas.add(quota)
         return within
+
+    # Waiting for seats
+
+    def _wait_for_seats(self, request: Request, lacking: list[Limit]) -> None:
+        demand = request.demand
+        for limit in lacking:
+            if not limit.pool or limit.can_never_fit or self.seats.is_awaited(limit):
+                return
+        # A unit that couldn't start with the seats either must not keep them from others.
+        if not request.unplaced or not all(check.fits_now for check in self._usage.quota_checks(demand)):
+            return
+        search = self._search_for(demand, self._requirements(demand))
+        if not search.usable:
+            return
+
+        shortfall = {limit.pool: limit.asked - self.seats.free(demand, limit) for limit in lacking}
+        holders = seat_eviction.holders(request, shortfall, self.hosts.values(), self._planner)
+        eviction = seat_eviction.plan(holders, shortfall)
+        if eviction and seat_eviction.leaves_room(eviction, search.need, search.usable):
+            self._evict(eviction, demand.claimant.run)
+        elif any(covers(lease, demand) for lease in self._usage.in_flight.get(demand.task, ())):
+            return  # its own seats will go to its next unit, so others may have those that are left over
+        else:
+            for holder in holders:
+                if holder.take_back:
+                    self._take_back(holder.lease, keep=0)
+        self.seats.wait(demand)
 
     # Using a free slot
 
@@ -218,6 +248,7 @@ class PlacementPass:
         if eviction.has_to_wait:
             seconds = self._planner.backfill_seconds(request, eviction)
             state.window = BackfillWindow(run, request.priority, seconds)
+            self.seats.keep(request.demand)
             return
         # Its unit is as good as placed: the pass that follows the departures will lease it.
         request.unplaced -= 1
@@ -290,4 +321,5 @@ def _grant(demand: Demand, share: Share) -> Grant:
         time=asked.time,
         idle_time=asked.idle_time,
         nodes=asked.nodes,
+        licences=asked.licences,
     )

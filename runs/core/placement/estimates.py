@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from runs.core.placement.capacity import FreeCapacity, Need
 from runs.core.placement.fit import Matcher
+from runs.core.placement.seats import most_at_once
 from runs.core.placement.types import Demand, HostView
 from runs.core.spec import TaskSpec
 
@@ -70,7 +71,7 @@ def estimate_seconds(demand: Demand, units: int, hosts: Sequence[HostView]) -> f
     by_host = [FreeCapacity(host.capabilities).slots(need) for host in hosts if matcher.usable(demand, host)]
     stays_on_one_host = demand.bind or demand.spec.split == "single-host"
     slots = max(by_host, default=0) if stays_on_one_host else sum(by_host)
-    slots = min(slots, demand.spec.max_parallel or slots)
+    slots = most_at_once(demand, slots)
     for quota in demand.claimant.quotas:
         if quota.cpus is not None and need.cpus:
             slots = min(slots, int(quota.cpus / need.cpus))

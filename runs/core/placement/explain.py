@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from runs.core.placement import explain_seats
 from runs.core.placement.decide import PlacementPass, in_order
 from runs.core.placement.fair_share import latest_moment
 from runs.core.placement.fit import Matcher, is_named
+from runs.core.placement.seats import Seats
 from runs.core.placement.types import Demand, HostView, Reason
 from runs.core.placement.usage import Usage
 from runs.core.wording import counted, listed, nearest, suggestion
@@ -68,9 +70,9 @@ def explain(
         return Explanation([], ['No host has joined yet. Start one with "simweb worker".'])
     matcher = Matcher(hosts)
     obstacles = {host.id: matcher.reasons(demand, host) for host in hosts}
-    if demand.spec.max_parallel and Usage(hosts).is_at_max_parallel(demand):
+    if for_seats := _for_seats(demand, hosts, queue, now):
         by_host = [HostReasons(host.name, obstacles[host.id]) for host in hosts]
-        return Explanation(by_host, [_at_max_parallel(demand.spec.max_parallel)])
+        return Explanation(by_host, for_seats)
     ahead = _demands_ahead(demand, hosts, queue, now)
     some_host_is_free = not all(obstacles.values())
     if ahead and some_host_is_free:
@@ -104,8 +106,8 @@ def _demands_ahead(
     if not others:
         return []
     if any(other.spec.max_parallel for other in others):
-        usage = Usage(hosts)
-        others = [other for other in others if not usage.is_at_max_parallel(other)]
+        seats = Seats(hosts)
+        others = [other for other in others if not seats.is_at_max_parallel(other)]
     ordered = in_order([*others, demand], hosts, now)
     for position, other in enumerate(ordered):
         if other is demand:
@@ -130,8 +132,19 @@ def _add_claims_of_others(
         obstacles[host_id].append(Reason(text))
 
 
-def _at_max_parallel(most: int) -> str:
-    return f'Its "max_parallel" allows {counted(most, "unit")} at once, so the next waits for one to end.'
+def _for_seats(
+    demand: Demand, hosts: Sequence[HostView], queue: Sequence[Demand], now: float | None
+) -> list[str]:
+    if not (demand.spec.max_parallel or demand.resources.licences):
+        return []
+    if now is None:
+        now = latest_moment(queue, hosts)
+    sentences = list(explain_seats.waiting(demand, Seats(hosts), now))
+    if sentences or not demand.resources.licences:
+        return sentences
+    rehearsal = PlacementPass(_demands_ahead(demand, hosts, queue, now), hosts, now)
+    rehearsal.decide()
+    return list(explain_seats.kept_for_others(demand, rehearsal.seats))
 
 
 def _over_quota(demand: Demand, hosts: Sequence[HostView]) -> Iterator[str]:

@@ -79,7 +79,7 @@ class FairShareQueue:
         claimant = request.demand.claimant
         self._usage.charge(claimant, asked.cpus * asked.nodes, asked.gpus * asked.nodes, host)
         self._usage.note_served(claimant.person, self._now)
-        self._usage.slots_held[request.demand.task] += 1
+        self._usage.seats.take(request.demand)
         request.in_flight += 1
         request.waiting_since = self._now
         self._requeue_current = requeue
@@ -137,7 +137,9 @@ class FairShareQueue:
         if request.waiting_since < starving_before:
             # By shares alone, a person who holds a little would always be behind those who hold nothing.
             # Their small units would take each core as it came free, and a large unit would never start.
-            if share and self._size(request) > max(smallest, self._usage.largest_unit[person]):
+            # The same goes for seats, of which shares know nothing.
+            is_large = share and self._size(request) > max(smallest, self._usage.largest_unit[person])
+            if is_large or request.demand.resources.licences:
                 share = _AHEAD_OF_EVERY_SHARE
                 served_at = request.waiting_since
             elif not share and served_at < starving_before:

@@ -3,6 +3,7 @@
 Times are epoch seconds.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -19,6 +20,33 @@ class Quota:
     identity: str
     cpus: float | None = None
     gpus: int | None = None
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A lease that has seats of a pool."""
+
+    lease: str
+    run: int
+    task: str
+    host: str
+    host_id: int
+    seats: int
+    kept_until: float | None = None  # of a lost lease, whose unit may be running all the same
+    may_yet_arrive: bool = False  # it was lost on its way to a host that now answers
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Seats of a licence, which the whole fleet shares."""
+
+    name: str
+    seats: int
+    holders: tuple[Holder, ...] = ()
+
+    @cached_property
+    def in_use(self) -> int:
+        return sum(holder.seats for holder in self.holders)
 
 
 @dataclass(frozen=True)
@@ -50,6 +78,7 @@ class Demand:
     bound_host: int | None = None  # by `single-host`, or by outputs kept on a host
     bind: bool = False  # its first lease chooses the host for all of its units
     reserve: int | None = None  # the host that its run wants to itself
+    pools: Mapping[str, Pool] = field(default_factory=dict)  # the fleet's, if its task names any
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """What each person holds, for fair shares and quotas."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from runs.core.placement.capacity import EPSILON
+from runs.core.placement.seats import Seats
 from runs.core.placement.types import Claimant, Demand, Held, HostView
 
 # A task's units beyond its first in flight have this much less priority. So one run's sweep
@@ -45,8 +46,7 @@ class Usage:
         self.served_at: dict[str, float] = {}
         # By task, oldest first.
         self.in_flight: dict[int, list[Held]] = {}
-        # By task. A lease that is stopping, or on a silent host, may still be running a unit.
-        self.slots_held: Counter[int] = Counter()
+        self.seats = Seats(hosts)
         for host in hosts:
             for lease in host.leases:
                 self._count(lease, host)
@@ -55,7 +55,6 @@ class Usage:
 
     def _count(self, lease: Held, host: HostView) -> None:
         grant = lease.grant
-        self.slots_held[lease.task] += 1
         self.charge(lease.claimant, grant.cpus * grant.nodes, len(grant.gpus) * grant.nodes, host)
         self.note_served(lease.claimant.person, lease.leased_at)
         # A unit that is stopping, or on a silent host, doesn't keep its run moving.
@@ -89,10 +88,6 @@ class Usage:
         if self.is_extra(lease):
             return lease.claimant.priority - EXTRA_UNIT_DISCOUNT
         return lease.claimant.priority
-
-    def is_at_max_parallel(self, demand: Demand) -> bool:
-        most = demand.spec.max_parallel
-        return most is not None and self.slots_held[demand.task] >= most
 
     def quota_checks(self, demand: Demand) -> Iterator[QuotaCheck]:
         asked = demand.resources

@@ -36,6 +36,7 @@ _OTHER_WORDS = {
     "replicates": "count",
     "repeats": "count",
     "container": "image",
+    "licenses": "licences",
 }
 _NO_SPACE = "; put a space after the colon"
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from runs.core.problems import Invalid, Problem
-from runs.core.spec import Requires, Resources, TaskSpec
+from runs.core.spec import SEATS, Requires, Resources, TaskSpec
 from runs.core.sweeps.points import as_number
 from runs.core.wording import quoted, suggestion
 from runs.core.workflow import schema
@@ -63,6 +63,12 @@ _CONVERTERS: dict[str, Callable[[str], Any]] = {
 }
 
 
+def _converter(key: str) -> Callable[[str], Any] | None:
+    if key.startswith(SEATS) and key != SEATS:
+        return whole_number
+    return _CONVERTERS.get(key)
+
+
 def resources_from(written: Mapping[str, str]) -> Resources:
     """Raises Invalid."""
     return _resources(_converted(written))
@@ -84,11 +90,18 @@ def read_resources(
     values = _inherited(reader, keys.pop("profile", None), line, hint)
     if gpu is False:
         values = {key: value for key, value in values.items() if key not in ("gpus", "vram")}
+    for pool, child in reader.mapping(keys.pop("licences", None), "licences").items():
+        if ":" in pool:
+            reader.refuse(child.key_line, f"licences: {quoted(pool)} is no pool; put a space after the colon")
+        elif not pool:
+            reader.refuse(child.key_line, "licences: each number of seats needs the name of a pool")
+        else:
+            keys[SEATS + pool] = child
     varying = {}
     for key, child in keys.items():
         if any(map(scope.swept.may_hold, placeholders.names(str(child.value)))):
             varying[key] = _varying(scope, key, child)
-        elif (value := reader.value(child, key, _CONVERTERS[key], None)) is not None:
+        elif (value := reader.value(child, key, _converter(key) or str, None)) is not None:
             values[key] = value
     if "gpus" in keys and values.get("gpus") == 0 and "vram" not in keys:
         values.pop("vram", None)
@@ -145,11 +158,12 @@ def _for_unit(written: Mapping[str, str], params: Mapping[str, str]) -> dict[str
 def _converted(written: Mapping[str, str]) -> dict[str, Any]:
     values, problems = {}, []
     for key, text in written.items():
-        if key not in _CONVERTERS:
+        convert = _converter(key)
+        if not convert:
             problems.append(Problem(f"unknown resource {quoted(key)}{suggestion(key, _CONVERTERS)}"))
             continue
         try:
-            values[key] = _CONVERTERS[key](str(text))
+            values[key] = convert(str(text))
         except ValueError as error:
             problems.append(Problem(f"{key}: {error}"))
     if problems:
@@ -160,4 +174,7 @@ def _converted(written: Mapping[str, str]) -> dict[str, Any]:
 def _resources(values: dict[str, Any], gpu: bool | None = None) -> Resources:
     if (gpu or values.get("vram")) and not values.get("gpus"):
         values = values | {"gpus": 1}
-    return Resources(**values)
+    seats = dict(values.get("licences", {}))
+    seats |= {key.removeprefix(SEATS): count for key, count in values.items() if key.startswith(SEATS)}
+    others = {key: value for key, value in values.items() if not key.startswith(SEATS)}
+    return Resources(**others | {"licences": {pool: count for pool, count in seats.items() if count}})

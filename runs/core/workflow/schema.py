@@ -45,6 +45,7 @@ RESOURCES = {
     "time": _value("Time limit, such as 90s, 1h30m or 12:30:00."),
     "idle_time": _value("Stop a unit that is silent for this long."),
     "nodes": _value("Nodes, on a cluster."),
+    "licences": _named("Seats for each unit, by the name of a pool that an admin has defined.", _value()),
     "profile": _value("A set of resources that an admin has named."),
 }
 REQUIRES = {
