@@ -28,7 +28,7 @@ test-installs: $(VENV)/.dev  ## The demo on conda-forge's Python, and at the low
 
 test-all: $(VENV)/.dev  ## With the long runs too, and every Python, an old SQLite and Redis, and PgBouncer
 	@scripts/need icoFoam
-	$(MAKE) test ARGS="-m 'not clusters and not installs' --timeout 1800"
+	$(MAKE) test ARGS="-m 'not clusters and not installs and not kubernetes' --timeout 1800"
 	$(MAKE) test-postgres ARGS=tests
 	@scripts/need pgbouncer
 	$(MAKE) test-installs ARGS="-m installs"

@@ -133,6 +133,7 @@ def _lease(
             for unit_order, key in zip(unit_orders, cache_keys, strict=True)
         ]
     order = _order(run, task, place.grant, task.input_trees, provenance, unit_orders, dependencies)
+    order = order.model_copy(update={"tags": list(task.spec.requires.tags), "priority": place.priority})
     lease = Lease(
         id=order.id,
         host_id=place.host,

@@ -90,9 +90,9 @@ def _check(settings: "Settings") -> int:
 
 def _launcher(services: "Services") -> "Launcher":
     if services.settings.cluster:
-        from workers.clusters.launcher import ClusterLauncher
+        from workers.clusters.launcher import launcher_for
 
-        return ClusterLauncher(services.settings.cluster, services)
+        return launcher_for(services.settings.cluster, services)
     from workers.local.launcher import LocalLauncher
 
     return LocalLauncher(services)

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -14,8 +14,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from workers.protocol.quantities import parse_size, parse_time
 from workers.settings import CannotStart
 
+# The keys that lead to a toleration's value, in a Kubernetes tag.
+DEEPEST = 6
 
-def _text(read: Callable[[str], Any]) -> BeforeValidator:
+
+def from_text(read: Callable[[str], Any]) -> BeforeValidator:
     def checked(value: object) -> Any:
         if not isinstance(value, str):
             raise ValueError("give one value")
@@ -24,7 +27,7 @@ def _text(read: Callable[[str], Any]) -> BeforeValidator:
     return BeforeValidator(checked)
 
 
-def _existing_file(text: str) -> str:
+def existing_file(text: str) -> str:
     if not os.path.isfile(path := os.path.abspath(os.path.expanduser(text))):
         raise ValueError(f"there is no file {path}")
     return path
@@ -67,24 +70,25 @@ def _ssh_section(value: object) -> object:
     return value
 
 
+SchedulerName = Literal["slurm", "oar", "pbs", "torque", "lsf", "none"]
 Count = Annotated[int, Field(gt=0)]
-Size = Annotated[int, _text(parse_size)]
-Time = Annotated[float, _text(parse_time)]
+Size = Annotated[int, from_text(parse_size)]
+Time = Annotated[float, from_text(parse_time)]
 Period = Annotated[Time, Field(gt=0)]
 Words = Annotated[list[str], BeforeValidator(_words)]
 Lines = Annotated[str, BeforeValidator(_lines)]
 
 
-class _Section(BaseModel):
+class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class Ssh(_Section):
+class Ssh(Section):
     host: Annotated[str, Field(min_length=1)]
-    config: Annotated[str, _text(_existing_file)] = ""
+    config: Annotated[str, from_text(existing_file)] = ""
 
 
-class Limits(_Section):
+class Limits(Section):
     cpus: Count | None = None
     memory: Size = 0
     gpus: Annotated[int, Field(ge=0)] = 0
@@ -93,25 +97,25 @@ class Limits(_Section):
     array: Count = 1000  # Slurm's and LSF's default bound
 
 
-class Pack(_Section):
+class Pack(Section):
     cpus: Count
     time: Annotated[Time, Field(ge=60)] = 3600
     allocations: Count = 1
     idle: Time = 10
 
 
-class Hybrid(_Section):
-    container: Annotated[str, _text(_container)]
+class Hybrid(Section):
+    container: Annotated[str, from_text(_container)]
     inner_jobs: Count
     besteffort_every: Annotated[int, Field(ge=0)] = 0
     idle: Time = 10
 
 
-class ClusterFile(_Section):
+class ClusterFile(Section):
     name: str = ""
-    scheduler: Literal["slurm", "oar", "pbs", "torque", "lsf", "none"]
+    scheduler: SchedulerName
     ssh: Annotated[Ssh, BeforeValidator(_ssh_section)] | None = None
-    work_dir: Annotated[str, _text(_folder)] = "simweb"
+    work_dir: Annotated[str, from_text(_folder)] = "simweb"
     setup: Lines = ""
     login_setup: Lines = ""
     options: Words = []
@@ -143,17 +147,30 @@ class ClusterFile(_Section):
         return self
 
 
-_SECTIONS: dict[object, type[_Section]] = {"ssh": Ssh, "limits": Limits, "pack": Pack, "hybrid": Hybrid}
+class _AnyFile(BaseModel):
+    # Kubernetes has a file of its own, in `kubernetes/config.py`.
+    scheduler: Literal[SchedulerName, "kubernetes"] = "none"
+
+
+File = TypeVar("File", bound=BaseModel)
+
+
+def is_for_kubernetes(path: Path) -> bool:
+    return read_as(_AnyFile, path).scheduler == "kubernetes"
 
 
 def read_cluster_file(path: Path) -> ClusterFile:
+    return read_as(ClusterFile, path)
+
+
+def read_as(model: type[File], path: Path) -> File:
     """Raises CannotStart with every problem, each with its line."""
     lines: dict[tuple[object, ...], int] = {}
     try:
         node = yaml.compose(path.read_text(encoding="utf-8-sig"), Loader=yaml.BaseLoader)
         if not isinstance(node, yaml.MappingNode):
             raise CannotStart(f'{path} must hold lines such as "scheduler: slurm"')
-        return ClusterFile.model_validate(_plain(node, (), lines, path))
+        return model.model_validate(_plain(node, (), lines, path))
     except (OSError, UnicodeError) as error:
         raise CannotStart(f"can't read {path}: {getattr(error, 'strerror', 'it is not UTF-8')}") from None
     except yaml.YAMLError as error:
@@ -161,14 +178,14 @@ def read_cluster_file(path: Path) -> ClusterFile:
         place = f"{path}:{mark.line + 1}" if mark else path
         raise CannotStart(f"{place}: not valid YAML: {getattr(error, 'problem', error)}") from None
     except ValidationError as error:
-        raise CannotStart("\n".join(_problem(item, lines, path) for item in error.errors())) from None
+        raise CannotStart("\n".join(_problem(item, model, lines, path) for item in error.errors())) from None
 
 
 def _plain(
     node: yaml.Node, place: tuple[object, ...], lines: dict[tuple[object, ...], int], path: Path
 ) -> Any:
     """Values stay text, since YAML would read 4:00:00 as a number and `none` is a name."""
-    if len(place) > 3:
+    if len(place) > DEEPEST:
         raise CannotStart(f"{path}:{node.start_mark.line + 1}: this is nested deeper than any setting")
     if isinstance(node, yaml.SequenceNode):
         return [_plain(item, (*place, number), lines, path) for number, item in enumerate(node.value)]
@@ -186,12 +203,29 @@ def _plain(
     return mapping
 
 
-def _problem(error: Any, lines: dict[tuple[object, ...], int], path: Path) -> str:
+def _section_at(model: type[BaseModel], place: tuple[object, ...]) -> type[BaseModel]:
+    """Keys that are the user's own, such as a tag's name, lead no deeper."""
+    for key in place:
+        if field := model.model_fields.get(str(key)):
+            model = _section_in(field.annotation) or model
+    return model
+
+
+def _section_in(annotation: object) -> type[BaseModel] | None:
+    if inner := get_args(annotation):
+        return next(filter(None, map(_section_in, inner)), None)
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return None
+
+
+def _problem(error: Any, model: type[BaseModel], lines: dict[tuple[object, ...], int], path: Path) -> str:
     place = error["loc"]
-    line = lines.get(place[:2]) or lines.get(place[:1])
-    key = ".".join(map(str, place[:2]))
+    nearest_first = (place[:depth] for depth in range(len(place), 0, -1))
+    line = next(filter(None, map(lines.get, nearest_first)), None)
+    key = ".".join(part for part in place if isinstance(part, str) and part != "[key]")
     if error["type"] == "extra_forbidden":
-        known = list((_SECTIONS[place[0]] if len(place) > 1 else ClusterFile).model_fields)
+        known = list(_section_at(model, place[:-1]).model_fields)
         nearest = difflib.get_close_matches(place[-1], known, n=1)
         hint = f'did you mean "{nearest[0]}"?' if nearest else f"the keys are {', '.join(known)}"
         message = f'unknown key "{key}"; {hint}'
@@ -199,7 +233,7 @@ def _problem(error: Any, lines: dict[tuple[object, ...], int], path: Path) -> st
         message = f'"{key}" is missing'
     else:
         cause = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-        if error["type"] == "model_type":
+        if error["type"] in ("model_type", "dict_type"):
             cause = "it must hold keys and values"
         message = f"{key}: {cause}" if key else cause
     return f"{path}:{line}: {message}" if line else f"{path}: {message}"

@@ -57,6 +57,7 @@ class Describer:
     def _gather(self, lease: Lease, sources: Mapping[str, str]) -> Facts:
         info = self._channel.login_node.info
         facts: Facts = {"os": info.os_release, "arch": info.arch}
+        facts |= self._channel.login_node.facts
         facts |= self._software(lease, sources)
         for name, path in lease.work.data.items():
             fingerprint = data_fingerprint(self._channel, path)

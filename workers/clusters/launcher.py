@@ -41,21 +41,26 @@ PATHS_SECONDS = 2
 MAX_SILENCES = 3
 
 
+def launcher_for(path: Path, services: Services) -> "ClusterLauncher":
+    refuse_local_settings(services.settings)
+    folder = f"worker-{services.instance[:12]}"
+    return ClusterLauncher(LoginNode(read_cluster_file(path), services.environ, folder), services)
+
+
 class ClusterLauncher:
     """The public methods are called from the worker's threads, and the rest runs on its own."""
 
-    def __init__(self, path: Path, services: Services) -> None:
-        refuse_local_settings(services.settings)
-        cluster = read_cluster_file(path)
+    def __init__(self, login_node: LoginNode, services: Services) -> None:
+        cluster = login_node.cluster
         self.name = cluster.name
         self._cluster = cluster
         self._services = services
         self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
 
-        self._login_node = LoginNode(cluster, services.environ, f"worker-{services.instance[:12]}")
+        self._login_node = login_node
         self._channel = Channel(self._login_node)
         self._reachability = Reachability()
-        self._lifecycle = UnitLifecycle(self._login_node, services, self._inbox.put)
+        self._lifecycle = self._new_lifecycle()
         self._board = self._lifecycle.board
         self._submitter = Submitter(self._login_node, self._board)
         self._poller = Poller(self._channel, self._submitter, self._lifecycle.streams)
@@ -123,6 +128,9 @@ class ClusterLauncher:
         self._is_closing = True
         if end_units and self._board.units:
             log.info("Leaving the cluster's jobs as they are; start the worker again to take them up.")
+
+    def _new_lifecycle(self) -> UnitLifecycle:
+        return UnitLifecycle(self._login_node, self._services, self._inbox.put)
 
     def _has_answer_for(self, paths: Sequence[str]) -> bool:
         if not self._has_tried:

@@ -13,6 +13,7 @@ from workers.clusters.files.archive import Archive
 from workers.clusters.transports import local, ssh
 from workers.clusters.transports.session import NOTHING, Payload, ScriptFailed, Session
 from workers.units.call_request import HARNESS
+from workers.units.probing import Facts
 from workers.units.recording.trace import AUDITORS
 from workers.units.working_trees import IMPORT_HOOK, IMPORT_HOOK_FOLDER, IMPORT_HOOK_NAME
 
@@ -51,11 +52,19 @@ class NodeInfo:
 
 
 class LoginNode:
+    # Whether its disk outlasts the units. A pod's doesn't, so nothing is left there.
+    is_lasting = True
+
     def __init__(self, cluster: ClusterFile, environ: Mapping[str, str], folder: str) -> None:
         self.cluster = cluster
         self.environ = environ
         self.folder = folder  # the worker's own, inside `work_dir`
         self.found: NodeInfo | None = None
+        self.facts: Facts = {}  # that hold for all of its units, and that no probe could find
+
+    def new_session(self) -> Session:
+        command = ssh.command(self.cluster.ssh) if self.cluster.ssh else local.command()
+        return Session(command, self.environ, self.cluster.login_setup)
 
     @property
     def info(self) -> NodeInfo:
@@ -67,10 +76,8 @@ class Channel:
     """For one thread at a time."""
 
     def __init__(self, login_node: LoginNode) -> None:
-        cluster = login_node.cluster
         self.login_node = login_node
-        command = ssh.command(cluster.ssh) if cluster.ssh else local.command()
-        self.session = Session(command, login_node.environ, cluster.login_setup)
+        self.session = login_node.new_session()
 
     def open(self) -> NodeInfo:
         """Make the worker's folder and put the scripts there, if need be."""

@@ -20,9 +20,9 @@ def shortest_pause(cause: str, usual: float) -> float:
 
 
 class Reachability:
-    def __init__(self) -> None:
+    def __init__(self, longest_pause: float = MAX_PAUSE) -> None:
         self.trouble = ""  # for the host's page; empty while the cluster answers
-        self._backoff = OutageBackoff(MAX_PAUSE)
+        self._backoff = OutageBackoff(longest_pause)
         self._last_contact: float | None = None
 
     @property

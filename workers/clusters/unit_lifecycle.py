@@ -87,7 +87,7 @@ class UnitLifecycle:
     # Orders
 
     def admit(self, lease: Lease) -> Unit:
-        pool = pool_of(lease, self._cluster.pack)
+        pool = self._pool_of(lease)
         queue_position = time.time_ns() // 1000
         time_limit = math.ceil(lease.grant.time or 0)
         self._last_arrival_at = time.monotonic()
@@ -95,6 +95,9 @@ class UnitLifecycle:
         unit.saved = unit.order.checkpoint
         self.board.units[lease.id] = unit
         return unit
+
+    def _pool_of(self, lease: Lease) -> str:
+        return pool_of(lease, self._cluster.pack)
 
     def stop(self, lease: str, outcome: Outcome) -> None:
         unit = self.board.units.get(lease)
@@ -132,6 +135,11 @@ class UnitLifecycle:
         self.wants_poll = True
         self._uploads.backoff.reset()
         self._downloads.backoff.reset()
+
+    def end_transfers(self) -> None:
+        """For good. Their threads and logins go."""
+        self._uploads.close()
+        self._downloads.close()
 
     # Uploading
 
@@ -208,7 +216,7 @@ class UnitLifecycle:
         oldest_packs = {job.plan.pool: job for job in reversed(self.board.live("pack"))}
         for unit in self.board.polled_units():
             self._report_job(unit, oldest_packs.get(unit.pool), now)
-            ending = ending_of(unit, self._cluster, now)
+            ending = self._ending_of(unit, now)
             if not ending or not self._has_whole_log(unit, now):
                 self._follow(unit, now)
             elif not _may_have_run(unit):
@@ -224,6 +232,9 @@ class UnitLifecycle:
         if self._downloads.is_ready:
             self._look_at_curves()
         self._close_lingering()
+
+    def _ending_of(self, unit: Unit, now: float) -> Ending | None:
+        return ending_of(unit, self._cluster, now)
 
     def _report_job(self, unit: Unit, pack: Job | None, now: float) -> None:
         if unit.job:

@@ -2,7 +2,14 @@
 
 from typing import Any
 
-from workers.protocol.host_kinds import BATCH_CLUSTER, MACHINE, OVERFLOW_CLUSTER, HostKind
+from workers.protocol.host_kinds import (
+    BATCH_CLUSTER,
+    KUBERNETES,
+    MACHINE,
+    OVERFLOW_CLUSTER,
+    OVERFLOW_KUBERNETES,
+    HostKind,
+)
 from workers.protocol.message import Message
 
 
@@ -60,6 +67,8 @@ class Capabilities(Message):
     def kind(self) -> HostKind:
         if self.cluster is None:
             return MACHINE
+        if self.cluster.scheduler == "kubernetes":
+            return OVERFLOW_KUBERNETES if self.cluster.overflow else KUBERNETES
         if self.cluster.overflow:
             return OVERFLOW_CLUSTER
         return BATCH_CLUSTER

@@ -41,3 +41,5 @@ BATCH_CLUSTER = HostKind(
     slot_noun="job",
 )
 OVERFLOW_CLUSTER = replace(BATCH_CLUSTER, opt_in=False)
+KUBERNETES = replace(BATCH_CLUSTER, several_nodes=False)
+OVERFLOW_KUBERNETES = replace(KUBERNETES, opt_in=False)

@@ -107,6 +107,9 @@ class Lease(Message):
     task: str
     work: Work
     grant: Grant = Grant()
+    # For a host that has machines and a queue of its own to choose by them.
+    tags: list[str] = []  # those that the task requires
+    priority: int = 0  # the run's
     params: dict[str, str] = {}
     sources: dict[str, str] = {}  # name to tree; units start in the first, or in an empty folder
     working_trees: dict[str, WorkingTree] = {}  # by source, where they are known

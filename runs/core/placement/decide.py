@@ -182,7 +182,9 @@ class PlacementPass:
         demand = request.demand
         count = self._batch_size(request, search, slot)
         self._decisions.place.append(
-            Place(demand.task, slot.state.host.id, _grant(demand, slot.share), count)
+            Place(
+                demand.task, slot.state.host.id, _grant(demand, slot.share), count, demand.claimant.priority
+            )
         )
         request.unplaced -= count
         _bind(request, slot.state)

@@ -193,7 +193,8 @@ def _missing_features(demand: Demand, has: Capabilities) -> Iterator[str]:
     if work.environment.image and not has.container_runtime:
         yield "has no container runtime (Apptainer, Podman or Docker)"
     if demand.resources.nodes > 1 and not has.kind.several_nodes:
-        yield f"is one machine, not a cluster that could give {demand.resources.nodes} nodes"
+        what = "gives a unit one node, so it is" if has.kind.elastic else "is one machine,"
+        yield f"{what} not a cluster that could give {demand.resources.nodes} nodes"
 
 
 def _other_platform(wanted: str, actual: str) -> Iterator[str]:

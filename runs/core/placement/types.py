@@ -137,6 +137,7 @@ class Place:
     host: int
     grant: Grant
     count: int  # how many of the task's next queued units
+    priority: int = 0  # its run's, which the host is told
 
 
 @dataclass(frozen=True)

@@ -132,7 +132,9 @@ class Collector:
     def _mark_failed(self, downloads: Sequence[Download]) -> None:
         for each in downloads:
             is_final = each.whole or each.last_try
-            if is_final and (each.outputs.failure or _lacks_a_required_result(each)):
+            if not self._channel.login_node.is_lasting:
+                each.stays = False
+            elif is_final and (each.outputs.failure or _lacks_a_required_result(each)):
                 each.stays = True
         if failed := [call("mark_failed", each.lease.id) for each in downloads if each.stays]:
             self._channel.ask("\n".join(failed))
@@ -160,21 +162,31 @@ class Collector:
                 download.whole = False
                 files.mark_missing(pattern)
 
-    def _receive(self, lease: str, sources: dict[str, str]) -> set[str]:
+    def _receive(self, lease: str, sources: dict[str, str], keep: bool = False) -> set[str]:
         """Copy these files into the cache. Gives the hashes of what arrived."""
         names = as_payload(b"".join(os.fsencode(source) + b"\0" for source in sources.values()))
         contents = files_in(self._channel.stream("send_files || true", names))
-        return {self._cache.add(lease, content).sha256 for content in contents}
+        return {self._cache.add(lease, content, keep).sha256 for content in contents}
 
     def _keep(self, downloads: Sequence[Download]) -> None:
         """Put the outputs of `keep: host` among the cluster's kept files."""
         files = [Wanted(each, each.outputs, entry) for each in downloads for entry in each.outputs.files()]
         if not files:
             return
+        if not self._channel.login_node.is_lasting:
+            self._keep_on_worker(files)
+            return
         lines = [call("keep", file.source, file.entry["size"], blob_name(file.entry)) for file in files]
         kept = {name for _, name in self._channel.ask("\n".join(lines))}
         for file in files:
             if blob_name(file.entry) not in kept:
+                file.mark_missing()
+
+    def _keep_on_worker(self, files: Sequence[Wanted]) -> None:
+        sources = {file.entry["sha256"]: file.source for file in files}
+        arrived = self._receive(files[0].download.lease.id, sources, keep=True)
+        for file in files:
+            if file.entry["sha256"] not in arrived:
                 file.mark_missing()
 
     def _fetch(self, downloads: Sequence[Download]) -> None:

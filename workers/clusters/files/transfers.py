@@ -30,7 +30,7 @@ class Transfers:
         self.pending = 0
         # New logins can be refused, as when a ticket expires, while the one for polls stays open.
         self.backoff = OutageBackoff(MAX_PAUSE)
-        self._work: queue.SimpleQueue[Transfer] = queue.SimpleQueue()
+        self._work: queue.SimpleQueue[Transfer | None] = queue.SimpleQueue()
         threading.Thread(target=self._run, name="cluster transfers", daemon=True).start()
 
     @property
@@ -43,13 +43,20 @@ class Transfers:
         self.pending += 1
         self._work.put(Transfer(work, done, failed))
 
+    def close(self) -> None:
+        self._work.put(None)
+
     def _run(self) -> None:
         while True:
             try:
-                work, done, failed = self._work.get(timeout=IDLE_SECONDS)
+                transfer = self._work.get(timeout=IDLE_SECONDS)
             except queue.Empty:
                 self.channel.session.close()
                 continue
+            if not transfer:
+                self.channel.session.close()
+                return
+            work, done, failed = transfer
             try:
                 self._deliver(partial(self._done, done, work()))
             except Exception as error:

@@ -148,6 +148,8 @@ class Stager:
         return {name: place for place, name in self._channel.ask("find_present", as_payload(lines))}
 
     def _has_kept(self, entries: list[Entry]) -> bool:
+        if not self._channel.login_node.is_lasting:
+            return self._cache.has_kept(entry["sha256"] for entry in entries)
         names = set(map(blob_name, entries))
         places = self._find_present("blob", names)
         return all(places.get(name) == "kept" for name in names)

@@ -14,7 +14,7 @@ import threading
 import time
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, Protocol
 
 # Longer than any script stays silent: each slow command in them has a `timeout` below this.
 SILENCE_SECONDS = 400.0
@@ -54,6 +54,22 @@ class Payload(NamedTuple):
 NOTHING = Payload(0, ())
 
 
+class Shell(Protocol):
+    """A bash on the far side, by as much as a session uses of `subprocess.Popen`."""
+
+    @property
+    def stdin(self) -> IO[bytes] | None: ...
+
+    @property
+    def stdout(self) -> IO[bytes] | None: ...
+
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float | None = None) -> int: ...
+
+    def kill(self) -> None: ...
+
+
 class Session:
     """For one thread at a time. It logs in when first used, and again after a failure."""
 
@@ -61,7 +77,7 @@ class Session:
         self._command = command
         self._environ = dict(environ)
         self._setup = setup
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Shell | None = None
         self._noise: IO[bytes] | None = None
         self._moved_at = 0.0
         self._unreadable: OSError | None = None
@@ -106,22 +122,25 @@ class Session:
         # A file, since a control master that ssh leaves behind would keep a pipe open.
         self._noise = tempfile.TemporaryFile()  # noqa: SIM115
         try:
-            self._process = subprocess.Popen(
-                self._command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._noise,
-                env=self._environ,
-                bufsize=0,
-                start_new_session=True,
-            )
+            self._process = self._start_shell(self._noise)
         except OSError as error:
             self._noise.close()
             raise OutOfReach(f"can't run {self._command[0]}: {error.strerror}") from None
         setup = f"eval {shlex.quote(self._setup)} </dev/null >&2 || {{ echo login_setup failed >&2; exit; }}"
         return os.fsencode(f"{{\n{setup}\n{_SERVE}\nexit\n}}\n")
 
-    def _write(self, process: subprocess.Popen[bytes], head: bytes, payload: Payload) -> None:
+    def _start_shell(self, noise: IO[bytes]) -> Shell:
+        return subprocess.Popen(
+            self._command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=noise,
+            env=self._environ,
+            bufsize=0,
+            start_new_session=True,
+        )
+
+    def _write(self, process: Shell, head: bytes, payload: Payload) -> None:
         assert process.stdin
         try:
             for blocks in ([head], payload.blocks):
@@ -137,7 +156,7 @@ class Session:
             process.kill()
             process.stdin.close()
 
-    def _read(self, process: subprocess.Popen[bytes], mark: bytes) -> Generator[bytes, None, tuple[int, str]]:
+    def _read(self, process: Shell, mark: bytes) -> Generator[bytes, None, tuple[int, str]]:
         start = mark + b"<"
         end = mark + b">"
         data = b""
@@ -156,7 +175,7 @@ class Session:
         code, _, errors = data.partition(b"\n")[0].partition(b" ")
         return int(code), base64.b64decode(errors).decode(errors="replace")
 
-    def _receive(self, process: subprocess.Popen[bytes]) -> bytes:
+    def _receive(self, process: Shell) -> bytes:
         assert process.stdout and self._noise
         waiting = select.poll()
         waiting.register(process.stdout, select.POLLIN)
