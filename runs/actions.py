@@ -10,6 +10,7 @@ from runs.messaging import notices
 from runs.models import Attempt, Identity, Lease, Readings, Run, Unit
 from runs.reuse import lineage, rounds
 from runs.scheduling import run_priority
+from runs.secrets import giving
 from runs.store import logs
 from runs.transitions import changing, consequences, reopening
 from runs.transitions.change import Change
@@ -54,7 +55,8 @@ def retry(run_id: int, by: Identity) -> Run:
     with changing(by) as change:
         run = _own_latest(change, run_id, by)
         _refuse_during_search(run)
-        reopening.retry(change, run)
+        reopened = reopening.retry(change, run)
+        giving.require_for_retry(run, (task.spec for task in reopened), by)  # a refusal undoes it
         run.priority = run_priority.priority_of(run)
     return run
 

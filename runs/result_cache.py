@@ -27,6 +27,7 @@ from runs.errors import Damaged
 from runs.models import Attempt, Platform, Readings, Run, Task
 from runs.models.task import read_spec
 from runs.results import readings, retaking
+from runs.secrets import giving
 from runs.store import blobs, trees
 from runs.store.logs import Log
 from runs.transitions import changing
@@ -65,6 +66,8 @@ def keys(run: Run, task: Task, grant: Grant, units: list[UnitOrder]) -> list[str
         [grant.cpus, len(grant.gpus), grant.nodes],  # thread counts change the order of sums
         *({kind: value} for kind, value in beside_content(run, task).items()),
     ]
+    if names := task.spec.work.secrets:  # another account or licence may give another result
+        shared.append({"secrets": giving.versions(run.owner_id, names)})
     prefix = _digest(shared)
     params = task.params_in(run)
 

@@ -30,6 +30,7 @@ from runs.reuse import lineage, requests, rounds
 from runs.reuse.forecast import Forecast, forecast
 from runs.reuse.notes import reuse_notes, withheld_notes
 from runs.scheduling import licences, run_priority, situation
+from runs.secrets import giving
 from runs.store import blobs, trees
 from runs.transitions import changing
 from runs.transitions.change import Change
@@ -85,11 +86,12 @@ def submit(
         if earlier := _repeated(key, digest):
             return earlier
     checked = check(submission, by, part)
-    refuse_impossible(checked)
     run = checked.run
+    run.rerun_of = rerun_of
+    refuse_impossible(checked)
+    _note_whose_secrets(checked)
     run.idempotency_key = key
     run.request_digest = digest
-    run.rerun_of = rerun_of
     with changing(by) as change:
         # Again under the lock, as a repeat may have overtaken this request while it was being checked.
         if key and (earlier := _repeated(key, digest)):
@@ -248,7 +250,7 @@ def _demands(run: Run, parsed: Workflow, sizes: dict[str, TaskSize], by: Identit
 
 def refuse_impossible(checked: CheckedSubmission) -> None:
     """Refuse a workflow with a task that no host could ever run, however long it waited."""
-    problems = []
+    problems = _missing_secrets(checked)
     for demand in checked.demands.values():
         refusal = _refusal(demand, checked)
         if refusal and _needs_a_host(demand.spec, checked):
@@ -263,6 +265,24 @@ def refuse_impossible(checked: CheckedSubmission) -> None:
         demands = [demand for name, demand in checked.demands.items() if name in group]
         if any(_needs_a_host(demand.spec, checked) for demand in demands):
             _choose_host(checked, demands)
+
+
+def _missing_secrets(checked: CheckedSubmission) -> list[Problem]:
+    run = checked.run
+    problems: dict[str, Problem] = {}  # each at the first task that has it
+    for spec in checked.workflow.tasks:
+        if spec.work.secrets and _needs_a_host(spec, checked):
+            repeated = Run.objects.filter(id=run.rerun_of or 0)
+            for message in giving.lacks(run.owner, spec.work.secrets, repeated):
+                problems.setdefault(message, Problem(message, run.file, spec.line))
+    return list(problems.values())
+
+
+def _note_whose_secrets(checked: CheckedSubmission) -> None:
+    run = checked.run
+    specs = [spec for spec in checked.workflow.tasks if spec.work.secrets and _needs_a_host(spec, checked)]
+    if specs and (repeated := Run.objects.filter(id=run.rerun_of or 0).first()):
+        run.submission_notes += notes.as_documents(giving.notes_on_repeat(run.owner, specs, repeated))
 
 
 def _needs_a_host(spec: TaskSpec, checked: CheckedSubmission) -> bool:

@@ -56,6 +56,7 @@ def _own_names() -> list[str]:
 
 
 SECRET_KEY = env.text("SECRET_KEY") or _secret_key()
+ENCRYPTION_KEY = env.text("ENCRYPTION_KEY")  # for people's secrets; see runs/secrets/encryption.py
 DEBUG = env.flag("DEBUG")
 
 BIND = env.text("BIND", "127.0.0.1")

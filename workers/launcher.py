@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from workers.link.blob_cache import BlobCache
+from workers.link.http import ServerApi
 from workers.link.spool import Recovered, Spool
 from workers.protocol.capabilities import Capabilities
 from workers.protocol.orders import Lease, Peek, Recall, Stop
@@ -23,6 +24,7 @@ class Services:
     rebooted: bool = False  # since the last worker on this data folder, whose last writes may be gone
     instance: str = ""  # random, and the same for every worker on this data folder
     taker: Taker = field(default_factory=Taker)
+    server: ServerApi | None = None  # to ask for a lease's secrets
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,13 @@ class Worker:
         environ = without_secrets(os.environ) | {"SIMWEB_URL": settings.url}
         self._launcher = make_launcher(
             Services(
-                settings, self._spool, self._cache, environ, self._folder.rebooted, self._folder.instance
+                settings,
+                self._spool,
+                self._cache,
+                environ,
+                self._folder.rebooted,
+                self._folder.instance,
+                server=server,
             )
         )
         self.instance = self._folder.instance

@@ -4,7 +4,19 @@ from django.urls.converters import PathConverter
 from django.views.decorators.csrf import csrf_exempt
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from runs.api import arrays, bisections, compare, errors, files, fleet, operations, runs, units, worker
+from runs.api import (
+    arrays,
+    bisections,
+    compare,
+    errors,
+    files,
+    fleet,
+    operations,
+    runs,
+    secrets,
+    units,
+    worker,
+)
 
 
 class FileName(PathConverter):
@@ -31,6 +43,7 @@ _host = [
     path("report/", worker.Reports.as_view()),
     path("register/", worker.Register.as_view()),
     path("leases/<slug:lease>/blobs/", worker.LeaseBlobs.as_view()),
+    path("leases/<slug:lease>/secrets/", worker.LeaseSecrets.as_view()),
     path("blobs/missing/", worker.MissingBlobs.as_view()),
     path("blobs/<str:sha256>/", worker.BlobUpload.as_view()),
 ]
@@ -57,6 +70,8 @@ urlpatterns = [
     path("snapshots/<str:snapshot>/", files.OneSnapshot.as_view()),
     path("snapshots/<str:snapshot>/files/", files.SnapshotFiles.as_view()),
     path("me/", fleet.Me.as_view()),
+    path("secrets/", secrets.Secrets.as_view()),
+    path("secrets/<str:name>/", secrets.OneSecret.as_view()),
     path("hosts/", fleet.Hosts.as_view()),
     path("hosts/<str:name>/drain/", fleet.Drain.as_view()),
     path("hosts/<str:name>/resume/", fleet.Resume.as_view()),

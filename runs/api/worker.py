@@ -18,6 +18,7 @@ from runs.api.base import View, user_content
 from runs.errors import Damaged, Forbidden, NotFound
 from runs.hosts import lifecycle, reports
 from runs.models import Attempt, Host, Lease, Token
+from runs.secrets import giving
 from runs.store import archives, blobs, trees
 from runs.store.logs import Log
 from workers.protocol.files import Entry
@@ -96,6 +97,13 @@ def _require_sound(wanted: list[str], host: Host, entries: Iterable[Entry]) -> N
             raise Damaged(repr(entry["path"]), reason)
     sha256, fault = faults.popitem()
     raise Damaged(f"the snapshot's file times ({sha256})", fault)  # all else is in a list of files
+
+
+class LeaseSecrets(HostView):
+    def post(self, request: Request, lease: str) -> HttpResponseBase:
+        if not (held := Lease.objects.filter(id=lease, host=self.host).exclude(state=Lease.CLOSED).first()):
+            raise NotFound("This host has no such lease.")
+        return Response({"secrets": giving.values_for(held)}, headers={"Cache-Control": "no-store"})
 
 
 class LeaseBlobs(HostView):

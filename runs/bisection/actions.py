@@ -31,7 +31,7 @@ def get(bisection_id: int) -> Bisection:
 def dry_run(question: Question, by: Identity) -> Bisection:
     """As `start` would make it, but not saved."""
     run_priority.check_request(question.priority, run_priority.standing(by))
-    a, b, plan, changes = planning.plan(question)
+    a, b, plan, changes = planning.plan(question, by.responsible)
     return Bisection(
         owner=by.responsible,
         agent=by if by.is_agent else None,

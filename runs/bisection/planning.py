@@ -19,10 +19,11 @@ from runs.core.spec import TaskSpec
 from runs.core.states import SUCCEEDED
 from runs.core.wording import listed
 from runs.errors import Conflict
-from runs.models import Attempt, Host, Run, Task, Unit
+from runs.models import Attempt, Host, Identity, Run, Task, Unit
 from runs.queries import lookup
 from runs.reuse import matching, objections
 from runs.reuse.objections import TaskInRun
+from runs.secrets import giving
 from runs.store import blobs
 from workers.protocol.files import tree_id
 
@@ -63,7 +64,7 @@ class Planned(NamedTuple):
     changes: list[Change]
 
 
-def plan(question: Question) -> Planned:
+def plan(question: Question, person: Identity) -> Planned:
     a, b = (_ended(reference) for reference in question.runs)
     if a.id == b.id:
         raise Invalid("Name two different runs: the baseline, and the one in which something moved.")
@@ -83,6 +84,8 @@ def plan(question: Question) -> Planned:
         options["noise"] = False
     found = _changes(a, b, under_noise=options["noise"])
     work = _Work(a, b, followed, question.repeat_unrestartable)
+    if lacking := giving.lacks(person, work.secrets(), (b, a)):
+        raise Invalid(f"The trials would be runs of {person}'s. {'. '.join(lacking)}.")
     if differing := [name for name in work.inputs if name not in work.alike]:
         found.insert(0, changes.input_change(listed(differing)))
     settled = Plan(
@@ -223,6 +226,11 @@ class _Work:
             if all(places) and len({(place.run, place.task) for place in places if place}) == 1:
                 settled.add(name)
         return [name for name in names if self._leading_to([name]) <= settled]
+
+    def secrets(self) -> list[str]:
+        """Those of the tasks that a trial may have to run."""
+        running = set(self.needed).difference(self.inputs)
+        return giving.named_by(spec for own in self._specs() for spec in own if spec.id in running)
 
     def may_share_files(self, held: list[str]) -> bool:
         """A task that another only comes `after` may leave it something on a shared disk."""

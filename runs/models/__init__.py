@@ -8,6 +8,7 @@ from runs.models.notification import Delivery, WebhookAddress
 from runs.models.policy import Fleet, LicencePool, Profile, Project
 from runs.models.readings import Readings
 from runs.models.run import Run, RunValue, Snapshot
+from runs.models.secret import Secret
 from runs.models.task import History, Task, Unit
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "Readings",
     "Run",
     "RunValue",
+    "Secret",
     "SignInLink",
     "Snapshot",
     "Task",

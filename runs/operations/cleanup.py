@@ -19,6 +19,7 @@ from runs.errors import Conflict, Forbidden
 from runs.models import Identity, Run, Snapshot
 from runs.operations import references
 from runs.reuse import lineage
+from runs.secrets import keeping
 from runs.store import blobs, findings, logs
 from runs.store.storage import DRAFT
 from runs.transitions import changing
@@ -66,6 +67,7 @@ def clean(
     if not dry_run:
         Session.objects.filter(expire_date__lt=now).delete()
         with changing(by) as change:
+            keeping.drop_retired()
             done = f"{len(outcome.runs):,} runs and {outcome.files:,} files, {format_size(outcome.freed)}"
             change.note("cleanup", f"{by} cleaned up {done}")
     return outcome

@@ -1,4 +1,4 @@
-"""My account: password, tokens, notifications, and for admins, invitations."""
+"""My account: password, tokens, secrets, notifications, and for admins, invitations."""
 
 import time
 from datetime import timedelta
@@ -24,7 +24,9 @@ from runs.models.fields import valid_name
 from runs.operations.notifications import webhooks
 from runs.pages.place import server_url
 from runs.pages.responses import page, paged, viewer
+from runs.pages.secret_form import SecretForm
 from runs.pages.sign_in import RESET_UNTIL
+from runs.secrets import keeping
 
 Shown = dict[str, Any]
 
@@ -87,6 +89,8 @@ def account(request: HttpRequest) -> HttpResponse:
     context: Shown = {
         "page": paged(request, tokens.select_related("identity"), 20),
         "token_form": TokenForm(),
+        "secret_form": SecretForm(),
+        "own_secrets": [keeping.describe(secret) for secret in keeping.secrets_of(person)],
         "password_form": _password_form(request, person),
         "notification_form": NotificationForm(initial=vars(person)),
         "sends_email": bool(settings.EMAIL_HOST),
@@ -145,6 +149,21 @@ def _revoke_token(request: HttpRequest, person: Identity) -> Shown | None:
     return None
 
 
+def _set_secret(request: HttpRequest, person: Identity) -> Shown | None:
+    if not (form := SecretForm(request.POST)).is_valid():
+        return {"secret_form": form}
+    secret = keeping.set_secret(form.cleaned_data["secret_name"], form.cleaned_data["secret_value"], person)
+    messages.success(request, f"The secret {secret.name} is set.")
+    return None
+
+
+def _delete_secret(request: HttpRequest, person: Identity) -> Shown | None:
+    name = request.POST.get("secret_name", "")
+    keeping.delete_secret(name, person)
+    messages.success(request, f"The secret {name} is deleted.")
+    return None
+
+
 def _set_notifications(request: HttpRequest, person: Identity) -> Shown | None:
     if not (form := NotificationForm(request.POST)).is_valid():
         return {"notification_form": form}
@@ -185,6 +204,8 @@ _ACTIONS = {
     "password": _set_password,
     "token": _create_token,
     "revoke": _revoke_token,
+    "secret": _set_secret,
+    "delete_secret": _delete_secret,
     "notifications": _set_notifications,
     "invite": _invite,
     "reset": _reset_sign_in,

@@ -35,6 +35,13 @@ class Note(Problem):
     kind: str
 
 
+class Secret(Shape):
+    name: str
+    set_by: str | None
+    set_at: datetime
+    usable: bool  # false if the server no longer has the key to it
+
+
 class Error(Shape):
     detail: str
     errors: list[Problem]

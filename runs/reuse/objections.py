@@ -15,6 +15,7 @@ from runs.errors import Damaged, NotFound
 from runs.models import Run, Task
 from runs.models.task import read_spec
 from runs.result_cache import SEARCHED_BYTES, SEARCHED_FILES
+from runs.secrets import giving
 from runs.store import blobs, trees
 
 # These decide what a unit is given or what is kept of it, whatever its code.
@@ -90,6 +91,8 @@ def objection_of_cache(new: TaskInRun, earlier: TaskInRun) -> str:
     for key in ("cpus", "gpus", "nodes"):
         if getattr(new.spec.resources, key) != getattr(earlier.spec.resources, key):
             return f"its `{key}` changed"
+    if giving.have_changed_since(earlier.run, new.run.owner_id, new.spec.work.secrets):
+        return "its secrets changed, or were someone else's"
     return _objection_to_code(new, earlier)
 
 

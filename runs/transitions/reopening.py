@@ -19,8 +19,8 @@ _AFRESH = {
 }
 
 
-def retry(change: Change, run: Run) -> None:
-    """Run again, within the same run, each unit that did not succeed."""
+def retry(change: Change, run: Run) -> list[Task]:
+    """Run again, within the same run, each unit that did not succeed. Gives their tasks."""
     if run.is_active:
         raise Conflict(f"Run {run.id} hasn't ended. Wait for it, or cancel it, and then retry.")
     if run.round_state == Run.FOLLOWED:
@@ -48,6 +48,7 @@ def retry(change: Change, run: Run) -> None:
             task.units.exclude(checkpoint=None).update(checkpoint=None)
     _reopen_run(change, run)
     change.note("run.retried", f"Run {run.id} was retried: {', '.join(t.name for t in chosen)}", run=run.id)
+    return chosen
 
 
 def _check_hosts_remain(run: Run, tasks: list[Task]) -> None:

@@ -58,6 +58,7 @@ SECTIONS = {
     },
     "Set up": {
         "login": ("setup", "Save a server's address and your token"),
+        "secret": ("secrets", "Set, list or delete the secrets that your tasks can be given"),
         "schema": ("setup", "Print the JSON Schema of workflow files"),
         "completion": ("setup", "Print the code that makes a shell complete this command"),
         "mcp": ("setup", "Serve an AI agent over the Model Context Protocol"),

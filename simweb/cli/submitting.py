@@ -57,6 +57,7 @@ def configure_run(parser: argparse.ArgumentParser) -> None:
     add("--host", metavar="NAME", help="run only there")
     add("--tag", action="append", default=[], metavar="T", help="run only on hosts with this tag")
     add("--env", action="append", default=[], metavar="NAME=VALUE")
+    add("--secret", action="append", default=[], metavar="NAME", help="one of yours, to give as a variable")
     add("--output", action="append", default=[], metavar="GLOB", help="files to keep, beside $SIMWEB_OUT")
     add("--include", action="append", default=[], metavar="GLOB", help="git-ignored files to send anyway")
     add("--retries", metavar="N")
@@ -86,6 +87,7 @@ def run_run(args: argparse.Namespace) -> int:
         ),
         requires=_filled(host=args.host, tags=args.tag),
         env=pairs(args.env, "--env"),
+        secrets=args.secret,
         outputs=args.output,
         retries=args.retries,
     )

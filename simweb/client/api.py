@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import quote
 
 from simweb.client import credentials
-from simweb.client.errors import NotFound, Refused, RunFailed, TimedOut
+from simweb.client.errors import Invalid, NotFound, Refused, RunFailed, TimedOut
 from simweb.client.progress import Bar
 from simweb.client.records import (
     FINAL,
@@ -27,6 +27,7 @@ from simweb.client.records import (
 )
 from simweb.client.transport import Transport, read_json, whole
 from workers.protocol.quantities import format_time
+from workers.protocol.secrets import name_problem, value_problem
 
 if TYPE_CHECKING:
     from simweb.client.calls.executor import Executor
@@ -417,6 +418,21 @@ class Client:
 
     def me(self) -> Document:
         return self.transport.get("me/")
+
+    def secrets(self) -> list[Document]:
+        """Your secrets, or an agent's person's, without their values."""
+        return list(self.transport.pages("secrets/"))
+
+    def set_secret(self, name: str, value: str) -> Document:
+        """Units of your tasks that name it under `secrets` get it as a variable. Nothing gives it back."""
+        if problem := name_problem(name) or value_problem(value):
+            raise Invalid(problem)  # here, since a value given as the name would go into an address
+        return self.transport.send("PUT", f"secrets/{name}/", {"value": value})
+
+    def delete_secret(self, name: str) -> None:
+        if problem := name_problem(name):
+            raise Invalid(problem)
+        self.transport.request("DELETE", f"secrets/{name}/", whole, repeatable=False)
 
     def hosts(self) -> list[Document]:
         return list(self.transport.pages("hosts/"))

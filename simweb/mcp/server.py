@@ -32,6 +32,7 @@ Prefer one sweep to many runs, give related runs a group, and estimate before an
 
 READING = (
     "arrays",
+    "secrets",
     *("validate", "estimate", "wait", "status", "why", "list", "logs", "units"),
     *("points", "rounds", "bisection", "bisections"),
     *("compare", "compare_units", "diff", "workflow", "workflow_schema", "hosts", "events"),

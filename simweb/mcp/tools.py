@@ -328,6 +328,10 @@ class Tools:
                 answer["licences"] = [picked(pool, "name", "seats", "in_use") for pool in pools]
         return answer
 
+    def secrets(self) -> Document:
+        """The names that a task may list under `secrets`, to get them as variables. No value is shown."""
+        return {"secrets": [picked(secret, "name", "set_at", "usable") for secret in self.client.secrets()]}
+
     def events(self, run: Run | None = None, limit: Limit = 30) -> Document:
         """Who did what, newest first."""
         keys = ("at", "kind", "actor", "run", "task", "host", "message")

@@ -45,6 +45,7 @@ TOOLS = {
     "GET hosts/": "hosts",
     "GET licences/": "hosts",
     "GET me/": "hosts",
+    "GET secrets/": "secrets",
     "GET events/": "events",
 }
 # A pattern for the routes, and why they have no tool.
@@ -53,6 +54,7 @@ WITHOUT_A_TOOL = {
     r"\w+ host/.*": "only workers call these",
     r"DELETE runs/\*/": "it can't be undone, so it is left to people",
     r"POST hosts/\*/(drain|resume)/|POST cleanup/|GET usage/": "running the server is an admin's job",
+    r"(PUT|DELETE) secrets/\*/": "a value must not pass through a model's context, and can't be had back",
     r"GET queue/": "why tells an agent where its own run stands",
     r"GET .*/(progress|curves)/": "it feeds plots; logs and status say how a run is doing",
     r"GET schema/": "the tools describe themselves",

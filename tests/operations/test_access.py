@@ -57,6 +57,7 @@ TABLE = {
     ),
     API + "host/report/": post(HOSTS, {"instance": "1", "sent_at": 0}),
     API + "host/leases/<slug:lease>/blobs/": post({"host"}, {"sha256": [HASH]}),
+    API + "host/leases/<slug:lease>/secrets/": post({"host"}),
     API + "host/blobs/missing/": post(HOSTS, {"sha256": [HASH]}),
     API + "host/blobs/<str:sha256>/": {"PUT": (HOSTS, b"code")},
     API + "runs/": get(READERS) | post(WRITERS, {"workflow": ONE}),
@@ -82,6 +83,8 @@ TABLE = {
     API + BISECTION + "cancel/": post(OWNERS),
     API + BISECTION + "rerun/": post(WRITERS),
     API + "cleanup/": post(WRITERS),  # of their own runs: see test_cleanup.py
+    API + "secrets/": get(READERS),  # each their own: see tests/server/test_secrets.py
+    API + "secrets/<str:name>/": {"PUT": (WRITERS, {"value": "a new value"}), "DELETE": (WRITERS, {})},
     API + "schema/": get(READERS),
     API + "docs/": get(BROWSERS),
     API: get(set()),  # what is left over
@@ -140,6 +143,8 @@ def lab(admin, api_for, fleet, settings, tmp_path):
     callers |= {f"{name} in a browser": browser_of(callers[name].identity) for name in list(callers)[1:]}
     callers |= {"agent": api_for("bot", agent_of="owner"), "read-only": api_for("owner", read_only=True)}
     callers["revoked"] = api_for("admin")
+    for name in ("admin", "agent", "other"):
+        callers[name].call("PUT", "secrets/g/", {"value": "a value"})
     host = fleet.add("g")
     run, twin = (callers["owner"].submit(LOOP, {"code": "code"}, group="g") for _ in range(2))
     host.work("failed", summary={"e": 1}, outputs={"out": "1 2\n"}, log=b"a log\n")

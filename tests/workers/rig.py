@@ -62,6 +62,7 @@ class Rig:
         self.lock = threading.RLock()
         self.blobs, self.events, self.streams = {}, [], defaultdict(bytearray)
         self.reports, self.requests = 0, []
+        self.secrets = {}  # what any lease that asks is given
         self.held, self.unknown, self.check_paths = [], [], []
         self.capabilities = self.trouble = self.worker = None
         self.refuse = lambda route: None
@@ -167,6 +168,8 @@ class Rig:
             )
         if route == "report/":
             return self._apply(Report.model_validate(json.loads(body))).model_dump_json().encode()
+        if route.endswith("/secrets/"):
+            return json.dumps({"secrets": self.secrets}).encode()
         if route == "blobs/missing/":
             return json.dumps({"missing": sorted(set(json.loads(body)["sha256"]) - set(self.blobs))}).encode()
         if route.startswith("blobs/"):

@@ -122,7 +122,10 @@ class BlobCache:
 
     def add(self, lease: str, file: IO[bytes], keep: bool = False) -> Blob:
         """Copy a file in. With `keep`, it goes among the kept outputs, which are never evicted."""
-        with self._receive(iter(lambda: file.read(1 << 18), b""), keep) as (path, sha256, size):
+        return self.add_blocks(lease, iter(lambda: file.read(1 << 18), b""), keep)
+
+    def add_blocks(self, lease: str, blocks: Iterable[bytes], keep: bool = False) -> Blob:
+        with self._receive(blocks, keep) as (path, sha256, size):
             self._enter(lease, path, sha256, size, keep)
         return Blob(sha256, size)
 

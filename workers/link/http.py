@@ -48,6 +48,9 @@ class ServerApi:
     def missing(self, hashes: Sequence[str]) -> list[str]:
         return self._post("blobs/missing/", json.dumps({"sha256": hashes}))["missing"]
 
+    def secrets(self, lease: str) -> dict[str, str]:
+        return self._post(f"leases/{lease}/secrets/", "{}")["secrets"]
+
     def upload(self, sha256: str, file: IO[bytes]) -> None:
         with self._exchange("PUT", f"blobs/{sha256}/", file) as response:
             response.read()

@@ -11,12 +11,15 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from workers.link.blob_cache import Interrupted, Unavailable, hashes_of
+from workers.link.secrets import fetch_secrets
 from workers.local.attempt_reports import AttemptReports
 from workers.local.environments.commands import Invocation
 from workers.local.keeper.link import KeeperGone, KeeperLink, last_error, traceback_of
 from workers.local.keeper.messages import Busy, Job, KeeperState, Result, StopJob
 from workers.local.keeper_jobs import step_job, step_token, unit_job, unit_token
 from workers.local.resources import HostResources
+from workers.local.secrets.events import masked_description
+from workers.local.secrets.spellings import NO_SECRETS, Secrets
 from workers.local.slots import Slot
 from workers.local.tracing import SlotTrace
 from workers.protocol.orders import Lease, UnitOrder
@@ -59,6 +62,7 @@ class LeaseMemory:
     told: Recording | None = None  # what the last `Described` added to them
     checked: dict[str, bool] = field(default_factory=dict)  # whether each offered result's dependencies hold
     invocation: Invocation | None = None
+    secrets: Secrets = NO_SECRETS
 
 
 class Attempt:
@@ -70,6 +74,7 @@ class Attempt:
         self.lease = lease
         self.unit = unit
         self.launched = False
+        self.secrets = NO_SECRETS
         self._lock = threading.Lock()
         self._interrupt = threading.Event()
         self._stop_outcome: StopOutcome = "preempted"
@@ -87,6 +92,8 @@ class Attempt:
         workspace = self.slot.workspace
         try:
             view = UnitView(self.lease, self.unit, workspace.layout(self.lease, self.unit))
+            self._take_secrets(memory)
+            view.secrets = self.secrets.values
             self._lay_out(view)
             invocation = self._host.commands.invocation(view, workspace, self, memory.invocation)
             memory.invocation = invocation
@@ -112,9 +119,17 @@ class Attempt:
 
     def adopt(self, note: LaunchNote, state: KeeperState | None, facts: Facts) -> None:
         """Take over a unit that an earlier worker launched. `state` is what its keeper said or left."""
+        memory = LeaseMemory(facts=facts)
+        try:
+            self._take_secrets(memory)
+        except Interrupted:
+            self._discard(state, Ending(self._stop_outcome))
+            return
+        except Unavailable as error:
+            self._discard(state, Ending("lost", f"After its worker restarted, {error}"))
+            return
         self.launched = True
         self._reports.resume(note.at)
-        memory = LeaseMemory(facts=facts)
         if note.trace_offset is not None:
             self._trace = self._host.tracing.of_slot(self.slot.name, self.slot.workspace.root)
             self._trace.resume(self.lease, note.at, note.trace_offset)
@@ -183,6 +198,15 @@ class Attempt:
 
     # From the folder to the result
 
+    def _take_secrets(self, memory: LeaseMemory) -> None:
+        if not self.lease.work.secrets:
+            return
+        if not memory.secrets:
+            assert self._host.services.server
+            memory.secrets = Secrets(fetch_secrets(self._host.services.server, self.lease, self._interrupt))
+        self.secrets = memory.secrets
+        self._reports.hide(self.secrets)
+
     def _lay_out(self, view: UnitView) -> None:
         try:
             self.slot.keeper()  # a new one starts up while the folder is laid out
@@ -197,7 +221,8 @@ class Attempt:
 
     def _describe(self, view: UnitView, invocation: Invocation, memory: LeaseMemory) -> None:
         facts = self._host.describer.describe(view, invocation, self.slot.workspace, self)
-        self._spool.add(Described(lease=self.lease.id, facts=facts, fingerprint=fingerprint_of(facts)))
+        described = Described(lease=self.lease.id, facts=facts, fingerprint=fingerprint_of(facts))
+        self._spool.add(masked_description(described, self.secrets))
         memory.program = invocation.program
         memory.facts = facts
         memory.told = None
@@ -230,12 +255,19 @@ class Attempt:
         if not self._trace:
             return []
         recording = self._trace.finish()
+        self._blank_trace()
         if recording is not memory.told:
             memory.told = recording
-            self._spool.add(recording.described(self.lease.id, memory.facts, is_cached=self.lease.cached))
+            described = recording.described(self.lease.id, memory.facts, is_cached=self.lease.cached)
+            self._spool.add(masked_description(described, self.secrets))
         return recording.cache_warnings() if self.lease.cached else []
 
+    def _blank_trace(self) -> None:
+        if self._trace and self.secrets:
+            self._trace.blank(self.secrets)
+
     def _hand_over(self, job: Job) -> KeeperLink:
+        job.secrets = self.secrets.spellings
         keeper = self.slot.link or self.slot.keeper()
         with self._lock:
             if self._interrupt.is_set():
@@ -296,6 +328,18 @@ class Attempt:
         else:
             self._end(Ending("lost", "The process that watched over it on the host was killed."))
 
+    def _discard(self, state: KeeperState | None, ending: Ending) -> None:
+        """Without its secrets, an adopted unit's files can't be checked for them, so none is kept."""
+        if self.slot.link and isinstance(state, Busy):
+            self.slot.link.send(StopJob(token=state.running, stop="cancelled", grace=0))
+            with suppress(KeeperGone):
+                self.slot.link.wait_for_result()
+        self.slot.dismiss_keeper()
+        self.slot.kill_orphans()
+        self._host.scratch.discard(self.slot.workspace)
+        self._host.tracing.empty_trace(self.slot.name)
+        self._end(ending)
+
     def _fail_to_prepare(self, error: Exception) -> bool:
         """A host with a full disk gives its work back. Any other fault would recur, so the unit fails."""
         host = self._host
@@ -329,6 +373,7 @@ class Attempt:
 
     def _end(self, ending: Ending) -> None:
         self._busy_keeper = None
+        self._blank_trace()
         self._reports.ended_without_result(ending)
 
 

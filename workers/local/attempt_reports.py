@@ -3,11 +3,15 @@
 import os
 import time
 from contextlib import suppress
+from functools import partial
 
 from workers.local.checkpoints import Checkpoints
 from workers.local.endings import ending_of, exit_code_of
 from workers.local.keeper.messages import Result
 from workers.local.resources import HostResources
+from workers.local.secrets.events import harmless_curves, masked_ending
+from workers.local.secrets.files import new_collection, remove_holders
+from workers.local.secrets.spellings import NO_SECRETS, Secrets
 from workers.local.workspace.layout import Workspace
 from workers.protocol.orders import Lease, UnitOrder
 from workers.protocol.reports import Released, Started
@@ -34,7 +38,13 @@ class AttemptReports:
         self.disk_is_full = False
         self._checkpoints: Checkpoints | None = None  # made when needed, which a short unit never does
         self._progress_size = 0
+        self._secrets = NO_SECRETS
         self._curves = LiveCurves(self._spool, host.services.taker, lease, unit.index)
+
+    def hide(self, secrets: Secrets) -> None:
+        """Comes before the unit, or any step for it, has them."""
+        self._secrets = secrets
+        self._curves.screen = partial(harmless_curves, secrets=secrets)
 
     def resume(self, started_at: float) -> None:
         """Go on from where an earlier worker left off."""
@@ -51,15 +61,17 @@ class AttemptReports:
         self._spool.grew(self._lease.id, self._unit.index)
 
     def still_running(self) -> None:
-        self._copy_progress()
+        self._copy_progress(growing=True)
         self._own_checkpoints().save_if_due()
         if self._curves.is_due:
             self._curves.look_in_background(self._places([]))
 
     def released(self) -> None:
+        self._remove_secrets()
         self._spool.add(Released(lease=self._lease.id, indexes=[self._unit.index]))
 
     def ended_without_result(self, ending: Ending) -> None:
+        self._remove_secrets()
         self._send(FinalReport(ending, self.started_at, ended_at=time.time()), inline={})
 
     def ended(self, result: Result, program: str, warnings: list[str]) -> None:
@@ -74,7 +86,7 @@ class AttemptReports:
         )
         if result.warning:
             report.warnings.append(result.warning)
-        self._copy_progress()
+        self._copy_progress(growing=False)
         if self._progress_size >= MAX_PROGRESS_BYTES:
             report.warnings.append(PROGRESS_WAS_CUT)
 
@@ -88,6 +100,7 @@ class AttemptReports:
             inline |= outputs.inline
         if report.ending.outcome != "succeeded":
             inline |= self._own_checkpoints().add_last_to(report)
+        self._remove_secrets()
         if report.ending.outcome in FOLDER_STAYS_AFTER:
             self._keep_folder(report)
         self._send(report, inline)
@@ -107,9 +120,11 @@ class AttemptReports:
         workspace = self._workspace
         if not work.outputs and not workspace.wrote("out"):
             return None
-        outputs = Collection(
+        outputs = new_collection(
             self._host.services.cache,
             self._lease,
+            self._secrets,
+            may_mask=True,
             keep=work.keep == "host",
             # A failed unit's folder stays, and a shared process may hold a file open.
             final=succeeded and not work.reuse_process,
@@ -118,6 +133,12 @@ class AttemptReports:
         outputs.add_folder(f"{workspace.root}/out")
         outputs.add_globs(workspace.start_folder(self._lease), work.outputs)
         return outputs
+
+    def _remove_secrets(self) -> None:
+        """The unit's folders stay on the host, for the slot's next unit or for its owner to look into."""
+        if self._secrets:
+            for folder in (self._workspace.root, self._workspace.temporary.path):
+                remove_holders(folder, self._secrets, since=self.started_at)
 
     def _keep_folder(self, report: FinalReport) -> None:
         """Unless the disk is full, which may well be why the unit failed."""
@@ -133,7 +154,10 @@ class AttemptReports:
         log_size = self._spool.stream_size(self._lease.id, self._unit.index)
         if log_size:
             self.log_grew()
-        self._spool.add(report.event(self._lease.id, self._unit.index, log_size), inline)
+        event = report.event(self._lease.id, self._unit.index, log_size)
+        if self._secrets:
+            event = masked_ending(event, self._secrets)
+        self._spool.add(event, inline)
 
     def _own_checkpoints(self) -> Checkpoints:
         if not self._checkpoints:
@@ -141,9 +165,11 @@ class AttemptReports:
         return self._checkpoints
 
     def _new_checkpoints(self, adopted: bool) -> Checkpoints:
-        return Checkpoints(self._host.services, self._lease, self._unit, self._workspace.root, adopted)
+        return Checkpoints(
+            self._host.services, self._lease, self._unit, self._workspace.root, adopted, self._secrets
+        )
 
-    def _copy_progress(self) -> None:
+    def _copy_progress(self, growing: bool) -> None:
         if not self._workspace.wrote("progress.jsonl"):
             return
         with suppress(OSError), open_inside(self._workspace.root, "progress.jsonl") as file:
@@ -151,7 +177,7 @@ class AttemptReports:
             # The spool takes nothing for a lease that the server has dropped.
             while self._progress_size < end and self._lease.id in self._spool.outboxes:
                 length = min(end - self._progress_size, PROGRESS_CHUNK_BYTES)
-                data = os.pread(file.fileno(), length, self._progress_size)
+                data = self._secrets.read_blanked(file.fileno(), self._progress_size, length, growing)
                 if not data:
                     return
                 self._append_progress(data)

@@ -4,6 +4,8 @@ import time
 
 from workers.launcher import Services
 from workers.link.blob_cache import hashes_of
+from workers.local.secrets.files import new_collection
+from workers.local.secrets.spellings import Secrets
 from workers.protocol.files import Entry
 from workers.protocol.orders import Lease, UnitOrder
 from workers.protocol.reports import Checkpointed
@@ -19,7 +21,10 @@ SECONDS_A_BYTE = 1 / 50e6
 class Checkpoints:
     """The pause between saves grows with the unit's age, and is at least 20 times what a save costs."""
 
-    def __init__(self, services: Services, lease: Lease, unit: UnitOrder, home: str, adopted: bool) -> None:
+    def __init__(
+        self, services: Services, lease: Lease, unit: UnitOrder, home: str, adopted: bool, secrets: Secrets
+    ) -> None:
+        self._secrets = secrets
         self._services = services
         self._lease = lease
         self._unit = unit
@@ -68,7 +73,9 @@ class Checkpoints:
         return any(item.event.kind == "checkpointed" for item in (outbox.pending[:] if outbox else []))
 
     def _collect(self) -> Collection:
-        collection = Collection(self._services.cache, self._lease, home=self._home)
+        collection = new_collection(
+            self._services.cache, self._lease, self._secrets, may_mask=False, home=self._home
+        )
         collection.add_folder(self._folder)
         return collection
 

@@ -99,7 +99,7 @@ class LocalLauncher:
             runner = self._runners.get(order.lease)
             attempt = runner.current if runner else None
             if runner and attempt and attempt.launched and attempt.unit.index == order.index:
-                seen = peek(order, attempt.slot.workspace.root)
+                seen = peek(order, attempt.slot.workspace.root, attempt.secrets)
                 if runner.current is attempt:  # or these could be the next unit's files
                     self._services.spool.add(seen)
                     return

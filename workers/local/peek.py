@@ -5,6 +5,7 @@ import stat
 from collections.abc import Iterator
 from itertools import islice
 
+from workers.local.secrets.spellings import Secrets
 from workers.protocol.orders import Peek
 from workers.protocol.reports import Peeked
 from workers.units import live_files
@@ -14,15 +15,15 @@ from workers.units.live_files import LiveFile
 MAX_LOOKED_AT = 100_000
 
 
-def peek(order: Peek, home: str) -> Peeked:
+def peek(order: Peek, home: str, secrets: Secrets) -> Peeked:
     """`home` holds the unit's `out` and `work` folders."""
     if refusal := live_files.refusal(order):
         return refusal
     if not order.path:
-        return live_files.listing(order, _files(home))
+        return live_files.listing(order, (file for file in _files(home) if not secrets.name_in(file.path)))
     try:
         with open_inside(home, order.path) as file:
-            content = file.read(live_files.MAX_BYTES)
+            content = secrets.read_blanked(file.fileno(), 0, live_files.MAX_BYTES, growing=True)
             return Peeked(id=order.id, content=content, size=os.fstat(file.fileno()).st_size)
     except OSError as error:
         return live_files.unreadable(order, error.strerror)

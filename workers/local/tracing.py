@@ -14,6 +14,7 @@ from workers.local.environments.probes import find_program
 from workers.local.host_files import LocalFiles
 from workers.local.keeper import processes
 from workers.local.machine.run_as import Account
+from workers.local.secrets.spellings import Secrets
 from workers.protocol.orders import Lease
 from workers.units.recording.host_files import UNIT
 from workers.units.recording.recorder import WORKER_FAILED, Place, Recorder, Recording
@@ -61,6 +62,11 @@ class Tracing:
         if name not in self._traces:
             self._traces[name] = SlotTrace(self, f"{self.folder}/{name}", unit_folder)
         return self._traces[name]
+
+    def empty_trace(self, slot: str) -> None:
+        """Only for a slot that this worker hasn't traced yet."""
+        with suppress(OSError):
+            os.truncate(self.folder / slot, 0)
 
     def open_trace(self, path: str) -> int:
         """Done for each lease, since what cleans out /tmp would take these files."""
@@ -110,6 +116,7 @@ class SlotTrace:
         self._started_at = 0.0
 
         self.offset = 0  # where the running unit's part of the trace begins
+        self._unit_starts_at = 0  # later than `offset`, for a unit that shares a harness
         self._read_to = 0
         self._is_at_end = False  # the last unit was read whole, and nothing of it is left to write more
         self._blocks: set[bytes] = set()  # of the unit, or of all units that its harness has served
@@ -138,12 +145,14 @@ class SlotTrace:
             self._skip_to_end()
             self._started_at = time.time()
         self._warm = invocation.warm
+        self._unit_starts_at = self._read_to
         self._poll_at = 0.0
 
     def resume(self, lease: Lease, started_at: float, offset: int) -> None:
         """For a unit that an earlier worker started."""
         self._take(lease)
         self._read_to = offset
+        self._unit_starts_at = offset
         self._started_at = started_at
 
     def still_running(self, keeper_folder: Path) -> None:
@@ -163,6 +172,12 @@ class SlotTrace:
                 target=self._tracing.recorder.record, args=arguments, daemon=True
             )
             self._head_start.start()
+
+    def blank(self, secrets: Secrets) -> None:
+        """Once a unit has ended. The auditor notes programs' arguments, and a secret may be among them."""
+        assert self._descriptor is not None
+        with suppress(OSError):
+            secrets.blank_in_place(self._descriptor, self._unit_starts_at)
 
     def finish(self) -> Recording:
         """The very same object as last time, if nothing has changed."""

@@ -58,6 +58,7 @@ class Capabilities(Message):
     builds_python: bool = False  # `environment.python`
     restores_working_trees: bool = False  # `Lease.working_trees`
     takes_results: bool = False  # `results`
+    masks_secrets: bool = False  # `secrets`
     container_runtime: str = ""  # `environment.image`
     memory_enforcement: str = ""  # "cgroup", "watch" or "scheduler"
     cluster: Cluster | None = None

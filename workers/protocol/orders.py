@@ -34,6 +34,7 @@ class Work(Message):
     # outputs; "compute" sweeps over that; "merge" gets the computed units as the input `parts`.
     phase: Literal["", "count", "compute", "merge"] = ""
     env: dict[str, str] = {}
+    secrets: list[str] = []  # only names: see `workers.protocol.secrets`
     templates: list[str] = []
     outputs: list[str] = []
     results: dict[str, Rule] = {}

@@ -5,6 +5,7 @@ import os
 import posixpath
 import stat
 from collections.abc import Iterable
+from typing import IO
 
 from workers.link.blob_cache import BlobCache
 from workers.protocol.files import Entry, is_inside
@@ -118,18 +119,21 @@ class Collection:
                 size = format_size(info.st_size)
                 limit = format_size(lease.limits.upload)
                 raise OSError(0, f"it is {size}, and the server takes {limit}; use `keep: host`")
-            if info.st_size <= self._room and not self._keep:
-                content = file.read(info.st_size)
-                sha256 = hashlib.sha256(content).hexdigest()
-                length = len(content)
-                self.inline[sha256] = content
-                self._cache.remember(sha256, content)
-                self._room -= length
-            else:
-                sha256, length = (self._cache.adopt if final else self._cache.add)(lease.id, file, self._keep)
+            sha256, length = self._store(file, info.st_size, path, final)
         self._enter(
             {"path": path, "sha256": sha256, "size": length, "executable": bool(info.st_mode & 0o100)}
         )
+
+    def _store(self, file: IO[bytes], size: int, path: str, final: bool) -> tuple[str, int]:
+        """Gives the hash and the length of what was stored for the file at `path`."""
+        if size > self._room or self._keep:
+            return (self._cache.adopt if final else self._cache.add)(self._lease.id, file, self._keep)
+        content = file.read(size)
+        sha256 = hashlib.sha256(content).hexdigest()
+        self.inline[sha256] = content
+        self._cache.remember(sha256, content)
+        self._room -= len(content)
+        return sha256, len(content)
 
     def _enter(self, entry: Entry) -> None:
         self._entries[entry["path"]] = entry

@@ -77,6 +77,7 @@ class UnitView:
         self.unit = unit
         self.layout = layout
         self.params = lease.params | unit.point
+        self.secrets: Mapping[str, str] = {}  # for its process alone, and never for a placeholder
         self._values: dict[str, str] | None = None
 
     def fill(self, text: str, place: str = "The task") -> str:

@@ -30,6 +30,7 @@ def requirements(demand: Demand) -> Hashable:
         (requires.host, requires.arch, requires.os, requires.gpu, *requires.tags),
         (*requires.paths, *work.data.values()),
         (work.type, bool(work.environment.python), bool(work.environment.image), bool(work.results)),
+        bool(work.secrets),
         (demand.resources.nodes, demand.bound_host, demand.reserve),
     )
 
@@ -190,6 +191,10 @@ def _missing_features(demand: Demand, has: Capabilities) -> Iterator[str]:
         yield "can't build Python environments"
     if work.results and not has.takes_results:
         yield "has a worker that is too old to take `results`; upgrade it"
+    if work.secrets and has.cluster:
+        yield "is a cluster, which is never given `secrets`, as its jobs' files lie on a shared disk"
+    elif work.secrets and not has.masks_secrets:
+        yield "has a worker that is too old to be given `secrets`; upgrade it"
     if work.environment.image and not has.container_runtime:
         yield "has no container runtime (Apptainer, Podman or Docker)"
     if demand.resources.nodes > 1 and not has.kind.several_nodes:

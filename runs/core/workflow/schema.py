@@ -130,6 +130,7 @@ TASK = {
     "data": _named("Name to a path that stays on the host.", _value()),
     "keep": _one_of("Where outputs stay.", "server", "host"),
     "env": _named("Extra variables.", _value()),
+    "secrets": _values("Names of your secrets, which its units get as variables."),
     "resources": _keys("What each unit needs.", RESOURCES),
     "requires": _keys("What the host must be.", REQUIRES),
     "max_parallel": _value("The most units of this task that run at once."),

@@ -14,6 +14,7 @@ from runs.core.workflow.resources import host_path, seconds
 from runs.core.workflow.results import read_results
 from runs.core.workflow.scope import Scope
 from runs.core.workflow.scripts import check_variables, read_script
+from runs.core.workflow.secrets import read_secrets
 from runs.core.workflow.words import script_commands, split_command
 from runs.core.yaml_tree import Node
 from workers.protocol import placeholders
@@ -38,6 +39,7 @@ def read_work(scope: Scope, keys: dict[str, Node], line: int, shared: Environmen
         **_command(scope, keys),
         **reader.settings(keys, keep=one_of("server", "host"), reuse_process=truth, grace=seconds),
         env=_env(scope, keys.get("env")),
+        secrets=read_secrets(reader, keys),
         templates=[_template(scope, node) for node in reader.bracketed(keys.get("templates"), "templates")],
         outputs=[_output(reader, node) for node in reader.bracketed(keys.get("outputs"), "outputs")],
         results=read_results(reader, keys.get("results")),

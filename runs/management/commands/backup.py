@@ -1,10 +1,13 @@
 from pathlib import Path
 from typing import Any
 
+from django.conf import settings
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from runs.core.problems import Invalid
+from runs.models import Secret
 from runs.operations import backup
+from runs.secrets import encryption
 from workers.protocol.quantities import format_size
 
 
@@ -27,6 +30,9 @@ class Command(BaseCommand):
         except OSError as error:
             raise CommandError(f"{file} was not written: {error}", returncode=2) from None
         self.stdout.write(f"Wrote {written} ({format_size(written.stat().st_size)}). It holds secrets.")
+        if Secret.objects.current().exists():
+            place = "SIMWEB_ENCRYPTION_KEY" if settings.ENCRYPTION_KEY else encryption.key_file()
+            self.stdout.write(f"People's secrets are in it encrypted, without their key. Keep {place} too.")
         if written != file:
             self.stdout.write(f"Left {file} as it was, since it may hold what the server has lost.")
         if problems:

@@ -5,8 +5,10 @@ from django.conf import settings
 from django.core.management import BaseCommand, CommandError, CommandParser, call_command
 
 from runs.core.problems import Invalid
-from runs.models import Run
+from runs.core.wording import counted
+from runs.models import Run, Secret
 from runs.operations import restore
+from runs.secrets import encryption, keeping
 
 
 class Command(BaseCommand):
@@ -23,4 +25,9 @@ class Command(BaseCommand):
             raise CommandError(str(error), returncode=2) from None
         count = Run.objects.count()
         self.stdout.write(f"Restored {count:,} run{'s' * (count != 1)} into {settings.DATA}.")
+        if locked := sum(not keeping.is_usable(secret) for secret in Secret.objects.current()):
+            self.stdout.write(
+                f"{counted(locked, 'secret')} can't be decrypted, as a backup doesn't hold the key. Copy the "
+                f"old server's encryption_key to {encryption.key_file()}, or have people set theirs again."
+            )
         call_command("verify", stdout=self.stdout)

@@ -11,10 +11,14 @@ class Gap(NamedTuple):
     kind: str
     message: str
     needs: str = ""  # a path, absolute or from the folder, without which the script refuses to start
+    variable: str = ""  # likewise
 
 
 def gaps_of(order: Lease, inputs: dict[str, list[Document]], attempt: Document | None) -> list[Gap]:
     gaps = [*_absent_files(order, inputs), *_software(order)]
+    for name in order.work.secrets:
+        message = f"Its secret {name} is never written here. Set that variable before you run it."
+        gaps.append(Gap("secret", message, variable=name))
     if order.grant.gpus:
         gaps.append(
             Gap("gpus", f"It takes {counted(len(order.grant.gpus), 'GPU')}; here it sees all of yours.")

@@ -114,6 +114,9 @@ def text(order: Lease, gaps: Sequence[Gap], moving_templates: Sequence[str]) -> 
         opening += [f"# {' '.join(gap.message.split())}" for gap in gaps] + ["#"]
     opening.append(_OPENING)
     opening += [f"[[ -e {_word(gap.needs)} ]] || refuse {_word(gap.message)}" for gap in gaps if gap.needs]
+    for gap in gaps:
+        if gap.variable:
+            opening.append(f"[[ ${gap.variable} ]] || refuse {_word(gap.message)}")
     parts = ["\n".join(opening), _FRESH_START]
     if moving_templates:
         parts.append(_REFILL.format(filled_at=FILLED_AT, files=shlex.join(moving_templates)))

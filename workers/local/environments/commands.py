@@ -79,6 +79,7 @@ class Commands:
             "builds_python": bool(self._environments.uv),
             "restores_working_trees": True,
             "takes_results": True,
+            "masks_secrets": True,
         }
 
     def tidy(self, short_of_space: bool) -> None:
@@ -96,6 +97,7 @@ class Commands:
         variables = view.variables()
         chosen = view.env()
         own = {**around.given, "PWD": workspace.start_folder(lease), **variables, **chosen}
+        own |= view.secrets
         for name, paths in around.first.items():
             rest = own.get(name, around.inherited.get(name, os.defpath if name == "PATH" else ""))
             own[name] = f"{paths}:{rest}" if rest else paths
@@ -147,7 +149,7 @@ class Commands:
             for path in work.templates
             if path.endswith(".py")
         ]
-        imported = hash((str(lease.inputs), *code))
+        imported = hash((str(lease.inputs), *code, *view.secrets.values()))
         invocation.warm = f"{lease.run} {lease.task} {imported} {chosen} {invocation.surroundings.given}"
         varying = view.varying()
         if work.environment.setup and any(name in work.environment.setup for name in varying):

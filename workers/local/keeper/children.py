@@ -167,8 +167,7 @@ class Children:
             self._close_output()
             return False
         if running := self.running:
-            running.log.write(data)
-            running.log_grew = True
+            running.add_output(data)
             running.meter.active_at = time.monotonic()
             self._events.move_to_back(self._output)
         return True

@@ -27,7 +27,7 @@ else:
         return lambda cls: cls
 
 
-VERSION = 1
+VERSION = 2
 
 # Between messages, a keeper sends this one byte to say that the job's log has grown.
 LOG_GREW = b"L"
@@ -66,6 +66,7 @@ class Job(Message):
     cleanup: list[str] | None = None  # to run if the job had to be stopped
     warm: str = ""  # jobs with the same key go to one harness, which stays between them
     request: bytes = b""  # the line that asks that harness for this job
+    secrets: list[bytes] | None = None  # to mask in its output, in each of their spellings
 
 
 class StopJob(Message):

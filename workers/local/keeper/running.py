@@ -6,6 +6,7 @@ import os
 import time
 
 from workers.local.keeper.log_writer import LogWriter
+from workers.local.keeper.masking import Masker, masked
 from workers.local.keeper.messages import Job, Result
 from workers.local.keeper.meter import Meter
 
@@ -23,6 +24,7 @@ class RunningJob:
         self.job = job
         self.meter = Meter(job)
         self.log = LogWriter(job.log, job.log_limit)
+        self._masker = Masker(job.secrets) if job.secrets else None
         self.log_grew = False  # since the worker was last told
         self.started_at = time.time()
         self.exit_code: int | None = None
@@ -40,6 +42,13 @@ class RunningJob:
         self.max_rss = 0
         self.page_faults = 0
 
+    def add_output(self, data: bytes) -> None:
+        """Secrets are masked here, before a byte of them reaches the disk."""
+        if self._masker:
+            data = self._masker.feed(data)
+        self.log.write(data)
+        self.log_grew = True
+
     def add_usage(self, usage: struct_rusage, counted_seconds: float) -> None:
         """`counted_seconds` of the process's CPU time were charged to earlier jobs."""
         self.cpu_seconds += max(usage.ru_utime + usage.ru_stime - counted_seconds, 0)
@@ -47,6 +56,10 @@ class RunningJob:
         self.max_rss = max(self.max_rss, usage.ru_maxrss * 1024)
 
     def finish(self, keeper_memory: int) -> Result:
+        if self._masker:
+            self.log.write(self._masker.finish(cut_short=self.exit_code != 0))
+        if self.job.secrets:  # a harness shortens a long message
+            self.message = masked(self.message.encode(), self.job.secrets, cut_short=True).decode()
         return Result(
             token=self.job.token,
             exit_code=self.exit_code,

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 
 from workers.link.spool import Spool
 from workers.protocol.orders import Lease
@@ -30,6 +31,7 @@ class LiveCurves:
         self._began_at = time.monotonic()
         self._is_first_look = True
         self._sent: dict[str, Curve] = {}
+        self.screen: Callable[[dict[str, Curve]], dict[str, Curve]] = dict  # gives those that may be sent
         self.rules = plotted(lease.work.results)
         self.due_at = self._began_at + SHORTEST_PAUSE
 
@@ -56,6 +58,7 @@ class LiveCurves:
         """The server passes over what arrives after the unit's end."""
         started_at = time.monotonic()
         curves = self._taker.take(self.rules, places, growing=True).curves
+        curves = self.screen(curves)
         now = time.monotonic()
         pause = max((now - started_at) / CPU_SHARE, (now - self._began_at) * SHARE_OF_AGE, SHORTEST_PAUSE)
         if self._is_first_look:
