@@ -193,9 +193,9 @@ def test_a_cached_result_counts_only_for_the_same_person_and_value(ada, api_for,
 
 def test_clusters_and_old_workers_are_never_given_such_work(ada, fleet):
     old = fleet.add("old")
+    assert "too old to be given `secrets`" in ada.refusal(NEEDS)
     cluster = fleet.add("hpc", cluster={"scheduler": "slurm", "overflow": True})
-    detail = ada.refusal(NEEDS)
-    assert "too old to be given `secrets`" in detail and "is a cluster, which is never given" in detail
+    assert "is a cluster, and so is never given `secrets`" in ada.refusal(NEEDS)
     new = fleet.add("new", masks_secrets=True)
     for _ in range(2):
         ada.submit(NEEDS)

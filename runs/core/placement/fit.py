@@ -192,7 +192,7 @@ def _missing_features(demand: Demand, has: Capabilities) -> Iterator[str]:
     if work.results and not has.takes_results:
         yield "has a worker that is too old to take `results`; upgrade it"
     if work.secrets and has.cluster:
-        yield "is a cluster, which is never given `secrets`, as its jobs' files lie on a shared disk"
+        yield "is a cluster, and so is never given `secrets`: its jobs' files lie on a shared disk"
     elif work.secrets and not has.masks_secrets:
         yield "has a worker that is too old to be given `secrets`; upgrade it"
     if work.environment.image and not has.container_runtime:
