@@ -56,6 +56,8 @@ def retry(run_id: int, by: Identity) -> Run:
         run = _own_latest(change, run_id, by)
         _refuse_during_search(run)
         reopened = reopening.retry(change, run)
+        if run.loop:  # its later rounds will run every task
+            reopened = change.tasks_of(run)
         giving.require_for_retry(run, (task.spec for task in reopened), by)  # a refusal undoes it
         run.priority = run_priority.priority_of(run)
     return run

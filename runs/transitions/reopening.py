@@ -29,7 +29,7 @@ def retry(change: Change, run: Run) -> list[Task]:
     if run.round_state and run.state != SUCCEEDED:  # no task is at fault, so the round is judged again
         _reopen_run(change, run)
         change.note("run.retried", f"Run {run.id} was retried", run=run.id)
-        return
+        return []
     unfinished = [t for t in tasks if t.state in (FAILED, CANCELLED, SKIPPED) or t.failed or t.skipped]
     if not unfinished:
         raise Conflict(f"Everything in run {run.id} succeeded, so there is nothing to retry. Use `rerun`.")
