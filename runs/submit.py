@@ -20,7 +20,8 @@ from runs.core.reuse.plans import Part, TaskPlan
 from runs.core.source_notes import Suspects, find_suspects, source_notes
 from runs.core.spec import Resources, Table, TaskSpec, Workflow
 from runs.core.states import SUCCEEDED
-from runs.core.sweeps.points import Point, points_of
+from runs.core.sweeps import stages
+from runs.core.sweeps.points import Point
 from runs.core.wording import listed, suggestion
 from runs.errors import Conflict, Forbidden, NotFound
 from runs.messaging import notices
@@ -479,25 +480,24 @@ def _recorded(source: Source) -> dict[str, Any]:
 
 
 def _sizes(parsed: Workflow, context: workflow.Context) -> dict[str, TaskSize]:
-    read = partial(_read_table, context)
+    outline = stages.Outline(parsed.tasks, partial(_read_table, context), context.max_units, requests.places)
     uneven = any(spec.unit_resources for spec in parsed.tasks)
+    by_id = {spec.id: spec for spec in parsed.tasks}
     sizes: dict[str, TaskSize] = {}
     examples: dict[str, list[Point]] = {}  # points of each sweep, to find what its units ask for
     for spec in parsed.tasks:
-        if spec.from_run:
-            units: int | None = spec.from_run.units
-            examples[spec.id] = requests.examples(spec.from_run) if uneven else []
-        elif spec.sweep and spec.sweep.each:
-            units = sizes[spec.sweep.each].units
-            examples[spec.id] = examples[spec.sweep.each]
-        elif spec.sweep and spec.sweep.from_task:
-            units = None
-            examples[spec.id] = []
-        else:
-            points = points_of(spec.sweep, read, max_units=context.max_units)
-            units = len(points)
-            examples[spec.id] = points.examples() if uneven else []
-        sizes[spec.id] = TaskSize(units, _requests(spec, parsed.params, examples[spec.id]))
+        points = []
+        if uneven and spec.from_run:
+            points = requests.examples(spec.from_run)
+        elif uneven and (axes := outline.axes[spec.id]):
+            points = axes.examples()
+        if spec.sweep and spec.sweep.each:
+            inherited = examples[spec.sweep.each]
+            if spec.gathers:
+                inherited = list(map(by_id[spec.sweep.each].varying, inherited))
+            points = stages.examples(spec.sweep, inherited, points)
+        examples[spec.id] = points
+        sizes[spec.id] = TaskSize(outline.sizes[spec.id], _requests(spec, parsed.params, points))
     return sizes
 
 
@@ -515,7 +515,7 @@ def create(change: Change, checked: CheckedSubmission) -> None:
     if checked.starts_loop:
         rounds.start_loop(run)
     specs = checked.workflow.tasks
-    followed = {spec.sweep.each for spec in specs if spec.sweep}
+    followed = {plans.followed(spec) for spec in specs}
     read_by_others = {given.task for spec in specs for given in spec.inputs.values()}
     for spec in specs:
         kind = estimates.task_kind(checked.workflow.name, spec)
@@ -530,7 +530,7 @@ def create(change: Change, checked: CheckedSubmission) -> None:
             spec_json=spec.model_dump_json(exclude_defaults=True),
             history_id=kind,
             depends_on=spec.depends_on,
-            each=spec.sweep.each if spec.sweep else "",
+            each=plans.followed(spec),
             followed=spec.id in followed,
             # The scheduler fails an uneven task's unit that no host suits. Another would wait for ever.
             uneven=bool(spec.unit_resources) or spec.id in checked.hostless,

@@ -64,7 +64,7 @@ class Table(Message):
 
 
 class Sweep(Message):
-    """The product of its parts, in the order of these fields: `count` varies fastest."""
+    """The product of its parts: `each` varies slowest, and the others in the order of these fields."""
 
     table: Table | None = None
     from_task: Table | None = None
@@ -72,7 +72,17 @@ class Sweep(Message):
     sample: Sample | None = None
     grid: dict[str, list[str]] = {}
     count: int = 1
-    each: str = ""  # excludes all the others
+    each: str = ""
+    by: list[str] | None = None  # gathers the units of `each` that agree in these parameters
+
+    @property
+    def axes(self) -> "Sweep":
+        """Its own parts, which multiply what `each` gives."""
+        return self.model_copy(update={"each": "", "by": None})
+
+    @property
+    def multiplies(self) -> bool:
+        return bool(self.table or self.from_task or self.zip or self.sample or self.grid or self.count > 1)
 
 
 class FromRun(Message):
@@ -114,6 +124,19 @@ class TaskSpec(Message):
     @property
     def names_licences(self) -> bool:
         return bool(self.resources.licences) or any(key.startswith(SEATS) for key in self.unit_resources)
+
+    @property
+    def stems_from(self) -> str:
+        """The task that its `each` names. An input from that task differs from unit to unit."""
+        return self.sweep.each if self.sweep else ""
+
+    @property
+    def gathers(self) -> bool:
+        return self.sweep is not None and self.sweep.by is not None
+
+    def varying(self, point: dict[str, str]) -> dict[str, str]:
+        """The parameters that a unit has of its own."""
+        return point
 
     def given(self, params: dict[str, str]) -> dict[str, str]:
         """What its units have of the run's parameters, before their points override them."""

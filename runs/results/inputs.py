@@ -1,20 +1,22 @@
 """A task's outputs, laid out as the input folder of the tasks that read them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from runs.core import csv_writer, summaries
 from runs.core.names import PREVIOUS
 from runs.core.problems import Invalid
-from runs.core.spec import Input
+from runs.core.spec import Input, TaskSpec
 from runs.core.states import SUCCEEDED
 from runs.core.wording import listed
 from runs.models import Attempt, Run, Task, prepared
+from runs.results import stems
 from runs.store import blobs, trees
 from workers.protocol.files import Entry
 
 _named = prepared.Fetch(Task, lambda tasks, run, name: tasks.filter(run=run, name=name).order_by(), int, str)
 PAGE = 2000  # units whose lists of outputs are in memory at once
+UnitRow = tuple[int, int, dict[str, str], Any]  # a unit's index, replicate, point and summary
 
 
 class UnitOutputs(NamedTuple):
@@ -37,11 +39,13 @@ def resolve(run: Run, task: Task) -> dict[str, str]:
     """The tree of each input that all of the task's units share."""
     resolved = {}
     for name, given in task.spec.inputs.items():
-        if given.task != task.each:
-            source = task_named(run.id, given.task)
-            assert source
-            if given.folder and source.succeeded and not source.spec.work.type:
-                _check_folder(source, name, given.folder)
+        if given.task == task.each:
+            continue
+        source = task_named(run.id, given.task)
+        assert source
+        if given.folder and source.succeeded and not source.spec.work.type:
+            _check_folder(source, name, given.folder)
+        if given.task != task.spec.stems_from:
             resolved[name] = trees.put(outputs_of(run, source, given.folder))
     for name, given in task.spec.previous.items():
         resolved[name] = trees.put(_of_previous_round(run, name, given))
@@ -86,18 +90,65 @@ def _top_level(entries: list[Entry]) -> list[str]:
     return list(names)
 
 
-def own_inputs(task: Task, indexes: list[int]) -> dict[int, dict[str, list[Entry]]]:
-    """For a task with `each`: each unit's inputs from the followed task's unit of the same index."""
-    folders = {name: given.folder for name, given in task.spec.inputs.items() if given.task == task.each}
+def own_inputs(
+    task: Task, indexes: list[int], shared: dict[str, str] | None = None
+) -> dict[int, dict[str, list[Entry]]]:
+    """For a task with `each`: each unit's inputs from its twin, or with `by` from its group.
+
+    `shared` stands in for the run's parameters in a group's `units.csv`.
+    """
+    spec = task.spec
+    folders = {name: given.folder for name, given in spec.inputs.items() if given.task == spec.stems_from}
     if not folders:
         return {}
+    if spec.gathers:
+        return _inputs_of_groups(task, indexes, folders, shared)
+    fan = stems.fan_of(task)
     twins = Attempt.objects.filter(
-        unit__task__run=task.run_id, unit__task__name=task.each, unit__index__in=indexes, outcome=SUCCEEDED
+        unit__task__run=task.run_id,
+        unit__task__name=task.each,
+        unit__index__in={index // fan for index in indexes},
+        outcome=SUCCEEDED,
     )
-    return {
-        index: {name: list(within(outputs, folder)) for name, folder in folders.items()}
-        for index, outputs in twins.values_list("index", "outputs")
+    by_twin = {
+        twin: {name: list(within(outputs, folder)) for name, folder in folders.items()}
+        for twin, outputs in twins.values_list("index", "outputs")
     }
+    return {index: by_twin[index // fan] for index in indexes if index // fan in by_twin}
+
+
+def _inputs_of_groups(
+    task: Task, indexes: list[int], folders: dict[str, str], shared: dict[str, str] | None
+) -> dict[int, dict[str, list[Entry]]]:
+    source = stems.source_of(task)
+    if shared is None:
+        shared = source.params_in(source.run)
+    groups = stems.groups_of(task, source)
+    fan = stems.fan(task, len(groups))
+    by_group = {
+        stem: _inputs_of_group(source, groups[stem].members, folders, shared)
+        for stem in {index // fan for index in indexes}
+    }
+    return {index: by_group[index // fan] for index in indexes}
+
+
+def _inputs_of_group(
+    source: Task, members: list[int], folders: dict[str, str], shared: dict[str, str]
+) -> dict[str, list[Entry]]:
+    """Laid out as a sweep of their own, numbered from 0, so that points of other groups change nothing."""
+    found: dict[str, list[Entry]] = {name: [] for name in folders}
+    rows = []
+    successes = Attempt.objects.filter(unit__task=source, outcome=SUCCEEDED).order_by("unit__index")
+    columns = ("unit__index", "unit__replicate", "unit__point", "unit__summary", "outputs")
+    numbers = {index: number for number, index in enumerate(members)}
+    for low in range(0, len(members), PAGE):
+        page = successes.filter(unit__index__in=members[low : low + PAGE])
+        for index, replicate, point, summary, outputs in page.values_list(*columns):
+            rows.append((numbers[index], replicate, point, summary))
+            for name, folder in folders.items():
+                found[name] += within(outputs, folder, f"{numbers[index]}/")
+    table = _stored_table(_units_table(source.spec, shared, lambda: rows))
+    return {name: [*entries, table] for name, entries in found.items()}
 
 
 def outputs_of(run: Run, task: Task, folder: str = "") -> Iterator[Entry]:
@@ -106,9 +157,14 @@ def outputs_of(run: Run, task: Task, folder: str = "") -> Iterator[Entry]:
         prefix = f"{unit.index}/" if task.swept else ""
         yield from within(unit.outputs, folder, prefix)
     if task.swept:
-        lines = csv_writer.lines(_units_table(run, task), for_spreadsheets=False)  # later tasks read it
-        sha256, size = blobs.put(csv_writer.encoded(lines))
-        yield {"path": "units.csv", "sha256": sha256, "size": size, "executable": False}
+        units = task.units.filter(state=SUCCEEDED).values_list("index", "replicate", "point", "summary")
+        yield _stored_table(_units_table(task.spec, task.params_in(run), units.iterator))
+
+
+def _stored_table(rows: Iterable[list[Any]]) -> Entry:
+    lines = csv_writer.lines(rows, for_spreadsheets=False)  # later tasks read it
+    sha256, size = blobs.put(csv_writer.encoded(lines))
+    return {"path": "units.csv", "sha256": sha256, "size": size, "executable": False}
 
 
 def within(entries: Iterable[Entry] | None, folder: str, prefix: str = "") -> Iterator[Entry]:
@@ -119,17 +175,17 @@ def within(entries: Iterable[Entry] | None, folder: str, prefix: str = "") -> It
             yield {**entry, "path": prefix + entry["path"].removeprefix(start)}
 
 
-def _units_table(run: Run, task: Task) -> Iterator[list[Any]]:
+def _units_table(
+    spec: TaskSpec, shared: dict[str, str], units: Callable[[], Iterable[UnitRow]]
+) -> Iterator[list[Any]]:
     """The rows of `units.csv`. Units are read twice, first for the columns, to keep none in memory."""
-    units = task.units.filter(state=SUCCEEDED).values_list("index", "replicate", "point", "summary")
-    shared = task.params_in(run)
     names: dict[str, Any] = dict(shared)
     keys: dict[str, Any] = {}
-    for _, _, point, summary in units.iterator():
-        names.update(point)
+    for _, _, point, summary in units():
+        names.update(spec.varying(point))
         keys.update(summaries.leaves(summary))
     yield ["index", "replicate", *(f"params.{name}" for name in names), *(f"summary.{key}" for key in keys)]
-    for index, replicate, point, summary in units.iterator():
-        params = shared | point
+    for index, replicate, point, summary in units():
+        params = shared | spec.varying(point)
         results = dict(summaries.leaves(summary))
         yield [index, replicate, *map(params.get, names), *map(results.get, keys)]

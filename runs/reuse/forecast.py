@@ -1,15 +1,17 @@
 """Before anything runs: how many of each task's units will be taken, and why not the rest."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from runs import result_cache
 from runs.core.reuse.plans import TaskPlan, followed
-from runs.core.spec import Table, TaskSpec
+from runs.core.spec import Sweep, Table, TaskSpec
+from runs.core.sweeps import stages
 from runs.core.sweeps.points import points_of
 from runs.models import Run, Task
-from runs.results import inputs
+from runs.results import inputs, stems
 from runs.reuse import matching
 from runs.reuse.objections import TaskInRun, objection, objection_of_cache
 
@@ -24,6 +26,7 @@ class Forecast:
     places: Sequence[str] | None  # of its units, in order; None if they aren't known
     earlier: Task | None = None
     taken: set[str] = field(default_factory=set)  # places
+    skipped: set[str] = field(default_factory=set)  # places, for want of a result that `from_run` lacks
     not_taken: Counter[str] = field(default_factory=Counter)  # units, by the reason
 
     @property
@@ -71,12 +74,15 @@ def _forecast(
         if cached_run and spec.cache and not (plan.runs or plan.anew):
             earlier = _cached_task(cached_run, name)
             by_cache = True
-        own = Forecast(_places(spec, earlier, found, read), earlier)
+        own = Forecast(_places(spec, specs, earlier, found, read), earlier)
         found[spec.id] = own
         if own.places is None:
             continue
+        if spec.stems_from and found[spec.stems_from].skipped:
+            own.skipped = _skipped(spec, _named(specs, spec.stems_from), own.places, found[spec.stems_from])
         if spec.from_run and earlier:
             own.taken = set(matching.places(earlier))
+            own.skipped = set(own.places) - own.taken
         elif earlier:
             new = TaskInRun(run, spec, specs)
             _match(new, earlier, own, found, _objection(new, earlier, found, by_cache))
@@ -88,11 +94,15 @@ def _forecast(
 
 
 def _places(
-    spec: TaskSpec, earlier: Task | None, found: dict[str, Forecast], read: Callable[[Table], bytes]
+    spec: TaskSpec,
+    specs: Sequence[TaskSpec],
+    earlier: Task | None,
+    found: dict[str, Forecast],
+    read: Callable[[Table], bytes],
 ) -> Sequence[str] | None:
     sweep = spec.sweep
     if sweep and sweep.each:
-        return found[sweep.each].places
+        return _places_of_stage(sweep, _named(specs, sweep.each), found[sweep.each].places, read)
     if spec.from_run:
         return _places_of(earlier)
     if sweep and sweep.from_task:
@@ -102,6 +112,30 @@ def _places(
     if len(points) > MOST_UNITS:
         return None
     return [matching.place(point, replicate) for point, replicate in points]
+
+
+def _places_of_stage(
+    sweep: Sweep, source: TaskSpec, inherited: Sequence[str] | None, read: Callable[[Table], bytes]
+) -> Sequence[str] | None:
+    if sweep.by is None and not sweep.multiplies:
+        return inherited
+    if inherited is None or sweep.from_task:
+        return None
+    axes = points_of(sweep.axes, read, max_units=10**18)
+    own_stems = stages.stems_of(sweep, source, [json.loads(place) for place in inherited])
+    if len(own_stems) * len(axes) > MOST_UNITS:
+        return None
+    return [matching.place(*place) for place in stages.branches(own_stems, axes)]
+
+
+def _skipped(spec: TaskSpec, source_spec: TaskSpec, places: Sequence[str], source: Forecast) -> set[str]:
+    members = _members(spec, source_spec, source.places or ())
+    fan = len(places) // len(members)
+    return {place for index, place in enumerate(places) if source.skipped.issuperset(members[index // fan])}
+
+
+def _named(specs: Sequence[TaskSpec], name: str) -> TaskSpec:
+    return next(spec for spec in specs if spec.id == name)
 
 
 def _places_of(task: Task | None) -> Sequence[str] | None:
@@ -137,19 +171,57 @@ def _doubt_about_tables(new: TaskInRun, before: TaskInRun) -> str:
 
 def _match(new: TaskInRun, earlier: Task, own: Forecast, found: dict[str, Forecast], reason: str) -> None:
     indexes = matching.places(earlier)
-    twins = found.get(followed(new.spec))
+    starts_as_before = _stem_judge(new, earlier, own, found)
     spec_json = new.spec_json
     for index, place in enumerate(own.places or ()):
+        if place in own.skipped:
+            continue
         if place not in indexes:
             own.not_taken[matching.NO_RESULT] += 1
         elif reason:
             own.not_taken[reason] += 1
-        elif twins and not (place in twins.taken and _is_same_task(twins, earlier, earlier.each)):
-            own.not_taken[_may_change(followed(new.spec))] += 1
+        elif not starts_as_before(index, indexes[place]):
+            own.not_taken[_may_change(new.spec.stems_from)] += 1
         elif index != indexes[place] and result_cache.uses_index(new.run, spec_json):
             own.not_taken[matching.OTHER_INDEX] += 1
         else:
             own.taken.add(place)
+
+
+def _stem_judge(
+    new: TaskInRun, earlier: Task, own: Forecast, found: dict[str, Forecast]
+) -> Callable[[int, int], bool]:
+    """From a unit's index now and before: whether all that it starts from is taken, and is what it had."""
+    sweep = new.spec.sweep
+    if not (sweep and sweep.each):
+        return lambda index, earlier_index: True
+    source = found[sweep.each]
+    if not (source.places and own.places and _is_same_task(source, earlier, earlier.spec.stems_from)):
+        return lambda index, earlier_index: False
+    source_spec = _named(new.specs, sweep.each)
+    earlier_source = stems.source_of(earlier)
+    earlier_places = _places_of(earlier_source) or ()
+    now = _members(new.spec, source_spec, source.places)
+    before = _members(earlier.spec, earlier_source.spec, earlier_places)
+    had_results = matching.places(earlier_source)
+    fan = len(own.places) // len(now)
+    earlier_fan = stems.fan(earlier, len(before))
+
+    def judge(index: int, earlier_index: int) -> bool:
+        members = now[index // fan]
+        if not before or members != before[earlier_index // earlier_fan]:
+            return False
+        return all(place in (source.taken if place in had_results else source.skipped) for place in members)
+
+    return judge
+
+
+def _members(spec: TaskSpec, source: TaskSpec, places: Sequence[str]) -> list[list[str]]:
+    """For each stem of a task, the places of the units of `source` that it holds."""
+    if not (spec.sweep and spec.gathers):
+        return [[place] for place in places]
+    points = (source.varying(json.loads(place)[0]) for place in places)
+    return [[places[index] for index in group.members] for group in stages.groups(points, spec.sweep)]
 
 
 def _doubt_about_inputs(spec: TaskSpec, earlier: Task, found: dict[str, Forecast]) -> str:
@@ -157,7 +229,7 @@ def _doubt_about_inputs(spec: TaskSpec, earlier: Task, found: dict[str, Forecast
         before = earlier.spec.inputs[name]
         if given.folder != before.folder:
             return _may_change(given.task)
-        if given.task == followed(spec):
+        if given.task == spec.stems_from:
             continue
         if not (found[given.task].is_as_before and _is_same_task(found[given.task], earlier, before.task)):
             return _may_change(given.task)

@@ -11,12 +11,13 @@ from django.db.models import BigIntegerField, QuerySet
 from django.db.models.functions import Coalesce
 
 from runs import result_cache
+from runs.core.reuse.plans import followed
 from runs.core.spec import TaskSpec
 from runs.core.states import SUCCEEDED
 from runs.models import Attempt, Task, Unit
-from runs.results import inputs
+from runs.results import inputs, stems
 from runs.reuse.objections import TaskInRun, objection, objection_to_parameters
-from workers.protocol.files import tree_id
+from workers.protocol.files import Entry, tree_id
 
 MAKER = Coalesce("cached_from", "lease__run", output_field=BigIntegerField())
 NO_RESULT = "the earlier run has no result for it"
@@ -85,26 +86,41 @@ class _UnitJudge:
         self._earlier = earlier
         self._own_inputs = inputs.own_inputs(task, indexes)
         self._objections_by_maker: dict[int, str] = {}
-        self._fresh_twins: set[int] = set()
+        self._with_fresh_twins: set[int] = set()
         if task.each and not self._own_inputs:
-            twins = _successes(_sibling(task, task.each).id).filter(unit__index__in=indexes)
+            fan = stems.fan_of(task)
+            twins = _successes(_sibling(task, task.each).id)
+            twins = twins.filter(unit__index__in={index // fan for index in indexes})
             makers = _makers(inputs.task_named(earlier.run_id, task.each))
             made = twins.annotate(maker=MAKER).values_list("index", "maker")
-            self._fresh_twins = {index for index, maker in made if maker not in makers}
+            fresh = {twin for twin, maker in made if maker not in makers}
+            self._with_fresh_twins = {index for index in indexes if index // fan in fresh}
 
     def objection(self, index: int, original: Attempt) -> str:
         if self._task.spec.from_run:
             return ""
-        own_trees = {name: tree_id(files) for name, files in self._own_inputs.get(index, {}).items()}
-        if own_trees != (original.inputs or {}):
+        if not self._has_same_inputs(index, original):
             return "its inputs changed"
-        if index in self._fresh_twins:
+        if index in self._with_fresh_twins:
             return f"{self._task.each} ran anew"
         if index != original.index and self._reads_index():
             return OTHER_INDEX
         if original.cached_from:
             return self._objection_to_maker(original.cached_from)
         return ""
+
+    def _has_same_inputs(self, index: int, original: Attempt) -> bool:
+        before = original.inputs or {}
+        if _trees(self._own_inputs.get(index, {})) == before:
+            return True
+        if not self._task.spec.gathers or _sibling(self._task, self._task.spec.stems_from).spec.from_run:
+            return False
+        # The run's parameters in a group's `units.csv` count only if it reads them, which is judged apart.
+        maker = inputs.task_named(original.cached_from or self._earlier.run_id, self._task.name)
+        if not (maker and maker.spec.gathers):
+            return False
+        shared = stems.source_of(maker).params_in(maker.run)
+        return _trees(inputs.own_inputs(self._task, [index], shared).get(index, {})) == before
 
     def _reads_index(self) -> bool:
         return any(result_cache.uses_index(task.run, task.spec_json) for task in (self._task, self._earlier))
@@ -118,9 +134,13 @@ class _UnitJudge:
         return self._objections_by_maker[run_id]
 
 
+def _trees(own_inputs: Mapping[str, list[Entry]]) -> dict[str, str]:
+    return {name: tree_id(files) for name, files in own_inputs.items()}
+
+
 def _objection_to_shared_inputs(task: Task, earlier: Task) -> str:
     for name, given in task.spec.inputs.items():
-        if given.task == task.each:
+        if given.task == task.spec.stems_from:
             continue
         given_before = earlier.spec.inputs[name]
         now = _digest(Version.of(_sibling(task, given.task)), given.folder)
@@ -136,8 +156,9 @@ def _objection_to_shared_inputs(task: Task, earlier: Task) -> str:
 def waited_for(spec: TaskSpec) -> list[str]:
     """The tasks that it only comes `after`. What they left for it, such as on a shared disk, is unknown."""
     read = {given.task for given in spec.inputs.values()}
-    if spec.sweep:
-        read.add(spec.sweep.from_task.task if spec.sweep.from_task else spec.sweep.each)
+    read.add(followed(spec))
+    if spec.sweep and spec.sweep.from_task:
+        read.add(spec.sweep.from_task.task)
     return [name for name in spec.depends_on if name not in read]
 
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from runs import result_cache
 from runs.core.notes import first_few
 from runs.core.reuse import parameters
-from runs.core.reuse.plans import followed
 from runs.core.spec import TaskSpec
 from runs.core.sweeps.points import canonical
 from runs.core.wording import listed
@@ -124,9 +123,10 @@ def changed_parameters(new: Mapping[str, str], earlier: Mapping[str, str]) -> fr
     return frozenset(name for name in {*new, *earlier} if new.get(name) != earlier.get(name))
 
 
-def _shape_of_inputs(spec: TaskSpec) -> dict[str, bool]:
-    """For each, whether it is one unit's outputs, and not the whole task's."""
-    return {name: given.task == followed(spec) for name, given in spec.inputs.items()}
+def _shape_of_inputs(spec: TaskSpec) -> dict[str, str]:
+    """For each, whether it holds the outputs of one unit, of a group, or of a whole task."""
+    own = "group" if spec.gathers else "unit"
+    return {name: own if given.task == spec.stems_from else "task" for name, given in spec.inputs.items()}
 
 
 def _filled_in(new: TaskInRun, earlier: TaskInRun, changed: frozenset[str]) -> set[str]:

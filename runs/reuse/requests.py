@@ -8,6 +8,7 @@ from runs.core.reuse import plans
 from runs.core.reuse.plans import Part
 from runs.core.spec import FromRun, TaskSpec
 from runs.core.states import ACTIVE, SUCCEEDED
+from runs.core.sweeps.stages import Place
 from runs.core.wording import listed, quoted, suggestion
 from runs.core.workflow.context import EarlierTask
 from runs.errors import NotFound
@@ -65,6 +66,13 @@ def earlier_task(named: str, name: str, aliases: Mapping[str, int]) -> EarlierTa
         examples=examples(place),
         without_result=(task.total or 0) - task.succeeded,
     )
+
+
+def places(spec: TaskSpec) -> list[Place]:
+    """Of all the units of a task with `from_run`."""
+    assert spec.from_run
+    units = Unit.objects.filter(task__run=spec.from_run.run, task__name=spec.from_run.task)
+    return list(units.values_list("point", "replicate"))
 
 
 def examples(place: FromRun) -> list[dict[str, str]]:

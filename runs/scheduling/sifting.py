@@ -14,7 +14,7 @@ from runs import result_cache
 from runs.core.states import ACTIVE, FAILED, QUEUED, SKIPPED, SUCCEEDED, WAITING
 from runs.core.wording import counted, listed
 from runs.models import Attempt, Task, Unit
-from runs.results import inputs
+from runs.results import inputs, stems
 from runs.reuse import lineage, matching
 from runs.scheduling import leasing
 from runs.store.logs import Log
@@ -65,7 +65,7 @@ def _ready(task: Task) -> QuerySet[Unit]:
     units = Unit.objects.filter(task=task, state=WAITING)
     if task.each:
         twins = Unit.objects.filter(task__run=task.run_id, task__name=task.each, state=SUCCEEDED)
-        units = units.filter(index__in=twins.values("index"))
+        units = units.filter(stems.of_twins(twins, stems.fan_of(task)))
     return units
 
 

@@ -103,7 +103,7 @@ class Change:
         setattr(task, new, getattr(task, new) + units)
 
     def unit_ended(self, task: Task, index: int, state: str) -> None:
-        """Where another task's `each` names this one, its unit with the same index can now go on."""
+        """Where another task's `each` names this one, the units that start from it can go on."""
         if task.followed:
             self.ended[task.id].append(EndedUnit(index, state))
 

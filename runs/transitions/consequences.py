@@ -1,6 +1,7 @@
 """What follows from a change to some units: for their task, the tasks that wait for it, and the run.
 
-A task with `each` *follows* another: its unit N waits only for unit N of that task, its *twin*.
+A task with `each` *follows* another: each of its units waits only for one unit of that task, its *twin*.
+With `by` it follows none, and waits for the whole task as any reader does.
 """
 
 from datetime import datetime
@@ -28,7 +29,7 @@ from runs.errors import Damaged
 from runs.messaging import notices
 from runs.models import Delivery, Host, Identity, Lease, Run, Task, Unit, prepared
 from runs.models.task import read_plan
-from runs.results import sort_index
+from runs.results import sort_index, stems
 from runs.results.failures import first_failure
 from runs.transitions import expansion, rounds
 from runs.transitions.change import Change
@@ -153,9 +154,36 @@ def _prepare(change: Change, glance: Task | Glance, earlier: dict[str, Task | Gl
     if all(dependency.state == SUCCEEDED for dependency in dependencies if dependency.name != glance.each):
         task = change.task(glance.id)
         task.ready_at = change.now
+        if task.spec.gathers:
+            _skip_empty_groups(change, task, change.task(earlier[task.spec.stems_from].id))
         if not task.each:
             _go_on(change, task, QUEUED)
             _refresh(change, task)
+
+
+def _skip_empty_groups(change: Change, task: Task, source: Task) -> None:
+    """Where `source` tolerated failures, a mean may be over fewer units than its reader thinks, or none."""
+    missing, empty = stems.shortfall(task, source)
+    if not missing:
+        return
+    if not (task.plan and task.plan.points is not None):  # otherwise they were left out on purpose
+        task.warning = f"its inputs lack {missing:,} of the {source.total:,} units of {source.name}"
+    _skip_stems(change, task, empty, stems.fan(task, len(stems.groups_of(task, source))))
+
+
+def _skip_stems(change: Change, task: Task, which: list[int], fan: int) -> None:
+    _move_stems(change, task, SKIPPED, which, fan)
+    for stem in which:  # and so on, down a chain of followers
+        for index in range(stem * fan, (stem + 1) * fan):
+            change.unit_ended(task, index, SKIPPED)
+
+
+def _move_stems(change: Change, task: Task, state: str, which: list[int], fan: int) -> None:
+    if fan > 1:
+        for stem in which:
+            _go_on(change, task, state, stems.of_stem(stem, fan))
+    elif which:
+        _go_on(change, task, state, Q(index__in=which))
 
 
 def _go_on(change: Change, task: Task, state: str, which: Q | None = None) -> None:
@@ -183,12 +211,11 @@ def _write_units(change: Change, task: Task, earlier: dict[str, Task | Glance]) 
     if sweep and sweep.from_task and earlier[sweep.from_task.task].state != SUCCEEDED:
         return
     written = sum(task.counts.values())
-    if task.each:
-        followed = earlier[task.each]
-        if followed.total is None or followed.unwritten:
+    if task.spec.stems_from:
+        if not _has_all_units(earlier[task.spec.stems_from]):
             return
-        total = followed.total
-        units = expansion.copied(task, followed.id, written, change.row_budget)
+        source = change.task(earlier[task.spec.stems_from].id)
+        total, units = expansion.staged(change.run(task.run_id), task, source, written, change.row_budget)
     elif stood_for := task.spec.from_run:
         total = stood_for.units
         units = expansion.copied(task, expansion.id_of(stood_for), written, change.row_budget)
@@ -205,18 +232,18 @@ def _write_units(change: Change, task: Task, earlier: dict[str, Task | Glance]) 
 
 def _follow(change: Change, task: Task, followed: Task | Glance, *, newly_ready: bool) -> None:
     """Queue each unit whose twin has succeeded, and skip each whose twin has ended otherwise."""
+    fan = stems.fan(task, followed.total)
     for twin_states, new_state in (((SUCCEEDED,), QUEUED), (UNSUCCESSFUL, SKIPPED)):
         if newly_ready or followed.state in FINAL:
             # Twins may have ended before this change, or all at once, so ask the database.
-            twins = Unit.objects.filter(task=followed.id, state__in=twin_states).values("index")
-            _go_on(change, task, new_state, Q(index__in=twins))
+            twins = Unit.objects.filter(task=followed.id, state__in=twin_states)
+            _go_on(change, task, new_state, stems.of_twins(twins, fan))
             continue
         indexes = [twin.index for twin in change.ended.get(followed.id, ()) if twin.state in twin_states]
-        if indexes:
-            _go_on(change, task, new_state, Q(index__in=indexes))
-        if new_state == SKIPPED:  # and so on, down a chain of followers
-            for index in indexes:
-                change.unit_ended(task, index, SKIPPED)
+        if new_state == SKIPPED:
+            _skip_stems(change, task, indexes, fan)
+        else:
+            _move_stems(change, task, new_state, indexes, fan)
     _refresh(change, task, followed.state)
 
 

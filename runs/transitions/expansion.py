@@ -8,12 +8,13 @@ from django.conf import settings
 
 from runs.core.names import name_problem
 from runs.core.problems import Invalid
-from runs.core.spec import FromRun, Table, TaskSpec
-from runs.core.sweeps.points import Points, points_of
+from runs.core.spec import FromRun, Table
+from runs.core.sweeps import stages
+from runs.core.sweeps.points import Points, check_size, points_of
 from runs.core.wording import suggestion
 from runs.models import Run, Task, Unit
 from runs.models.task import read_spec
-from runs.results import inputs
+from runs.results import inputs, stems
 from runs.store import blobs, trees
 from workers.protocol import placeholders
 
@@ -42,26 +43,64 @@ class TableFile(NamedTuple):
 
 def computed(run: Run, task: Task, start: int, limit: int) -> SweepPart:
     """Up to `limit` units of the task's own sweep, from the index `start` on."""
+    points = _own_points(run, task)
+    if points and start == 0:
+        _check_placeholders(run, task, points.names)
+    indexes = range(start, min(len(points), start + limit))
+    return SweepPart(len(points), [_new_unit(task, index, points[index]) for index in indexes])
+
+
+def staged(run: Run, task: Task, source: Task, start: int, limit: int) -> SweepPart:
+    """The same for a task with `each`, which names `source`."""
+    sweep = task.spec.sweep
+    assert sweep and source.total is not None
+    axes = _own_points(run, task)
+    groups = stems.groups_of(task, source) if task.spec.gathers else None
+    fan = len(axes)
+    total = fan * (source.total if groups is None else len(groups))
+    check_size(total, settings.MAX_UNITS)
+    indexes = range(start, min(total, start + limit))
+    if not indexes:
+        return SweepPart(total, [])
+    first = indexes[0] // fan
+    last = indexes[-1] // fan
+    if groups is None:
+        twins = source.units.filter(index__gte=first, index__lte=last)
+        places = list(twins.values_list("point", "replicate"))
+    else:
+        places = [(group.point, 0) for group in groups[first : last + 1]]
+    if start == 0:
+        inherited, _ = places[0]
+        stages.check_axes(sweep, inherited, axes.names)
+        _check_placeholders(run, task, [*inherited, *axes.names])
+    units = []
+    for index in indexes:
+        stem, position = divmod(index, fan)
+        units.append(_new_unit(task, index, stages.branch(places[stem - first], axes, position)))
+    return SweepPart(total, units)
+
+
+def _new_unit(task: Task, index: int, place: stages.Place) -> NewUnit:
+    point, replicate = place
+    return NewUnit(task.id, index, json.dumps(point), replicate)
+
+
+def _own_points(run: Run, task: Task) -> Points:
+    """Of its sweep, apart from what `each` brings."""
     sweep = task.spec.sweep
     tables = []
     if sweep:
         for table in filter(None, (sweep.table, sweep.from_task)):
             tables.append(TableFile(table.task, table.path, _locate(run, table)))
     points = _points(task.spec_json, tuple(tables))
-    if sweep and sweep.from_task and points and start == 0:
-        _check_placeholders(task.spec, [*points.names, *run.params], sweep.from_task)
     for note in points.notes:
         if sweep and sweep.from_task and note.file.startswith(f"{sweep.from_task.task}/"):
             task.warning = task.warning or f"{note.file}: {note.message}"  # submission never saw this table
-    units = []
-    for index in range(start, min(len(points), start + limit)):
-        point, replicate = points[index]
-        units.append(NewUnit(task.id, index, json.dumps(point), replicate))
-    return SweepPart(len(points), units)
+    return points
 
 
 def copied(task: Task, followed_id: int, start: int, limit: int) -> list[NewUnit]:
-    """The same for a task with `each` or `from_run`, which has a unit for each one of another task."""
+    """The same for a task with `from_run`, which has a unit for each one of another task."""
     twins = Unit.objects.filter(task=followed_id, index__gte=start, index__lt=start + limit)
     return [
         NewUnit(task.id, index, json.dumps(point), replicate)
@@ -76,8 +115,12 @@ def id_of(stood_for: FromRun) -> int:
     return task.id
 
 
-def _check_placeholders(spec: TaskSpec, given: list[str], table: Table) -> None:
-    """Only now are the table's columns known. Without this, every unit would start and fail alike."""
+def _check_placeholders(run: Run, task: Task, swept: list[str]) -> None:
+    """Only now are the columns of `from` known. Without this, every unit would start and fail alike."""
+    spec = task.spec
+    if not (table := spec.sweep and spec.sweep.from_task):
+        return
+    given = [*swept, *run.params]
     for text in (*(spec.work.run or ()), *spec.work.env.values(), *spec.unit_resources.values()):
         for name in placeholders.names(text):
             if name not in given and not name_problem(name):
@@ -98,7 +141,8 @@ def _points(spec_json: str, tables: tuple[TableFile, ...]) -> Points:
         blobs.require_sound([{"path": table.path, "sha256": sha256}])
         return blobs.read(sha256)
 
-    return points_of(read_spec(spec_json).sweep, read, max_units=settings.MAX_UNITS)
+    sweep = read_spec(spec_json).sweep
+    return points_of(sweep and sweep.axes, read, max_units=settings.MAX_UNITS)
 
 
 def _locate(run: Run, table: Table) -> str:

@@ -1,11 +1,9 @@
 """Moves out of a final state: a retry, or the return of a host that was given up for lost."""
 
-from django.db.models import Q
-
 from runs.core.states import ACTIVE, CANCELLED, FAILED, FINAL, QUEUED, RUNNING, SKIPPED, SUCCEEDED, WAITING
 from runs.errors import Conflict
 from runs.models import Host, Run, Task
-from runs.results import sort_index
+from runs.results import sort_index, stems
 from runs.transitions.change import Change
 
 # What a retry sets on a unit: it gets all its allowances again, and has no result.
@@ -91,7 +89,9 @@ def resume(change: Change, task: Task, index: int) -> None:
             _reset(change, later, (SKIPPED,))
             reopened.add(later.name)
         elif later.state in ACTIVE and later.each in reopened and not later.halted:
-            change.move_units(later, SKIPPED, WAITING, Q(index=index))
+            # A chain of followers multiplies this task's units, each by the same number.
+            fan = stems.fan(later, task.total)
+            change.move_units(later, SKIPPED, WAITING, stems.of_stem(index, fan))
             reopened.add(later.name)
     if not run.is_active:
         _reopen_run(change, run)

@@ -92,7 +92,7 @@ def check_locally(submission: Draft, params: Mapping[str, object] | None) -> Doc
     """What `validate/` answers, less what only a server knows: its profiles, plugins and limits."""
     from runs.core import workflow
     from runs.core.source_notes import find_suspects, source_notes
-    from runs.core.sweeps.points import points_of
+    from runs.core.sweeps.stages import Outline
 
     tree = submission.scan(next(iter(submission.roots))) if submission.roots else None
 
@@ -116,15 +116,7 @@ def check_locally(submission: Draft, params: Mapping[str, object] | None) -> Doc
         parsed = workflow.parse(
             submission.text, file=submission.file, overrides=texts(params), context=context
         )
-        units: dict[str, int | None] = {}
-        for task in parsed.tasks:
-            if task.from_run:
-                units[task.id] = None
-            elif task.sweep and (task.sweep.each or task.sweep.from_task):
-                units[task.id] = units.get(task.sweep.each)
-            else:
-                points = points_of(task.sweep, lambda table: read(table.path), max_units=context.max_units)
-                units[task.id] = len(points)
+        units = Outline(parsed.tasks, lambda table: read(table.path), context.max_units).sizes
     except problems.Invalid as error:
         raise refusal(error) from None
     tasks = [{"id": task.id, "units": units[task.id], "depends_on": task.depends_on} for task in parsed.tasks]

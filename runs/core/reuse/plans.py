@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from runs.core.problems import Invalid
 from runs.core.spec import TaskSpec
-from runs.core.sweeps.points import point_key
+from runs.core.sweeps.points import canonical, point_key
 from runs.core.wording import quoted, suggestion
 from workers.protocol.message import Message
 
@@ -13,6 +13,15 @@ from workers.protocol.message import Message
 class ChosenPoint(Message):
     point: dict[str, str]  # as `Unit.point`: the swept parameters alone
     replicates: list[int] | None = None  # None is all of them
+    of_other_stage: bool = False  # whose sweep has other axes, so only those that both have count
+
+    def covers(self, point: Mapping[str, str], replicate: int) -> bool:
+        if self.of_other_stage:
+            shared = self.point.keys() & point.keys()
+            return all(canonical(self.point[name]) == canonical(point[name]) for name in shared)
+        if point_key(self.point) != point_key(point):
+            return False
+        return self.replicates is None or replicate in self.replicates
 
 
 @dataclass(frozen=True)
@@ -51,11 +60,7 @@ class TaskPlan(Message):
     def chooses(self, point: Mapping[str, str], replicate: int) -> bool:
         if self.points is None:
             return True
-        key = point_key(point)
-        return any(
-            point_key(chosen.point) == key and (chosen.replicates is None or replicate in chosen.replicates)
-            for chosen in self.points
-        )
+        return any(chosen.covers(point, replicate) for chosen in self.points)
 
 
 def plan(specs: Sequence[TaskSpec], part: Part) -> dict[str, TaskPlan]:
@@ -98,8 +103,8 @@ def with_dependencies(specs: Sequence[TaskSpec], last: Collection[str]) -> set[s
 
 
 def followed(spec: TaskSpec) -> str:
-    """The task that its `each` names, if it has one."""
-    return spec.sweep.each if spec.sweep else ""
+    """The task that it follows unit by unit. With `by` it follows none, but waits for all of that task."""
+    return "" if spec.gathers else spec.stems_from
 
 
 def _check_names(specs: Sequence[TaskSpec], part: Part) -> None:
@@ -125,7 +130,7 @@ def _points(specs: Sequence[TaskSpec], part: Part) -> dict[str, list[ChosenPoint
         if spec.id in part.points:
             chosen[spec.id] = list(part.points[spec.id])
         else:
-            chosen[spec.id] = chosen.get(followed(spec))
+            chosen[spec.id] = _across(spec, chosen.get(followed(spec)))
     for spec in specs:
         for given in spec.inputs.values():
             if given.task != followed(spec) and chosen[given.task] is not None:
@@ -135,6 +140,13 @@ def _points(specs: Sequence[TaskSpec], part: Part) -> dict[str, list[ChosenPoint
         is_asked_for = part.tasks is not None and spec.id in part.tasks
         if chosen[spec.id] is not None or is_asked_for or not users:
             continue
-        if all(followed(user) == spec.id and chosen[user.id] is not None for user in users):
-            chosen[spec.id] = [point for user in users for point in chosen[user.id] or ()]
+        if all(user.stems_from == spec.id and chosen[user.id] is not None for user in users):
+            chosen[spec.id] = [point for user in users for point in _across(user, chosen[user.id]) or ()]
     return chosen
+
+
+def _across(spec: TaskSpec, points: list[ChosenPoint] | None) -> list[ChosenPoint] | None:
+    """A choice, as it passes either way between a task and the one that its `each` names."""
+    if points is None or not (spec.gathers or (spec.sweep and spec.sweep.multiplies)):
+        return points
+    return [ChosenPoint(point=chosen.point, of_other_stage=True) for chosen in points]

@@ -114,6 +114,16 @@ class Points(Sequence[tuple[Point, int]]):
             occurrence = occurrence * twins + which
         return point, occurrence * self._replicates + replicate
 
+    def replicates_at(self, index: int) -> int:
+        """How many units have the same point as this one."""
+        rest = index // self._replicates
+        replicates = self._replicates
+        for factor in reversed(self._factors):
+            rest, row = divmod(rest, factor.size)
+            _, twins = factor.repeats.get(row, (0, 1))
+            replicates *= twins
+        return replicates
+
     def examples(self) -> list[Point]:
         """All of a small sweep's points, or some that hold each value of every part that is small."""
         if self._distinct <= _EXAMPLES:
@@ -129,7 +139,7 @@ class Points(Sequence[tuple[Point, int]]):
 
 
 def points_of(sweep: Sweep | None, read: Callable[[Table], bytes], *, max_units: int) -> Points:
-    """A point that is listed more than once gets further replicate numbers. Not for `each`."""
+    """A point that is listed more than once gets further replicate numbers. With `each`, give its `axes`."""
     if sweep is None:
         return Points([], 1)
     if sweep.each:
@@ -149,10 +159,14 @@ def points_of(sweep: Sweep | None, read: Callable[[Table], bytes], *, max_units:
     found = Points(factors, sweep.count, notes)
     if twice := [f'"{name}"' for name, count in Counter(found.names).items() if count > 1]:
         raise Invalid(f"{listed(twice)} is swept by two parts of the sweep; keep one")
-    if found.total > max_units:
-        size = f"{found.total:,}" if found.total < 10**18 else "more than 10^18"
-        raise Invalid(f"the sweep has {size} units, over the limit of {max_units:,}")
+    check_size(found.total, max_units)
     return found
+
+
+def check_size(total: int, max_units: int, what: str = "the sweep") -> None:
+    if total > max_units:
+        size = f"{total:,}" if total < 10**18 else "more than 10^18"
+        raise Invalid(f"{what} has {size} units, over the limit of {max_units:,}")
 
 
 def _paired(columns: Mapping[str, Sequence[str]]) -> _Factor:

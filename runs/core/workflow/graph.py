@@ -76,8 +76,10 @@ def _draft(reader: Reader, node: Node) -> Draft:
             draft.needs.setdefault(given.task, child.line)
     for child in reader.bracketed(keys.get("after"), "after"):
         draft.needs.setdefault(str(child.value), child.line)
-    if sweep and (sweep.each or sweep.from_task):
-        draft.needs.setdefault(sweep.from_task.task if sweep.from_task else sweep.each, keys["sweep"].line)
+    if sweep and sweep.each:
+        draft.needs.setdefault(sweep.each, keys["sweep"].line)
+    if sweep and sweep.from_task:
+        draft.needs.setdefault(sweep.from_task.task, keys["sweep"].line)
     return draft
 
 

@@ -20,7 +20,7 @@ from runs.core.workflow.reader import Reader, one_of, truth, whole_number
 from runs.core.workflow.repeat import add_round, read_repeat
 from runs.core.workflow.resources import read_requires, read_resources
 from runs.core.workflow.scope import Scope, Swept
-from runs.core.workflow.sweep import survey
+from runs.core.workflow.sweep import survey, survey_stage
 from runs.core.workflow.tolerances import read_tolerances
 from runs.core.workflow.work import read_environment, read_work
 from runs.core.yaml_tree import Node, compose, dump
@@ -125,7 +125,8 @@ def _swept(reader: Reader, draft: Draft, earlier: dict[str, Swept], varying: boo
         points = draft.earlier.examples
         return Swept(list(points[0]) if points else [], draft.earlier.is_swept is None, points)
     if draft.sweep and draft.sweep.each:
-        return earlier.get(draft.sweep.each, Swept(open=True))
+        source = earlier.get(draft.sweep.each, Swept(open=True))
+        return survey_stage(reader, draft.sweep, draft.keys["sweep"], source, examples=varying)
     return survey(reader, draft.sweep, draft.keys.get("sweep"), examples=varying)
 
 

@@ -89,6 +89,7 @@ SWEEP = {
     "sample": _keys("Points drawn from ranges.", SAMPLE, "n", "ranges"),
     "count": _value("Replicates of each point."),
     "each": _value("One unit for each of that task's."),
+    "by": _values("With each: one unit for each distinct value of these parameters."),
     **TABLE_OPTIONS,
 }
 RESULT = {

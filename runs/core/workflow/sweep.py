@@ -7,7 +7,7 @@ from typing import Any
 from runs.core.names import name_problem
 from runs.core.problems import Invalid
 from runs.core.spec import Range, Sample, Sweep, Table
-from runs.core.sweeps import sobol
+from runs.core.sweeps import sobol, stages
 from runs.core.sweeps.points import as_number, points_of
 from runs.core.sweeps.tables.delimited import SEPARATORS
 from runs.core.sweeps.tables.numbers import DECIMALS
@@ -27,11 +27,6 @@ def read_sweep(reader: Reader, node: Node | None) -> Sweep | None:
     keys = reader.keys(node, "sweep", schema.SWEEP)
     if not keys:
         return None
-    if "each" in keys:
-        if others := [key for key in keys if key != "each"]:
-            message = f'"each" takes its units from another task, so it can\'t go with {listed(others)}'
-            reader.refuse(keys["each"].line, message)
-        return Sweep(each=reader.text(keys["each"], "each"))
     options = {key: keys[key] for key in schema.TABLE_OPTIONS if key in keys}
     if "table" not in keys and "from" not in keys:
         for key, child in options.items():
@@ -43,13 +38,38 @@ def read_sweep(reader: Reader, node: Node | None) -> Sweep | None:
         sample=_sample(reader, keys["sample"]) if "sample" in keys else None,
         grid=_lists(reader, keys.get("grid"), "grid"),
         count=reader.value(keys.get("count"), "count", _positive, 1),
+        each=reader.text(keys["each"], "each") if "each" in keys else "",
+        by=_by(reader, keys),
     )
+
+
+def _by(reader: Reader, keys: dict[str, Node]) -> list[str] | None:
+    if "by" not in keys:
+        return None
+    if "each" not in keys:
+        reader.refuse(keys["by"].key_line, '"by" gathers the units of another task; name it with "each"')
+        return None
+    return list(dict.fromkeys(reader.texts(keys["by"], "by")))
+
+
+def survey_stage(reader: Reader, sweep: Sweep, node: Node, source: Swept, examples: bool) -> Swept:
+    """The same as `survey`, for a sweep with `each`. `source` is of the task that it names."""
+    own = survey(reader, sweep.axes, node, examples)
+    inherited = source.names if sweep.by is None else sweep.by
+    try:
+        if not source.open:
+            stages.check_by(sweep, source.names)
+        stages.check_axes(sweep, inherited, own.names)
+    except Invalid as error:
+        reader.refuse(node.key_line, str(error))
+    is_open = own.open or (source.open and sweep.by is None)
+    return Swept([*inherited, *own.names], is_open, stages.examples(sweep, source.examples, own.examples))
 
 
 def survey(reader: Reader, sweep: Sweep | None, node: Node | None, examples: bool) -> Swept:
     """Check the sweep's table and size, and find its names. Not for `each`."""
     if sweep is None or node is None:
-        return Swept()
+        return Swept(examples=[{}])
     data = files.content(reader, sweep.table.path, node.line) if sweep.table else None
     unread = isinstance(node.value, dict) and (
         "from" in node.value or ("table" in node.value and data is None)
