@@ -3,7 +3,8 @@
 import shutil
 
 from runs.bodies import Changes
-from runs.core.states import ACTIVE
+from runs.core.decisions import Stop
+from runs.core.states import ACTIVE, CANCELLED
 from runs.core.wording import listed
 from runs.errors import Conflict, Forbidden
 from runs.messaging import notices
@@ -12,7 +13,7 @@ from runs.reuse import lineage, rounds
 from runs.scheduling import run_priority
 from runs.secrets import giving
 from runs.store import logs
-from runs.transitions import changing, consequences, reopening
+from runs.transitions import changing, consequences, reopening, stopping
 from runs.transitions.change import Change
 
 
@@ -49,6 +50,23 @@ def cancel(run_id: int, by: Identity) -> Run:
                     consequences.halt(change, task, f"cancelled by {by}")
             change.review.add(run.id)
     return run
+
+
+def cancel_unit(run_id: int, task_id: int, index: int, by: Identity) -> None:
+    """The others go on, and the task doesn't fail. Cancelling a unit that has ended changes nothing."""
+    with changing(by) as change:
+        run = _own(change, run_id, by)
+        task = change.task(task_id)
+        unit = task.units.get(index=index)
+        if not unit.is_active or unit.stop:
+            return
+        if task.spec.work.phase:
+            raise Conflict(
+                f"{task.name} is part of a task that needs all of its units. Cancel the run instead."
+            )
+        message = f"{by} cancelled unit {index} of {task.name}"
+        change.note("unit.cancel_requested", message, run=run.id, task=task.name)
+        stopping.stop_unit(change, task, unit, Stop(CANCELLED, f"cancelled by {by}"))
 
 
 def retry(run_id: int, by: Identity) -> Run:

@@ -45,7 +45,7 @@ SEARCHED_FILES = 5000
 SEARCHED_BYTES = 64 * 1024**2
 # A unit is offered its results from this many of the latest environments, as a host has to check each.
 OFFERED_RESULTS = 8
-UNCOUNTED_KEYS = {"grace", "cluster_options", "results"}  # of a task's work
+UNCOUNTED_KEYS = {"grace", "cluster_options", "results", "watched"}  # of a task's work
 
 
 class Code(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from django.conf import settings
 
 from runs.bodies import Rerun, Source, Submission, require_storable
-from runs.core import notes, workflow
+from runs.core import decisions, notes, workflow
 from runs.core.placement import estimates, explain, explain_seats, priorities, same_host
 from runs.core.placement.types import Claimant, Demand, HostView
 from runs.core.problems import Invalid, Problem
@@ -287,7 +287,9 @@ def _note_whose_secrets(checked: CheckedSubmission) -> None:
 
 
 def _needs_a_host(spec: TaskSpec, checked: CheckedSubmission) -> bool:
-    """Not so if an earlier run has all of its results, whose host may be long gone."""
+    """Not so if an earlier run has all of its results, whose host may be long gone, or if it is skipped."""
+    if spec.id in decisions.ruled_out(checked.workflow.tasks, checked.run.params):
+        return False
     plan = checked.plans.get(spec.id)
     if not plan:
         return True
@@ -530,6 +532,7 @@ def create(change: Change, checked: CheckedSubmission) -> None:
             spec_json=spec.model_dump_json(exclude_defaults=True),
             history_id=kind,
             depends_on=spec.depends_on,
+            has_when=bool(spec.when),
             each=plans.followed(spec),
             followed=spec.id in followed,
             # The scheduler fails an uneven task's unit that no host suits. Another would wait for ever.

@@ -6,6 +6,7 @@ from django.http import HttpResponseBase
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from runs import actions
 from runs.api.base import BYTES, PAGING, View, route, user_content
 from runs.api.files import ANNOTATED, is_annotated
 from runs.core.problems import Invalid
@@ -72,6 +73,14 @@ class OneUnit(UnitView):
     def get(self, request: Request, run: int, task: str, index: int) -> HttpResponseBase:
         unit = lookup.unit(self.find_task(run, task), index)
         return Response(objects.units(self.run, self.task, [unit], detailed=True)[0])
+
+
+class CancelUnit(UnitView):
+    @route("cancel_unit", "Stop one unit, and let the others go on", {200: shapes.Unit})
+    def post(self, request: Request, run: int, task: str, index: int) -> HttpResponseBase:
+        unit = lookup.unit(self.find_task(run, task), index)
+        actions.cancel_unit(self.run.id, self.task.id, unit.index, self.caller)
+        return Response(objects.units(self.run, self.task, [lookup.unit(self.task, index)])[0])
 
 
 class UnitLog(UnitView):

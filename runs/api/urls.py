@@ -32,6 +32,7 @@ _task = [
     path("units/<int:index>/log/", units.UnitLog.as_view(), name="api-log"),
     path("units/<int:index>/progress/", units.UnitProgress.as_view()),
     path("units/<int:index>/curves/", units.UnitCurves.as_view(), name="api-curves"),
+    path("units/<int:index>/cancel/", units.CancelUnit.as_view()),
     path("units/<int:index>/replay/", units.Replay.as_view()),
     path("units/<int:index>/outputs/", units.Outputs.as_view()),
     path("units/<int:index>/outputs/<file:path>", units.Output.as_view()),

@@ -18,7 +18,7 @@ from runs.core.comparison.points import Pair, TaskResults
 from runs.core.comparison.tolerances import Rule, Tolerances
 from runs.core.comparison.values import AGREEING, MISSING
 from runs.core.problems import Invalid
-from runs.core.states import FAILED, SUCCEEDED
+from runs.core.states import FAILED, SKIPPED, STOPPED, SUCCEEDED
 from runs.core.summaries import as_float
 from runs.core.sweeps.points import point_key
 from runs.core.wording import listed, quoted, suggestion
@@ -113,11 +113,23 @@ class Chooser:
             return self._result(moved[0])
         found = next(self._moved_outputs(), None) or next(filter(None, map(self._failure, self._pairs)), None)
         if not found:
+            self._refuse_other_decisions()
             raise Invalid(
                 f"No result or output of runs {self.a.id} and {self.b.id} differs beyond its tolerance, "
                 "at a point that both have. There is nothing to find the cause of."
             )
         return found
+
+    def _refuse_other_decisions(self) -> None:
+        for task, pairs in self._pairs.items():
+            for pair in pairs:
+                for run, state in zip((self.a, self.b), pair.states, strict=True):
+                    if SUCCEEDED in pair.states and state in (SKIPPED, STOPPED):
+                        why = run.tasks.get(name=task).message
+                        raise Invalid(
+                            f"No result that both runs have differs. {task} was {state} in run {run.id} "
+                            f"alone, which a bisection can't follow{': ' if why else ''}{why}."
+                        )
 
     def _named(self, key: str) -> Probe:
         stem, _, statistic = key.rpartition(":")

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from django.db.models import Q
+
 from runs.comparison import outputs
 from runs.core.bisection.judging import SUCCESS, Reading
 from runs.core.bisection.plan import Plan, Probe
@@ -54,6 +56,8 @@ def of_probe(run: Run, probe: Probe) -> Reading:
         failed = run.tasks.filter(state__in=(FAILED, CANCELLED)).first()
         if failed:
             raise NoReading(f"{failed.name} {failed.state}: {failed.message}".removesuffix(": "))
+        if undone := run.tasks.filter(Q(passed_over=True) | Q(stopped__gt=0), name=probe.task).first():
+            raise NoReading(f"{probe.task} gave no result at that point: {undone.message}")
         raise NoReading(f"{probe.task} gave no result at that point")
     return {(point_key(unit.point), unit.replicate): _value(unit, probe) for unit in succeeded}
 

@@ -14,12 +14,14 @@ def of_tasks(tasks: Sequence[Task]) -> Iterator[tuple[Task, TaskResults]]:
     """Only one task's units are in memory at a time."""
     remaining = {task.id: task for task in tasks}
     unreadable = _unreadable_units(tasks)
+    has_stops = {task.run_id for task in tasks if task.stopped}
     units = Unit.objects.filter(**_chosen("task", tasks)).order_by("task_id", "index")
     rows = units.values_list("task_id", "id", "index", "replicate", "point", "state", "summary")
     for task_id, own_rows in groupby(rows.iterator(), itemgetter(0)):
         if task := remaining.pop(task_id, None):
+            by_when = task.passed_over and task.run_id not in has_stops
             results = [
-                Result(index, replicate, point, state, summary, unreadable=unit in unreadable)
+                Result(index, replicate, point, state, summary, unit in unreadable, by_when)
                 for _, unit, index, replicate, point, state, summary in own_rows
             ]
             yield task, TaskResults(results, _is_growing(task))

@@ -120,6 +120,10 @@ class TaskSpec(Message):
     cache_files: list[str] | None = None  # globs, from the unit's starting folder; None is every file
     cache_params: list[str] | None = None  # the only parameters of the run that its units get; None is all
     from_run: FromRun | None = None
+    when: str = ""
+    only_for_when: list[str] = []  # those of `depends_on` that nothing but `when` names
+    stop_when: str = ""
+    on_stop: Literal["leave_out", "succeed"] = "leave_out"
 
     @property
     def names_licences(self) -> bool:

@@ -7,13 +7,15 @@ from runs.core.spec import TaskSpec
 
 WAITING, QUEUED, RUNNING = "waiting", "queued", "running"
 SUCCEEDED, FAILED, CANCELLED, SKIPPED = "succeeded", "failed", "cancelled", "skipped"
+STOPPED = "stopped"  # of a unit alone: by `stop_when`, or by a person
 TIMED_OUT, OUT_OF_MEMORY, PREEMPTED, LOST = "timed_out", "out_of_memory", "preempted", "lost"
 
 ACTIVE = (WAITING, QUEUED, RUNNING)
-FINAL = (SUCCEEDED, FAILED, CANCELLED, SKIPPED)
+_TASK_ENDS = (SUCCEEDED, FAILED, CANCELLED, SKIPPED)
+FINAL = (*_TASK_ENDS, STOPPED)
 STATES = ACTIVE + FINAL
 RUN_STATES = (QUEUED, RUNNING, SUCCEEDED, FAILED, CANCELLED)
-OUTCOMES = (SUCCEEDED, FAILED, TIMED_OUT, OUT_OF_MEMORY, PREEMPTED, LOST, CANCELLED)
+OUTCOMES = (SUCCEEDED, FAILED, TIMED_OUT, OUT_OF_MEMORY, PREEMPTED, LOST, CANCELLED, STOPPED)
 
 MEMORY_RETRY_FACTOR = 1.5
 # A unit that its host reports lost so often may be the cause of that itself. A silent host doesn't count.
@@ -23,19 +25,20 @@ MOST_LOSSES = 10
 # A short unit's start and end arrive together, so it can end straight from `queued`.
 MOVES: Mapping[str, Mapping[str, Collection[str]]] = {
     "unit": {
-        WAITING: {QUEUED, CANCELLED, SKIPPED},
-        QUEUED: {RUNNING, SUCCEEDED, FAILED, CANCELLED},
-        RUNNING: {QUEUED, SUCCEEDED, FAILED, CANCELLED},
+        WAITING: {QUEUED, CANCELLED, SKIPPED, STOPPED},
+        QUEUED: {RUNNING, SUCCEEDED, FAILED, CANCELLED, STOPPED},
+        RUNNING: {QUEUED, SUCCEEDED, FAILED, CANCELLED, STOPPED},
         SUCCEEDED: set(),
         FAILED: {WAITING, QUEUED},
         CANCELLED: {WAITING},
         SKIPPED: {WAITING},
+        STOPPED: {WAITING},
     },
     "task": {
-        WAITING: {QUEUED, RUNNING, *FINAL},
-        QUEUED: {WAITING, RUNNING, *FINAL},
-        RUNNING: set(FINAL),
-        **{state: {WAITING, RUNNING} for state in FINAL},
+        WAITING: {QUEUED, RUNNING, *_TASK_ENDS},
+        QUEUED: {WAITING, RUNNING, *_TASK_ENDS},
+        RUNNING: set(_TASK_ENDS),
+        **{state: {WAITING, RUNNING} for state in _TASK_ENDS},
     },
     "run": {
         QUEUED: {RUNNING, SUCCEEDED, FAILED, CANCELLED},
@@ -65,7 +68,7 @@ class Setbacks:
 
 def after_attempt(spec: TaskSpec, outcome: str, used: Setbacks) -> tuple[str, Setbacks]:
     """The unit's next state, once an attempt has ended with `outcome`."""
-    if outcome in (SUCCEEDED, CANCELLED):
+    if outcome in (SUCCEEDED, CANCELLED, STOPPED):
         return outcome, used
     if outcome == FAILED:
         again, used = used.failures < spec.retries, replace(used, failures=used.failures + 1)

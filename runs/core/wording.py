@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 # Comparing costs time in proportion to the candidates, and a snapshot can hold a million.
 _MOST_CANDIDATES = 2000
 
-STATE_ORDER = ("succeeded", "failed", "cancelled", "skipped", "running", "queued", "waiting")
+STATE_ORDER = ("succeeded", "failed", "stopped", "cancelled", "skipped", "running", "queued", "waiting")
 
 
 def quoted(text: str, most: int = 80) -> str:

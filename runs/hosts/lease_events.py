@@ -8,16 +8,17 @@ from functools import cached_property
 
 from runs import result_cache, working_trees
 from runs.core import taken_results
-from runs.core.states import FAILED, SUCCEEDED
+from runs.core.states import CANCELLED, FAILED, SUCCEEDED
 from runs.messaging import notices
 from runs.models import Lease, Platform, prepared
-from runs.results import readings
+from runs.results import live_values, readings
 from runs.transitions import leases
 from runs.transitions.attempt_records import AttemptResult, OpenAttempt
 from runs.transitions.attempts import Attempts
 from runs.transitions.change import Change
 from workers.protocol import reports as protocol
 from workers.protocol.files import Entry, tree_problems
+from workers.protocol.results import failure
 
 # Below this, a difference between clocks can't be told from the report's time in transit.
 SKEW_SECONDS = 2.0
@@ -51,7 +52,7 @@ class LeaseEvents:
                 case protocol.Checkpointed(index=index) if index in unended:
                     self._checkpoint(unended[index], event.files)
                 case protocol.Plotted(index=index) if index in unended and index not in finishing:
-                    readings.keep(self.lease.id, index, {}, event.curves)
+                    readings.keep(self.lease.id, index, event.results, event.curves)
                     self.change.groups.add(notices.progress_group(self.lease.run_id))
                 case protocol.Finished(index=index) if index in unended:
                     self._finish(unended.pop(index), event)
@@ -120,7 +121,13 @@ class LeaseEvents:
         self.lease.fingerprint = event.fingerprint
 
     def _finish(self, attempt: OpenAttempt, event: protocol.Finished) -> None:
+        if event.outcome == CANCELLED and not attempt.unit_stop:  # with its whole run, so they would mislead
+            event = event.model_copy(update={"results": {}})
         result = self._result(event)
+        if event.outcome == CANCELLED and attempt.unit_stop == SUCCEEDED:
+            self._check_is_whole(event, result)
+        elif event.outcome == SUCCEEDED and self.attempts.task.spec.stop_when:
+            self._warn_if_unwatched(attempt, result)
         if self._old_worker_warning:
             result.warnings = [*(result.warnings or ()), self._old_worker_warning]
         if result.outcome == SUCCEEDED:
@@ -133,6 +140,17 @@ class LeaseEvents:
         if event.curves or (event.results and attempt.cache_key):
             readings.keep(self.lease.id, attempt.index, event.results, event.curves)
         self.attempts.end(attempt, result)
+
+    def _check_is_whole(self, event: protocol.Finished, result: AttemptResult) -> None:
+        """Under `on_stop: succeed`, it is held to all that a unit which succeeds is held to."""
+        result.message = result.message or failure(self.attempts.task.spec.work.results, event.results)
+        has_exited = event.exit_code is not None
+        result.is_whole = has_exited and not event.lacks_outputs and not result.message
+
+    def _warn_if_unwatched(self, attempt: OpenAttempt, result: AttemptResult) -> None:
+        run = self.change.run(self.lease.run_id)
+        if warning := live_values.why_unwatched(run, self.attempts.task, self.lease.id, attempt.index):
+            result.warnings = [*(result.warnings or ()), warning]
 
     @cached_property
     def _old_worker_warning(self) -> str:

@@ -47,7 +47,7 @@ class Lease(models.Model):
     # What the host has yet to do. The scheduler repeats each order until a report shows it done.
     stop = models.CharField(max_length=20, blank=True)  # an outcome
     stop_reason = models.TextField(blank=True)
-    drop = ExactJSON(default=list)  # indexes that another lease has taken over
+    drop = ExactJSON(default=list)  # indexes that another lease has taken over, or that are to be stopped
     keep = models.IntegerField(null=True)  # a recall
 
     platform = models.ForeignKey(Platform, models.PROTECT, null=True, related_name="+", db_index=False)

@@ -9,7 +9,7 @@ class Readings(models.Model):
 
     lease = models.ForeignKey(Lease, models.CASCADE, related_name="+", db_index=False)
     index = models.PositiveIntegerField()
-    taken = ExactJSON(null=True)  # each result's `Taken`, once the attempt has ended
+    taken = ExactJSON(null=True)  # each result's `Taken`; while it runs, only for `stop_when`
     curves = ExactJSON(null=True)  # each result's `Curve`
     log_is_whole = models.BooleanField(default=True)  # false if it reused the log of a resumed attempt
 

@@ -47,10 +47,14 @@ class Task(models.Model):
     failed = models.PositiveIntegerField(default=0)
     cancelled = models.PositiveIntegerField(default=0)
     skipped = models.PositiveIntegerField(default=0)
+    stopped = models.PositiveIntegerField(default=0)
     leased = models.PositiveIntegerField(default=0)
     total = models.PositiveIntegerField(null=True)  # None until its sweep can be counted
     unwritten = models.PositiveIntegerField(default=0)  # a large sweep's rows are written in parts
     halted = models.BooleanField(default=False)  # it starts no more units
+    # It was skipped though nothing went wrong: its `when` was false, or what it reads has no results.
+    passed_over = models.BooleanField(default=False)
+    has_when = models.BooleanField(default=False)
     uneven = models.BooleanField(default=False)  # its units differ in their resources
     followed = models.BooleanField(default=False)  # another task's `each` names it
     bind = models.BooleanField(default=False)  # all its units go to one host
@@ -131,6 +135,9 @@ class Unit(models.Model):
     memory_kills = models.IntegerField(default=0)
     memory = models.BigIntegerField(null=True)  # raised after a kill for memory
     checkpoint = ExactJSON(null=True)
+    # Once it is to be ended early: the outcome that this gives it, or `cancelled` if a person asked.
+    stop = models.CharField(max_length=20, blank=True, default="")
+    stop_reason = models.TextField(blank=True, default="")
 
     # Of the attempt that ended it.
     summary = ExactJSON(null=True)

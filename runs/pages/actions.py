@@ -14,6 +14,7 @@ from runs.core.query_numbers import whole
 from runs.core.wording import listed
 from runs.errors import Conflict, Refusal
 from runs.models import Identity
+from runs.pages.place import find_unit
 from runs.pages.responses import back, viewer
 
 MOST_SELECTED = 200
@@ -94,6 +95,13 @@ def on_runs(request: HttpRequest) -> HttpResponse:
     if name == "delete" and any(reverse("run", args=[run_id]) in came_from for run_id in done):
         return redirect("runs")  # the page that it came from is gone
     return back(request)
+
+
+@require_POST
+def cancel_unit(request: HttpRequest, run: int, task: str, index: int) -> HttpResponse:
+    place = find_unit(request, run, task, index)
+    actions.cancel_unit(place.run.id, place.task.id, place.unit.index, viewer(request))
+    return back(request, place.path)
 
 
 @require_POST

@@ -27,7 +27,16 @@ MAP_CELLS = 600
 SHOWN_POINTS = 50
 DEFAULT_RESULTS, MOST_COLUMNS = 8, 40
 PLOTTED_UNITS, PLOTTED_KEYS = 5000, 12
-_MOST_TELLING_FIRST = ("failed", "running", "queued", "waiting", "cancelled", "skipped", "succeeded")
+_MOST_TELLING_FIRST = (
+    "failed",
+    "running",
+    "queued",
+    "waiting",
+    "stopped",
+    "cancelled",
+    "skipped",
+    "succeeded",
+)
 
 
 def _in_state(request: HttpRequest, found: Task) -> QuerySet[Unit]:

@@ -11,7 +11,7 @@ from django.core.cache import cache
 from django.db.models import Count, Max, Min, Q
 from django.utils import timezone
 
-from runs.core.states import CANCELLED, FAILED, RUNNING, SUCCEEDED
+from runs.core.states import CANCELLED, FAILED, RUNNING, STOPPED, SUCCEEDED
 from runs.core.wording import counted
 from runs.models import Attempt, Lease, Run
 from workers.protocol.quantities import format_time
@@ -121,7 +121,8 @@ def _batches(run: Run, now: datetime) -> list[Bar]:
 def _bars_of(leases: list[str], now: datetime) -> dict[str, Bar]:
     states = {
         RUNNING: Q(outcome=""),
-        FAILED: ~Q(outcome__in=(SUCCEEDED, CANCELLED)),
+        FAILED: ~Q(outcome__in=(SUCCEEDED, CANCELLED, STOPPED)),
+        STOPPED: Q(outcome=STOPPED),
         CANCELLED: Q(outcome=CANCELLED),
     }
     batches: Iterable[Mapping[str, Any]] = (

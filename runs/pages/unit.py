@@ -19,7 +19,7 @@ from runs.hosts import live_files
 from runs.models import Attempt, Task
 from runs.pages import environment, log_search, previews
 from runs.pages.place import Place, find_unit
-from runs.pages.responses import page, paged
+from runs.pages.responses import page, paged, viewer
 from runs.results import failures
 from runs.reuse import lineage
 from runs.store.logs import Log
@@ -37,6 +37,7 @@ def _render(request: HttpRequest, place: Place, tab: str, **extra: Any) -> HttpR
     context = vars(place) | {
         "path": place.path,
         "tab": tab,
+        "may_cancel": unit.is_active and place.run.can_be_changed_by(viewer(request)),
         "attempts": Attempt.objects.filter(unit=unit).begun().defer("outputs").order_by("-number")[:50],
         "chosen": f"?attempt={attempt.number}" if attempt and "attempt" in request.GET else "",
         "params": unit.point | _params(place) | unit.point,

@@ -38,6 +38,7 @@ urlpatterns = [
     _page(_TASK + "points/", sweep.points, "task-points"),
     _page(_TASK + "export/", sweep.export, "task-export"),
     _page(_UNIT, unit.log, "unit"),
+    _page(_UNIT + "cancel/", actions.cancel_unit, "unit-cancel"),
     _page(_UNIT + "log/search/", unit.search_log, "unit-log-search"),
     _page(_UNIT + "log/line/", unit.log_line, "unit-log-line"),
     _page(_UNIT + "outputs/", unit.outputs, "unit-outputs"),

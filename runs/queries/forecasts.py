@@ -1,10 +1,11 @@
 """Where a workflow would run and for how long, and the order in which the queue will be served."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from runs.core import decisions, notes
 from runs.core.placement import decide, estimates, explain
 from runs.core.placement.types import Demand
 from runs.models import History, Run
@@ -30,6 +31,8 @@ def estimate(planned: CheckedSubmission) -> dict[str, Any]:
     answer = outline(planned)
     with_cache = forecast_with_cache(planned.run, planned.workflow.tasks, planned.plans, planned.read_table)
     expected = with_cache or planned.forecasts
+    skipped = decisions.ruled_out(planned.workflow.tasks, planned.run.params)
+    answer["notes"] = [*answer["notes"], *notes.as_documents(list(_notes_on_conditions(planned, skipped)))]
     ends: dict[str, float | None] = {}
     for task in answer["tasks"]:
         history = histories.get(kinds[task["id"]]) or History()
@@ -40,7 +43,10 @@ def estimate(planned: CheckedSubmission) -> dict[str, Any]:
         )
         seconds: float | None = None
         task |= _reuse(expected.get(task["id"]))
-        if task["units"] is not None and task["reused"] and not task["not_reused"]:
+        if task["id"] in skipped:
+            task["units"] = 0
+            seconds = 0
+        elif task["units"] is not None and task["reused"] and not task["not_reused"]:
             seconds = 0
         elif task["units"] is not None:
             seconds = estimates.estimate_seconds(demand, task["units"] - (task["reused"] or 0), hosts)
@@ -49,6 +55,17 @@ def estimate(planned: CheckedSubmission) -> dict[str, Any]:
         task |= _resources(demand) | {"unit_seconds": demand.unit_seconds, "seconds": seconds}
         task["hosts"] = by_host(explain.explain(demand, hosts, (), time.time()).hosts)
     return answer | {"priority": planned.run.priority, "seconds": _latest(list(ends.values()))}
+
+
+def _notes_on_conditions(planned: CheckedSubmission, skipped: set[str]) -> Iterator[notes.Note]:
+    for spec in planned.workflow.tasks:
+        if spec.id in skipped:
+            message = f"{spec.id} will be skipped, by its `when` or that of a task that it needs"
+        elif decisions.read_by_when(spec):
+            message = f"{spec.id} is counted here, but runs only if {spec.when}"
+        else:
+            continue
+        yield notes.Note("when", message, planned.run.file, spec.line)
 
 
 def _reuse(forecast: Forecast | None) -> dict[str, Any]:

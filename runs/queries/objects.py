@@ -133,6 +133,7 @@ def units(run: Run, task: Task, listed: Sequence[Unit], *, detailed: bool = Fals
             "params": task.params_in(run) | unit.point,
             "point": unit.point,
             "state": unit.state,
+            "stop_reason": unit.stop_reason,
             "summary": unit.summary,
             "attempt": unit.attempt,
             "attempts": attempts[unit.id],

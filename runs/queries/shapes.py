@@ -184,6 +184,7 @@ class Unit(Shape):
     params: dict[str, str]
     point: dict[str, str]
     state: str
+    stop_reason: str
     summary: dict[str, Any] | None
     attempt: int | None
     attempts: list[Attempt]

@@ -9,7 +9,7 @@ from typing import Any
 from runs.core.placement import estimates, explain
 from runs.core.placement.types import Demand
 from runs.core.problems import Invalid
-from runs.core.states import ACTIVE, SUCCEEDED, WAITING
+from runs.core.states import ACTIVE, FINAL, WAITING
 from runs.core.wording import listed
 from runs.models import Lease, Task
 from runs.scheduling.situation import Situation, for_next_units
@@ -71,7 +71,7 @@ def _task_eta(task: Task, demand: Demand, situation: Situation, now: float) -> f
 
 
 def _for_inputs(task: Task, states: dict[tuple[int, str], str]) -> list[str]:
-    if pending := [name for name in task.depends_on if states.get((task.run_id, name)) != SUCCEEDED]:
+    if pending := [name for name in task.depends_on if states.get((task.run_id, name)) not in FINAL]:
         return [f"Waiting for {listed(pending)} to finish."]
     if task.unwritten:
         return [f"Its {task.total:,} units are being written down."]

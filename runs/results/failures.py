@@ -5,7 +5,7 @@ import signal
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from runs.core.states import CANCELLED, FAILED, LOST, OUT_OF_MEMORY, PREEMPTED, TIMED_OUT
+from runs.core.states import CANCELLED, FAILED, LOST, OUT_OF_MEMORY, PREEMPTED, STOPPED, TIMED_OUT
 from runs.models import Attempt, Run, Task
 from runs.store.logs import Log
 
@@ -18,6 +18,7 @@ _PLAIN = {
     PREEMPTED: "it was stopped to make room for other work",
     LOST: "its host was lost",
     CANCELLED: "it was cancelled",
+    STOPPED: "it was stopped",
 }
 _FIGURE = re.compile(r"[-+]?\d[\d.e+-]*( [kMGT]B)?")
 _SIGNALS = {128 + number.value: number.name for number in signal.Signals}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from runs import result_cache
+from runs.core import decisions
 from runs.core.reuse.plans import TaskPlan, followed
 from runs.core.spec import Sweep, Table, TaskSpec
 from runs.core.sweeps import stages
@@ -66,7 +67,11 @@ def _forecast(
     cached_run: int | None,
 ) -> dict[str, Forecast]:
     found: dict[str, Forecast] = {}
+    skipped = decisions.ruled_out(specs, run.params)
     for spec in specs:
+        if spec.id in skipped:
+            found[spec.id] = Forecast([])
+            continue
         plan = plans.get(spec.id) or TaskPlan()
         name = spec.from_run.task if spec.from_run else spec.id
         earlier = inputs.task_named(plan.runs[0], name) if plan.runs else None

@@ -150,6 +150,8 @@ def _objection_to_shared_inputs(task: Task, earlier: Task) -> str:
     for name in waited_for(task.spec):
         if not _makers(_sibling(task, name)) <= _makers(inputs.task_named(earlier.run_id, name)):
             return f"{name} ran anew"
+        if _makers(inputs.task_named(earlier.run_id, name)) and not _sibling(task, name).succeeded:
+            return f"{name} has no results this time"
     return ""
 
 
@@ -159,7 +161,7 @@ def waited_for(spec: TaskSpec) -> list[str]:
     read.add(followed(spec))
     if spec.sweep and spec.sweep.from_task:
         read.add(spec.sweep.from_task.task)
-    return [name for name in spec.depends_on if name not in read]
+    return [name for name in spec.depends_on if name not in read and name not in spec.only_for_when]
 
 
 def _sibling(task: Task, name: str) -> Task:

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from runs import result_cache
+from runs.core import expressions
 from runs.core.notes import first_few
 from runs.core.reuse import parameters
 from runs.core.spec import TaskSpec
@@ -65,7 +66,15 @@ def _objection_to_shape(new: TaskInRun, earlier: TaskInRun) -> str:
         return "it is a sweep in only one of the runs"
     if _shape_of_inputs(new.spec) != _shape_of_inputs(earlier.spec):
         return "it has other inputs"
+    if earlier.spec.on_stop == "succeed" and _stopping_rule(new) != _stopping_rule(earlier):
+        return "its `stop_when` changed, or a parameter that this reads"
     return ""
+
+
+def _stopping_rule(task: TaskInRun) -> object:
+    """Under `on_stop: succeed` it decides where a unit ends, and so what its results are."""
+    names = expressions.parse(task.spec.stop_when).names if task.spec.stop_when else ()
+    return task.spec.on_stop, task.spec.stop_when, [task.run.params.get(name) for name in names]
 
 
 def objection_to_parameters(new: TaskInRun, earlier: TaskInRun) -> str:

@@ -56,6 +56,8 @@ def earlier_task(named: str, name: str, aliases: Mapping[str, int]) -> EarlierTa
         )
     if task.state in ACTIVE:
         raise ValueError(f"{name} of run {run.id} is still {task.state}; first: simweb wait {run.id}")
+    if task.passed_over or (task.stopped and not task.succeeded):
+        raise ValueError(f"{name} of run {run.id} has no results: {task.message}")
     if task.state != SUCCEEDED:
         raise ValueError(f"{name} of run {run.id} did not succeed; first: simweb retry {run.id}")
     place = FromRun(run=run.id, task=name, named=named, params=task.params_in(run), units=task.total or 0)

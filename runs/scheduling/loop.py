@@ -18,6 +18,7 @@ from runs.hosts import liveness
 from runs.messaging import broker, notices
 from runs.models import Fleet
 from runs.scheduling.dispatch import Deposed, Dispatcher
+from runs.scheduling.watching import Watcher
 from runs.transitions import changing
 
 logger = logging.getLogger(__name__)
@@ -42,8 +43,8 @@ class Scheduler:
         self.machine = f"{socket.gethostname()[:40]}:{_pid_namespace()}"
         self.name = f"{self.machine}:{os.getpid()}:{secrets.token_hex(4)}"
         self.dispatcher = Dispatcher(self.name)
-        self.chores = chores
         self.before_pass = before_pass
+        self.chores: list[Callable[[], object]] = [Watcher(), *chores]
         self.wakes: redis.client.PubSub | None = None
         self.listening_since = timezone.now()
         self.renewed = float("-inf")

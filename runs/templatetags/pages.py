@@ -25,7 +25,7 @@ SHOWN_CHARACTERS = 200
 _STATE_ICONS = {
     **dict.fromkeys(["timed_out", "out_of_memory", "lost", "offline"], "failed"),
     **dict.fromkeys(["online", "active"], "succeeded"),
-    **dict.fromkeys(["preempted", "draining"], "paused"),
+    **dict.fromkeys(["preempted", "draining", "stopped"], "paused"),
     **dict.fromkeys(["revoked", "expired"], "cancelled"),
     "new": "waiting",
 }

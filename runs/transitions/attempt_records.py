@@ -28,6 +28,8 @@ class OpenAttempt:
     unit_timeouts: int
     unit_memory_kills: int
     unit_memory: int | None
+    unit_stop: str
+    unit_stop_reason: str
 
 
 # For `values_list` on attempts. They follow from the fields, so that the two can't get out of order.
@@ -52,6 +54,7 @@ class AttemptResult:
     summary: Summary | None = None
     platform: str | None = None  # the id of what it ran on
     cached_from: int | None = None  # the run that computed it
+    is_whole: bool = False  # though it was cancelled, all of its outputs and required results are here
     presumed: bool = False  # its host fell silent, and may yet come back with the real result
 
     @property

@@ -17,6 +17,7 @@ from runs.core.states import (
     PREEMPTED,
     QUEUED,
     RUNNING,
+    STOPPED,
     SUCCEEDED,
     IllegalMove,
     Setbacks,
@@ -95,6 +96,8 @@ class Attempts:
         if result.outcome in (CANCELLED, PREEMPTED) and self.lease.stop_reason:
             result.message = self.lease.stop_reason
         if self._holds_unit(attempt):
+            if attempt.unit_stop:
+                self._settle_stop(attempt, result)
             self._end_unit(attempt, result)
         elif not result.presumed:
             result.outcome = CANCELLED
@@ -135,7 +138,7 @@ class Attempts:
         for attempt in filter(self._holds_unit, unstarted):
             if attempt.unit_attempt == attempt.number:
                 attempt.unit_attempt = None
-            self.move_unit(attempt, state, None)
+            self.move_unit(attempt, STOPPED if attempt.unit_stop else state, None)
         rows = Attempt.objects.filter(id__in=[attempt.id for attempt in unstarted])
         # A unit's latest attempt gives its number back, so that users see no gap in the numbers.
         latest = rows.filter(unit__next_attempt=F("number") + 1)
@@ -186,12 +189,32 @@ class Attempts:
         """Not so where the unit went to another lease while this one was lost."""
         return attempt.unit_lease == self.lease.id
 
+    def _settle_stop(self, attempt: OpenAttempt, result: AttemptResult) -> None:
+        """Give the attempt the outcome that was decided for it, unless it finished first."""
+        if result.outcome == SUCCEEDED:
+            Unit.objects.filter(id=attempt.unit_id).update(stop="", stop_reason="")
+            return
+        reason = attempt.unit_stop_reason
+        own_ending = result.message.rstrip(".")
+        if result.outcome not in (CANCELLED, PREEMPTED):
+            own_ending = cause(result.outcome, result.exit_code, own_ending)
+        result.message = f"{reason}; also: {own_ending}" if own_ending else reason
+        result.outcome = FAILED if attempt.unit_stop == FAILED else STOPPED
+        if attempt.unit_stop == SUCCEEDED and result.is_whole:
+            result.outcome = SUCCEEDED
+            result.warnings = [f"It was stopped early: {reason}.", *(result.warnings or ())]
+            # Where it stops depends on timing, so the cache must never offer it.
+            Attempt.objects.filter(id=attempt.id).update(cache_key="")
+            self.checkpoint(attempt, [])
+
     def _end_unit(self, attempt: OpenAttempt, result: AttemptResult) -> None:
         state = self._use_up_allowance(attempt, result.outcome)
+        if attempt.unit_stop:  # it is never tried again
+            state = result.outcome
         if state == QUEUED and self._is_lost_too_often(attempt, result):
             state = FAILED
             result.message = f"{result.message.rstrip('.')}; it has been lost {MOST_LOSSES} times"
-        if self.task.halted and (state == QUEUED or result.presumed):
+        if self.task.halted and state != STOPPED and (state == QUEUED or result.presumed):
             state = CANCELLED
         if result.outcome == OUT_OF_MEMORY:
             self._after_memory_kill(attempt, result, again=state == QUEUED)
@@ -200,7 +223,7 @@ class Attempts:
 
         if state in FINAL:
             self.move_unit(attempt, state, None, result)
-            if not self.task.swept:
+            if not self.task.swept and state != STOPPED:  # or tables would show it as the task's result
                 self.task.summary = result.summary
         else:
             self.move_unit(attempt, state, None)
@@ -211,8 +234,10 @@ class Attempts:
             self._keep_measurements(result)
             self._count_reuse(result)
             self._keep_first_warning(attempt, result)
-        elif result.outcome != CANCELLED and not result.presumed and self.task.failed <= NOTED_FAILURES:
-            self._note_setback(attempt, result)
+        elif result.outcome != CANCELLED and not result.presumed:
+            so_far = self.task.stopped if state == STOPPED else self.task.failed
+            if so_far <= NOTED_FAILURES:
+                self._note_setback(attempt, result)
 
     def _use_up_allowance(self, attempt: OpenAttempt, outcome: str) -> str:
         """Count the outcome against the unit's retries. Returns its next state: queued, if any is left."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from django.db.models import Q
 
 from runs.core import summaries
+from runs.core.expressions import ExpressionError
 from runs.core.problems import Invalid
 from runs.core.states import (
     ACTIVE,
@@ -19,6 +20,7 @@ from runs.core.states import (
     QUEUED,
     RUNNING,
     SKIPPED,
+    STOPPED,
     SUCCEEDED,
     WAITING,
     run_state,
@@ -31,10 +33,10 @@ from runs.models import Delivery, Host, Identity, Lease, Run, Task, Unit, prepar
 from runs.models.task import read_plan
 from runs.results import sort_index, stems
 from runs.results.failures import first_failure
-from runs.transitions import expansion, rounds
+from runs.transitions import conditions, expansion, rounds
 from runs.transitions.change import Change
 
-UNSUCCESSFUL = (FAILED, CANCELLED, SKIPPED)
+UNSUCCESSFUL = (FAILED, CANCELLED, SKIPPED, STOPPED)
 
 
 class Glance(NamedTuple):
@@ -50,6 +52,11 @@ class Glance(NamedTuple):
     total: int | None
     unwritten: int
     plan_json: str
+    has_when: bool
+    passed_over: bool
+    succeeded: int
+    stopped: int
+    skipped: int
 
 
 _glances = prepared.Repeated(lambda run: Task.objects.filter(run=run).values_list(*Glance._fields), int)
@@ -108,6 +115,7 @@ def _review(change: Change, run: Run) -> None:
     One pass is enough, as each task comes after those that it depends on.
     """
     earlier: dict[str, Task | Glance] = {}
+    has_stopped_units = False
     for glance in map(Glance._make, _glances(run.id)):
         # A task that this change has loaded may be newer than its row.
         task = change.tasks.get(glance.id, glance)
@@ -119,6 +127,9 @@ def _review(change: Change, run: Run) -> None:
             if follower.ready_at:
                 _follow(change, follower, earlier[task.each], newly_ready=not was_ready)
         earlier[task.name] = change.tasks.get(glance.id, glance)
+        has_stopped_units = has_stopped_units or task.stopped > 0
+        if has_stopped_units and glance.id in change.tasks:
+            conditions.warn_of_missing_units(change.tasks[glance.id], earlier)
 
     task_states = [task.state for task in earlier.values()]
     state = run_state(task_states, started=bool(run.started_at), cancelled=run.cancel_requested)
@@ -126,6 +137,8 @@ def _review(change: Change, run: Run) -> None:
         state = rounds.state_once_tasks_succeeded(change, run)
     if state in FINAL and run.is_active:
         causes = [task for task in earlier.values() if task.state == state]
+        if state == SUCCEEDED and has_stopped_units:
+            run.message = " ".join(filter(None, [run.message, conditions.stops_of_run(earlier)]))
         _end_run(change, run, state, causes)
 
 
@@ -138,9 +151,12 @@ def _prepare(change: Change, glance: Task | Glance, earlier: dict[str, Task | Gl
         return
     dependencies = [earlier[name] for name in glance.depends_on]
     for dependency in dependencies:
-        if dependency.state in UNSUCCESSFUL:
+        if dependency.state in UNSUCCESSFUL and not dependency.passed_over:
             _skip(change, change.task(glance.id), dependency)
             return
+    is_in_doubt = glance.has_when or any(map(conditions.has_no_results, dependencies))
+    if is_in_doubt and not _is_to_run(change, change.task(glance.id), earlier):
+        return
     if not _has_all_units(glance):
         task = change.task(glance.id)
         try:
@@ -151,7 +167,7 @@ def _prepare(change: Change, glance: Task | Glance, earlier: dict[str, Task | Gl
         if not _has_all_units(task):
             return
     # The followed task need not have ended: `_follow` queues units one by one, as their twins succeed.
-    if all(dependency.state == SUCCEEDED for dependency in dependencies if dependency.name != glance.each):
+    if all(dependency.state in FINAL for dependency in dependencies if dependency.name != glance.each):
         task = change.task(glance.id)
         task.ready_at = change.now
         if task.spec.gathers:
@@ -184,6 +200,32 @@ def _move_stems(change: Change, task: Task, state: str, which: list[int], fan: i
             _go_on(change, task, state, stems.of_stem(stem, fan))
     elif which:
         _go_on(change, task, state, Q(index__in=which))
+
+
+def _is_to_run(change: Change, task: Task, earlier: dict[str, Task | Glance]) -> bool:
+    """Not while its `when` is undecided. Where it is never to run, this ends it."""
+    try:
+        reason = conditions.why_passed_over(change, task, earlier)
+        if reason == "":
+            return True
+        # Its units are written all the same, so that a comparison can pair them. A table that another task
+        # writes is left alone, as it need not exist.
+        sweep = task.spec.sweep
+        if not _has_all_units(task) and not (sweep and sweep.from_task):
+            _write_units(change, task, earlier)
+    except ExpressionError as error:
+        fail_unstarted(change, task, f"`when: {task.spec.when}` has no answer: {error}")
+        return False
+    except (Invalid, Damaged) as error:
+        fail_unstarted(change, task, str(error))
+        return False
+    # It ends only after its dependencies, since a task that comes `after` it counts on their order too.
+    if reason and not task.unwritten and all(earlier[name].state in FINAL for name in task.depends_on):
+        task.passed_over = True
+        task.message = reason
+        change.move_units(task, WAITING, SKIPPED)
+        _end(change, task, SKIPPED)
+    return False
 
 
 def _go_on(change: Change, task: Task, state: str, which: Q | None = None) -> None:
@@ -244,7 +286,12 @@ def _follow(change: Change, task: Task, followed: Task | Glance, *, newly_ready:
             _skip_stems(change, task, indexes, fan)
         else:
             _move_stems(change, task, new_state, indexes, fan)
-    _refresh(change, task, followed.state)
+    if conditions.has_no_results(followed):
+        task.passed_over = True
+        task.message = conditions.lack_of_results(task.each, followed)
+        _refresh(change, task, SKIPPED)
+    else:
+        _refresh(change, task, followed.state)
 
 
 def _refresh(change: Change, task: Task, followed: str = SUCCEEDED) -> None:
@@ -255,6 +302,8 @@ def _refresh(change: Change, task: Task, followed: str = SUCCEEDED) -> None:
     state = task_state(spec, task.counts, started=bool(task.started_at), followed=followed)
     if state in FINAL:
         task.message = task.message or _outcome_in_words(task, state)
+        if task.stopped and state == SUCCEEDED:
+            task.message = "; ".join(filter(None, [task.message, conditions.stops_in_words(task)]))
         _end(change, task, state)
     elif state != task.state:
         change.move(task, state)

@@ -145,7 +145,7 @@ def revive(attempts: Attempts, is_running_or_succeeded: Callable[[OpenAttempt], 
 
 def _counts_again(attempts: Attempts, attempt: OpenAttempt, running_or_succeeded: bool) -> bool:
     task = attempts.task
-    if attempts.lease.stop:  # it was to be cancelled or preempted, and that order still stands
+    if attempts.lease.stop or attempt.unit_stop:  # it was to be stopped, and that order still stands
         return False
     if attempt.unit_state == FAILED:
         # A unit that must not start twice fails when its host is lost. Only that failure can be undone.
@@ -167,7 +167,7 @@ def _take_unit_back(attempts: Attempts, attempt: OpenAttempt) -> None:
         attempts.move_unit(attempt, QUEUED, None)
         reopening.resume(attempts.change, attempts.task, attempt.index)
     if attempt.unit_lease:
-        _drop(attempt.unit_lease, attempt.index)
+        drop(attempt.unit_lease, attempt.index)
     if attempt.started_at:
         attempt.unit_attempt = attempt.number
         lease.running_since = attempt.started_at
@@ -176,8 +176,8 @@ def _take_unit_back(attempts: Attempts, attempt: OpenAttempt) -> None:
         attempts.move_unit(attempt, QUEUED, lease.id)
 
 
-def _drop(lease_id: str, index: int) -> None:
-    """Have another lease's host give up the unit."""
+def drop(lease_id: str, index: int) -> None:
+    """Have the lease's host give up the unit."""
     other = Lease.objects.filter(id=lease_id)
     dropped = other.values_list("drop", flat=True)[0]
     other.update(drop=[*dropped, index])

@@ -1,20 +1,37 @@
 """Moves out of a final state: a retry, or the return of a host that was given up for lost."""
 
-from runs.core.states import ACTIVE, CANCELLED, FAILED, FINAL, QUEUED, RUNNING, SKIPPED, SUCCEEDED, WAITING
+from django.db.models import Q
+
+from runs.core.states import (
+    ACTIVE,
+    CANCELLED,
+    FAILED,
+    FINAL,
+    QUEUED,
+    RUNNING,
+    SKIPPED,
+    STOPPED,
+    SUCCEEDED,
+    WAITING,
+)
 from runs.errors import Conflict
 from runs.models import Host, Run, Task
 from runs.results import sort_index, stems
 from runs.transitions.change import Change
+from runs.transitions.conditions import LACKS_UNITS
 
 # What a retry sets on a unit: it gets all its allowances again, and has no result.
 _AFRESH = {
     "failures": 0,
     "timeouts": 0,
     "memory_kills": 0,
+    "stop": "",
+    "stop_reason": "",
     "summary": None,
     "seconds": None,
     "peak_memory": None,
 }
+_BY_A_PERSON = Q(stop=CANCELLED)
 
 
 def retry(change: Change, run: Run) -> list[Task]:
@@ -24,11 +41,17 @@ def retry(change: Change, run: Run) -> list[Task]:
     if run.round_state == Run.FOLLOWED:
         raise Conflict(f"A later round has gone on from run {run.id} as it is. Use `rerun`.")
     tasks = change.tasks_of(run)
-    if run.round_state and run.state != SUCCEEDED:  # no task is at fault, so the round is judged again
+    unfinished = _unfinished(tasks)
+    lacks_a_task = any(task.stopped and not task.succeeded for task in unfinished)
+    # No task is at fault, so the round is judged again.
+    if run.round_state and run.state != SUCCEEDED and not lacks_a_task:
         _reopen_run(change, run)
         change.note("run.retried", f"Run {run.id} was retried", run=run.id)
         return []
-    unfinished = [t for t in tasks if t.state in (FAILED, CANCELLED, SKIPPED) or t.failed or t.skipped]
+    if not unfinished and any(task.passed_over or task.stopped for task in tasks):
+        raise Conflict(
+            f"Nothing in run {run.id} failed, and `when` and `stop_when` would decide as before. Use `rerun`."
+        )
     if not unfinished:
         raise Conflict(f"Everything in run {run.id} succeeded, so there is nothing to retry. Use `rerun`.")
     frozen = _built_upon(tasks)
@@ -41,12 +64,25 @@ def retry(change: Change, run: Run) -> list[Task]:
     _check_hosts_remain(run, chosen)
     again = {task.name for task in chosen}
     for task in chosen:
+        change.move_units(task, STOPPED, WAITING, _BY_A_PERSON, **_AFRESH)
         _reset(change, task, (FAILED, CANCELLED, SKIPPED))
         if again & _read_whole(task):  # its checkpoints were made from inputs that will now change
             task.units.exclude(checkpoint=None).update(checkpoint=None)
     _reopen_run(change, run)
     change.note("run.retried", f"Run {run.id} was retried: {', '.join(t.name for t in chosen)}", run=run.id)
     return chosen
+
+
+def _unfinished(tasks: list[Task]) -> list[Task]:
+    """What `when` or `stop_when` decided stands, unless something that the task depends on goes again."""
+    found: dict[str, Task] = {}
+    for task in tasks:
+        went_wrong = task.failed or (task.state in (FAILED, CANCELLED, SKIPPED) and not task.passed_over)
+        was_cancelled = task.stopped and task.units.filter(_BY_A_PERSON, state=STOPPED).exists()
+        may_now_run = (task.skipped or task.passed_over) and found.keys() & task.depends_on
+        if went_wrong or was_cancelled or may_now_run:
+            found[task.name] = task
+    return list(found.values())
 
 
 def _check_hosts_remain(run: Run, tasks: list[Task]) -> None:
@@ -103,6 +139,9 @@ def _reset(change: Change, task: Task, states: tuple[str, ...]) -> None:
         change.move_units(task, state, WAITING, None, **_AFRESH)
     change.move(task, WAITING)
     task.halted = False
+    task.passed_over = False
+    if task.warning.startswith(LACKS_UNITS):
+        task.warning = ""
     task.message = ""
     task.ready_at = task.started_at = task.ended_at = None
     task.input_trees = None

@@ -50,7 +50,7 @@ SECTIONS = {
         "export": ("compare", "Write a run, its code and its results to one file"),
     },
     "Change a run": {
-        "cancel": ("changing", "Stop a run"),
+        "cancel": ("changing", "Stop a run, or one of its units"),
         "retry": ("changing", "Run again what did not succeed, in the same run"),
         "rerun": ("changing", "Make a new run from the same snapshot"),
         "edit": ("changing", "Change a run's note, tags, star, alias, group or priority"),

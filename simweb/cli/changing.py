@@ -1,11 +1,16 @@
 """`simweb cancel`, `retry`, `rerun`, `edit` and `delete`."""
 
 import argparse
+import time
 
-from simweb.cli.connection import add_labels, add_params, add_run, connect, labels, pairs
-from simweb.cli.printing import note, print_json
+from simweb.cli.connection import add_labels, add_params, add_run, connect, count, labels, pairs
+from simweb.cli.printing import cell, note, print_json
 from simweb.cli.starting import add_id, add_waiting, after_starting, check_id
 from simweb.client.errors import Invalid
+from simweb.client.logs import current_task
+from simweb.client.records import FINAL, task_path
+
+UNIT_POLL_SECONDS = 0.5
 
 
 def configure_delete(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +19,8 @@ def configure_delete(parser: argparse.ArgumentParser) -> None:
 
 def configure_cancel(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
+    parser.add_argument("task", nargs="?", metavar="TASK", help="stop only a unit of this task")
+    parser.add_argument("--unit", type=count, metavar="I", help="which one, if the task is a sweep")
     parser.add_argument("--wait", action="store_true", help="return only once its processes are gone")
 
 
@@ -48,7 +55,30 @@ def configure_edit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--priority", type=int, metavar="N")
 
 
+def _cancel_unit(args: argparse.Namespace) -> int:
+    client = connect()
+    if args.unit is None and current_task(client.transport, args.run, args.task)["swept"]:
+        raise Invalid(f"{args.task} is a sweep, so say which unit to stop, with --unit I.")
+    unit = client.cancel_unit(args.run, args.task, args.unit or 0)
+    while args.wait and unit["state"] not in FINAL:
+        time.sleep(UNIT_POLL_SECONDS)
+        unit = client.transport.get(f"{task_path(args.run, args.task)}units/{unit['index']}/")
+    if args.json:
+        print_json(unit)
+    elif unit["state"] not in FINAL:
+        print(f"Unit {unit['index']} of {args.task}: stopping.")
+    elif unit["state"] == "stopped":
+        print(f"Unit {unit['index']} of {args.task}: stopped ({cell(unit['stop_reason'])}).")
+    else:
+        print(f"Unit {unit['index']} of {args.task} had ended already: {unit['state']}.")
+    return 0
+
+
 def run_cancel(args: argparse.Namespace) -> int:
+    if args.task is not None:
+        return _cancel_unit(args)
+    if args.unit is not None:
+        raise Invalid("--unit needs a task: simweb cancel RUN TASK --unit I.")
     client = connect()
     run = client.cancel(args.run)
     if args.wait:

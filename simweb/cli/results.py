@@ -129,6 +129,8 @@ def run_units(args: argparse.Namespace) -> int:
         took = f"reused from run {last['cached_from']}" if last.get("cached_from") else duration(last)
         rows.append([*(shortened(cell(record.get(name)), 40) for name in shown), last.get("host"), took])
     print_table([*shown, "host", "time"], rows, "No units.")
+    for unit in [unit for unit in units if unit.get("stop_reason")][:20]:
+        print(f"Unit {unit['index']} was stopped: {cell(unit['stop_reason'])}")
     return 0
 
 

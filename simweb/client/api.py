@@ -391,6 +391,10 @@ class Client:
     def cancel(self, run: RunOrId) -> Run:
         return self.transport.send("POST", f"runs/{run_id(run)}/cancel/")
 
+    def cancel_unit(self, run: RunOrId, task: str, unit: int = 0) -> Unit:
+        """Stop one unit. It keeps its outputs, and its task goes on without it."""
+        return self.transport.send("POST", f"{task_path(run, task)}units/{unit}/cancel/")
+
     def retry(self, run: RunOrId) -> Run:
         """Run again what did not succeed, in the same run."""
         return self.transport.send("POST", f"runs/{run_id(run)}/retry/", repeatable=False)

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from runs.core import aliases
 from simweb.client.errors import Invalid
 
-FINAL = frozenset({"succeeded", "failed", "cancelled", "skipped"})
+FINAL = frozenset({"succeeded", "failed", "cancelled", "skipped", "stopped"})
 
 Document = dict[str, Any]
 
@@ -73,6 +73,7 @@ class Unit(TypedDict):
     params: dict[str, str]
     point: dict[str, str]
     state: str
+    stop_reason: str
     summary: Document | None
     attempt: int | None
     attempts: list[Document]

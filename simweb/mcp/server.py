@@ -38,7 +38,7 @@ READING = (
     *("compare", "compare_units", "diff", "workflow", "workflow_schema", "hosts", "events"),
 )
 ADDING = ("submit", "replay", "retry", "rerun", "bisect", "run_without_cause")
-OVERWRITING = ("cancel", "cancel_bisection", "annotate", "outputs")
+OVERWRITING = ("cancel", "cancel_unit", "cancel_bisection", "annotate", "outputs")
 
 
 def build() -> MCPServer:

@@ -276,6 +276,11 @@ class Tools:
         """Stop a run and all its processes."""
         return brief_run(self.client.cancel(run))
 
+    def cancel_unit(self, run: Run, task: str, unit: int) -> Document:
+        """Stop one unit. It keeps its outputs, and its task goes on without it."""
+        found = self.client.cancel_unit(run, task, unit)
+        return {"index": found["index"], "state": found["state"], "stop_reason": found["stop_reason"]}
+
     def retry(self, run: Run) -> Document:
         """Run again what did not succeed, in the same run, with the same code."""
         return brief_run(self.client.retry(run))

@@ -27,6 +27,7 @@ TOOLS = {
     f"GET {UNITS}": "units",
     f"GET {UNITS}*/": "units",
     f"GET {UNITS}*/log/": "logs",
+    f"POST {UNITS}*/cancel/": "cancel_unit",
     f"GET {UNITS}*/replay/": "replay",
     f"GET {UNITS}*/arrays/": "arrays",
     f"GET {UNITS}*/outputs/": "outputs",

@@ -37,6 +37,7 @@ VALUES |= result_values(FIT, "fit") | result_values({"error": 1}, "pre-fit")
         ("version == '1.1'", "false"),
         ("isnan(fit.bad) or fit.bad > 1", "true"),
         ("fit.far > 1e6 and not isfinite(fit.far)", "true"),
+        ("fit.absent > 1 or fit.ok", "true"),
         ("false and fit.absent > 1", "false"),
     ],
 )
@@ -48,6 +49,7 @@ def test_an_expression_has_its_value(text, value):
     ("text", "message"),
     [
         ("fit.eror > 1", 'fit.eror has no value; did you mean "fit.error"?'),
+        ("fit.absent > 1 or false", "fit.absent has no value"),
         ("fit.bad > 1", "fit.bad is NaN, where a number is needed"),
         ("fit.bad != 1", "fit.bad is NaN"),
         ("fit.none > 1", "fit.none is null"),

@@ -7,6 +7,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -28,7 +29,7 @@ from workers.protocol.files import Entry
 from workers.protocol.orders import Lease, Peek
 from workers.protocol.reports import Checkpointed, Closed, Outcome, Peeked
 from workers.protocol.results import lacks_end
-from workers.units.endings import FOLDER_STAYS_AFTER, STOPPED
+from workers.units.endings import FOLDER_STAYS_AFTER, wants_results
 from workers.units.results.live import LiveCurves
 from workers.units.results.taking import Places
 
@@ -316,8 +317,8 @@ class UnitLifecycle:
             last_try = now - unit.collecting_at >= self._cluster.file_delay
             download = _download_of(unit, ending, last_try)
             download.succeeded = ending.outcome == "succeeded"
-            if unit.lease.work.results and ending.outcome not in STOPPED:
-                download.places = self._places(unit)
+            if wants_results(unit.lease.work, ending):
+                download.places = replace(self._places(unit), was_stopped=ending.outcome == "cancelled")
             downloads.append(download)
         work = partial(self._collector.collect, downloads)
         self._downloads.start(work, partial(self._collected, ended), partial(self._collecting_failed, ended))

@@ -3,20 +3,21 @@
 import os
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from workers.local.checkpoints import Checkpoints
 from workers.local.endings import ending_of, exit_code_of
 from workers.local.keeper.messages import Result
 from workers.local.resources import HostResources
-from workers.local.secrets.events import harmless_curves, masked_ending
+from workers.local.secrets.events import masked_ending, masked_plot
 from workers.local.secrets.files import new_collection, remove_holders
 from workers.local.secrets.spellings import NO_SECRETS, Secrets
 from workers.local.workspace.layout import Workspace
 from workers.protocol.orders import Lease, UnitOrder
 from workers.protocol.reports import Released, Started
 from workers.protocol.results import lacks_end
-from workers.units.endings import FOLDER_STAYS_AFTER, PROGRESS_WAS_CUT, STOPPED, Ending, FinalReport
+from workers.units.endings import FOLDER_STAYS_AFTER, PROGRESS_WAS_CUT, Ending, FinalReport, wants_results
 from workers.units.folders import open_inside
 from workers.units.log_limits import MAX_PROGRESS_BYTES
 from workers.units.outputs import Collection
@@ -44,7 +45,7 @@ class AttemptReports:
     def hide(self, secrets: Secrets) -> None:
         """Comes before the unit, or any step for it, has them."""
         self._secrets = secrets
-        self._curves.screen = partial(harmless_curves, secrets=secrets)
+        self._curves.screen = partial(masked_plot, secrets=secrets)
 
     def resume(self, started_at: float) -> None:
         """Go on from where an earlier worker left off."""
@@ -91,8 +92,9 @@ class AttemptReports:
             report.warnings.append(PROGRESS_WAS_CUT)
 
         rules = self._lease.work.results
-        if rules and report.ending.outcome not in STOPPED:  # before the outputs, which are moved away
-            report.add_results(rules, self._host.services.taker.take(rules, self._places(report.warnings)))
+        if wants_results(self._lease.work, report.ending):  # before the outputs, which are moved away
+            places = replace(self._places(report.warnings), was_stopped=report.ending.outcome == "cancelled")
+            report.add_results(rules, self._host.services.taker.take(rules, places))
 
         inline: dict[str, bytes] = {}  # small files, which go into the spool with the event
         if outputs := self._collect_outputs(succeeded=report.ending.outcome == "succeeded"):

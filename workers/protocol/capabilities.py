@@ -59,6 +59,7 @@ class Capabilities(Message):
     restores_working_trees: bool = False  # `Lease.working_trees`
     takes_results: bool = False  # `results`
     masks_secrets: bool = False  # `secrets`
+    watches_results: bool = False  # `Work.watched`
     container_runtime: str = ""  # `environment.image`
     memory_enforcement: str = ""  # "cgroup", "watch" or "scheduler"
     cluster: Cluster | None = None

@@ -38,6 +38,7 @@ class Work(Message):
     templates: list[str] = []
     outputs: list[str] = []
     results: dict[str, Rule] = {}
+    watched: bool = False  # its `results` are wanted while a unit runs, and from one that is cancelled
     data: dict[str, str] = {}
     keep: Literal["server", "host"] = "server"
     environment: Environment = Environment()

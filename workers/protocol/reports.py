@@ -93,6 +93,7 @@ class Plotted(Message):
     lease: str
     index: int
     curves: dict[str, Curve]
+    results: dict[str, Taken] = {}  # as they now stand, under `Work.watched`
 
 
 class Finished(Message):
@@ -110,10 +111,11 @@ class Finished(Message):
     cpu_seconds: float | None = None
     log_size: int = 0
     outputs: Entries = []  # sorted by path; under `keep: host`, only summary.json is uploaded
+    lacks_outputs: bool = False  # it didn't succeed, and one of them could not be kept
     checkpoint: Entries | None = None  # None leaves the last one in place
     warnings: list[str] = []
     folder: str = ""  # where a failed unit's folder stays on the host
-    results: dict[str, Taken] = {}  # for `Work.results`, if its program succeeded
+    results: dict[str, Taken] = {}  # for `Work.results`, if its program succeeded, or see `Work.watched`
     curves: dict[str, Curve] = {}
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from workers.protocol.files import Entry
-from workers.protocol.orders import Grant
+from workers.protocol.orders import Grant, Work
 from workers.protocol.quantities import format_size, format_time
 from workers.protocol.reports import Finished, Outcome
 from workers.protocol.results import Rule, failure
@@ -14,8 +14,6 @@ from workers.units.results.taking import Results
 
 # After these, the unit's folder stays on the host for its owner to look into.
 FOLDER_STAYS_AFTER: tuple[Outcome, ...] = ("failed", "timed_out", "out_of_memory")
-# Others wait for such a unit's share of the host, so no results are read.
-STOPPED: tuple[Outcome, ...] = ("cancelled", "preempted")
 
 PROGRESS_WAS_CUT = f"Only the first {format_size(MAX_PROGRESS_BYTES)} of its progress were kept."
 
@@ -25,6 +23,13 @@ class Ending(NamedTuple):
 
     outcome: Outcome | None
     message: str = ""  # the cause, where the exit code doesn't tell it
+
+
+def wants_results(work: Work, ending: Ending) -> bool:
+    """Others wait for a stopped unit's share of the host, so as a rule its results are not read."""
+    if ending.outcome == "cancelled":
+        return work.watched
+    return bool(work.results) and ending.outcome != "preempted"
 
 
 def passed_time_limit(grant: Grant) -> Ending:
@@ -67,12 +72,16 @@ class FinalReport:
     cpu_seconds: float | None = None
     warnings: list[str] = field(default_factory=list)
     outputs: list[Entry] = field(default_factory=list)
+    lacks_outputs: bool = False
     checkpoint: list[Entry] | None = None  # None leaves the server's last one in place
     folder: str = ""  # where a failed unit's folder stays
     results: Results = field(default_factory=Results)
 
     def add_results(self, rules: dict[str, Rule], results: Results) -> None:
         """Values from a program that didn't finish would mislead, but its curves may show why it didn't."""
+        if self.ending.outcome == "cancelled":  # only the server knows whether `stop_when` did that
+            self.results = results
+            return
         if self.ending.outcome != "succeeded":
             self.results = Results(curves=results.curves)
             return
@@ -90,6 +99,7 @@ class FinalReport:
             self.ending = Ending("failed", outputs.failure)
         else:
             self.warnings.append(outputs.failure)
+            self.lacks_outputs = True
 
     def add_checkpoint(self, checkpoint: GatheredFiles, saved: list[Entry] | None) -> None:
         """`saved` is what the server has, or None if that isn't known."""
@@ -112,6 +122,7 @@ class FinalReport:
             cpu_seconds=self.cpu_seconds,
             log_size=log_size,
             outputs=self.outputs,
+            lacks_outputs=self.lacks_outputs,
             checkpoint=self.checkpoint,
             warnings=self.warnings,
             folder=_printable(self.folder),

@@ -12,6 +12,7 @@ from runs.core.comparison.values import (
     ADDED,
     AGREEING,
     DIFFERENT,
+    IDENTICAL,
     MISSING,
     REMOVED,
     STATUSES,
@@ -34,6 +35,7 @@ class Result:
     state: str
     summary: dict[str, Any] | None
     unreadable: bool = False  # it wrote a summary, of which some or all couldn't be read
+    passed_over: bool = False  # its task was skipped, though nothing went wrong
 
     @cached_property
     def identity(self) -> tuple[str, int]:
@@ -46,7 +48,7 @@ class Result:
 
     @property
     def trouble(self) -> str:
-        """What keeps it from being compared whole: failed, cancelled, skipped, unfinished or unreadable."""
+        """What keeps it from being compared whole: how it ended, or unfinished, or unreadable."""
         if self.state in ACTIVE:
             return UNFINISHED
         if self.state != SUCCEEDED:
@@ -154,6 +156,8 @@ class Pair:
 
     @cached_property
     def status(self) -> str:
+        if all(side and side.passed_over for side in self.sides):  # both runs decided alike
+            return IDENTICAL
         if unchecked := self.unchecked_status:
             # To fail in one run and succeed in the other is a difference in itself.
             is_uneven = SUCCEEDED in self.states and UNFINISHED not in self.troubles

@@ -9,6 +9,6 @@ Whatever goes wrong raises ExpressionError, whose message is for the user.
 """
 
 from runs.core.expressions.expression import Expression, parse, result_values
-from runs.core.expressions.values import ExpressionError, MissingValue
+from runs.core.expressions.values import ExpressionError, MissingValue, NotANumber
 
-__all__ = ["Expression", "ExpressionError", "MissingValue", "parse", "result_values"]
+__all__ = ["Expression", "ExpressionError", "MissingValue", "NotANumber", "parse", "result_values"]

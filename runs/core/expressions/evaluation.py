@@ -82,14 +82,27 @@ class Evaluation(Interpreter[Any, Operand]):
         return Operand(not self.visit(node.children[0]).truth())
 
     def both(self, node: Any) -> Operand:
-        return Operand(all(self.visit(child).truth() for child in node.children))
+        return self._settled_by(False, node)
 
     def either(self, node: Any) -> Operand:
-        return Operand(any(self.visit(child).truth() for child in node.children))
+        return self._settled_by(True, node)
 
     def choice(self, node: Any) -> Operand:
         if_true, condition, if_false = node.children
         return self.visit(if_true if self.visit(condition).truth() else if_false)
+
+    def _settled_by(self, decisive: bool, node: Any) -> Operand:
+        """A missing value is no error where another part settles the answer, whatever that value is."""
+        missing = None
+        for child in node.children:
+            try:
+                if self.visit(child).truth() == decisive:
+                    return Operand(decisive)
+            except MissingValue as error:
+                missing = missing or error
+        if missing:
+            raise missing
+        return Operand(not decisive)
 
     def _written(self, node: Any) -> str:
         return self.source[node.meta.start_pos : node.meta.end_pos]

@@ -25,6 +25,10 @@ class MissingValue(ExpressionError):
         self.name = name
 
 
+class NotANumber(ExpressionError):
+    """A value is NaN."""
+
+
 @dataclass(frozen=True)
 class Operand:
     """A value, with the name that it came from. Parameters are text, so a name's text may hold a number."""
@@ -43,8 +47,10 @@ class Operand:
 
     def number(self) -> Number:
         number = self.reading()
-        if number is None or number != number:
+        if number is None:
             raise self.refusal("a number")
+        if number != number:
+            raise NotANumber(*self.refusal("a number").args)
         return number
 
     def truth(self) -> bool:

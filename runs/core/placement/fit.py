@@ -32,6 +32,7 @@ def requirements(demand: Demand) -> Hashable:
         (work.type, bool(work.environment.python), bool(work.environment.image), bool(work.results)),
         bool(work.secrets),
         (demand.resources.nodes, demand.bound_host, demand.reserve),
+        work.watched,
     )
 
 
@@ -191,6 +192,8 @@ def _missing_features(demand: Demand, has: Capabilities) -> Iterator[str]:
         yield "can't build Python environments"
     if work.results and not has.takes_results:
         yield "has a worker that is too old to take `results`; upgrade it"
+    elif work.watched and not has.watches_results:
+        yield "has a worker that is too old to give `stop_when` live `results`; upgrade it"
     if work.secrets and has.cluster:
         yield "is a cluster, and so is never given `secrets`: its jobs' files lie on a shared disk"
     elif work.secrets and not has.masks_secrets:

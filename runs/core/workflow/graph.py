@@ -6,10 +6,12 @@ import re
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
+from runs.core.expressions import Expression
 from runs.core.names import PREVIOUS
 from runs.core.spec import Input, Sweep
 from runs.core.wording import quoted, suggestion
 from runs.core.workflow import files, plugins, schema
+from runs.core.workflow.conditions import read_expression
 from runs.core.workflow.context import EarlierTask
 from runs.core.workflow.from_run import read_from_run, sweep_of
 from runs.core.workflow.reader import Reader
@@ -38,6 +40,8 @@ class Draft:
     previous: dict[str, Input] = field(default_factory=dict)  # inputs from the round before
     needs: dict[str, int] = field(default_factory=dict)  # task to the line that names it
     earlier: EarlierTask | None = None  # which it stands for
+    when: Expression | None = None
+    only_for_when: list[str] = field(default_factory=list)  # of `needs`
 
 
 def read_graph(reader: Reader, nodes: list[Node]) -> list[Draft]:
@@ -47,8 +51,10 @@ def read_graph(reader: Reader, nodes: list[Node]) -> list[Draft]:
     for draft in drafts:
         if draft.id and (first := by_id.setdefault(draft.id, draft)) is not draft:
             reader.refuse(draft.line, f'repeated task id "{draft.id}"; it is also on line {first.line}')
+    reader.task_ids = list(by_id)
     for draft in drafts:
         _check_references(reader, draft, by_id)
+        _read_when(reader, draft, by_id)
     return _ordered(reader, by_id) + [draft for draft in drafts if by_id.get(draft.id) is not draft]
 
 
@@ -124,6 +130,23 @@ def _check_references(reader: Reader, draft: Draft, by_id: dict[str, Draft]) -> 
         for taken in (f"{draft.id}-count", f"{draft.id}-compute"):
             if taken in by_id:
                 reader.refuse(by_id[taken].line, f'the id "{taken}" is taken by a part of "{draft.id}"')
+
+
+def _read_when(reader: Reader, draft: Draft, by_id: dict[str, Draft]) -> None:
+    """The tasks that it reads become dependencies. Its names are checked once the sweep's are known."""
+    node = draft.keys.get("when")
+    draft.when = read_expression(reader, node, "when", None, is_condition=True)
+    if not (node and draft.when):
+        return
+    for task in draft.when.tasks:
+        if task == draft.id:
+            reader.refuse(node.line, 'when: a task can\'t read its own results; did you mean "stop_when"?')
+        elif task in by_id and by_id[task].sweep:
+            advice = "read a task that merges its units"
+            reader.refuse(node.line, f'when: "{task}" is a sweep, so it has no single result; {advice}')
+        elif task in by_id and task not in draft.needs:
+            draft.needs[task] = node.line
+            draft.only_for_when.append(task)
 
 
 def _is_file(reader: Reader, given: Input) -> bool:

@@ -15,6 +15,7 @@ from runs.core.wording import quoted, suggestion
 from runs.core.workflow import files, plugins, schema
 from runs.core.workflow.cache import read_cache
 from runs.core.workflow.context import Context, EarlierTask
+from runs.core.workflow.decisions import with_decisions
 from runs.core.workflow.graph import Draft, read_graph
 from runs.core.workflow.reader import Reader, one_of, truth, whole_number
 from runs.core.workflow.repeat import add_round, read_repeat
@@ -164,6 +165,7 @@ def _tasks(scope: Scope, draft: Draft, environment: Environment, split: str) -> 
         **_policies(reader, keys, split),
         **read_cache(scope, keys.get("cache"), work),
     )
+    spec = with_decisions(spec, scope, draft)
     return plugins.phases(spec) if kind and kind.parallel else [spec]
 
 

@@ -22,6 +22,9 @@ _OTHER_WORDS = {
     "script": "shell",
     "name": "id",
     "needs": "after",
+    "if": "when",
+    "condition": "when",
+    "stop_if": "stop_when",
     "depends_on": "after",
     "steps": "tasks",
     "jobs": "tasks",
@@ -75,6 +78,7 @@ class Reader:
         self.problems = problems
         self.params: dict[str, str] = {}
         self.repeats = False  # whether the workflow has `repeat`
+        self.task_ids: list[str] = []
         self.notes: list[Note] = []
 
     def note(self, line: int | None, kind: str, message: str, file: str = "") -> None:

@@ -80,6 +80,7 @@ class Commands:
             "restores_working_trees": True,
             "takes_results": True,
             "masks_secrets": True,
+            "watches_results": True,
         }
 
     def tidy(self, short_of_space: bool) -> None:

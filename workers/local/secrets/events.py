@@ -3,7 +3,7 @@
 import json
 
 from workers.local.secrets.spellings import Secrets
-from workers.protocol.reports import Described, Finished
+from workers.protocol.reports import Described, Finished, Plotted
 from workers.protocol.results import Curve, Taken
 
 
@@ -15,6 +15,11 @@ def masked_ending(event: Finished, secrets: Secrets) -> Finished:
         "curves": harmless_curves(event.curves, secrets),
     }
     return event.model_copy(update=changes)
+
+
+def masked_plot(event: Plotted, secrets: Secrets) -> Plotted:
+    results = {name: _masked_result(taken, secrets) for name, taken in event.results.items()}
+    return event.model_copy(update={"results": results, "curves": harmless_curves(event.curves, secrets)})
 
 
 def masked_description(event: Described, secrets: Secrets) -> Described:

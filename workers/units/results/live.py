@@ -7,10 +7,11 @@ from collections.abc import Callable
 from workers.link.spool import Spool
 from workers.protocol.orders import Lease
 from workers.protocol.reports import Plotted
-from workers.protocol.results import Curve, Rule
+from workers.protocol.results import Curve, Rule, Taken
 from workers.units.results.taking import Places, Taker
 
 SHORTEST_PAUSE = 1.0
+LONGEST_WATCHED_PAUSE = 30.0
 # A look costs at most this share of one CPU, and curves change less the longer a unit has run.
 CPU_SHARE = 1 / 50
 SHARE_OF_AGE = 1 / 30
@@ -31,7 +32,8 @@ class LiveCurves:
         self._began_at = time.monotonic()
         self._is_first_look = True
         self._sent: dict[str, Curve] = {}
-        self.screen: Callable[[dict[str, Curve]], dict[str, Curve]] = dict  # gives those that may be sent
+        self.screen: Callable[[Plotted], Plotted] = lambda event: event  # gives what may be sent
+        self._sent_values: dict[str, Taken] = {}
         self.rules = plotted(lease.work.results)
         self.due_at = self._began_at + SHORTEST_PAUSE
 
@@ -57,15 +59,24 @@ class LiveCurves:
     def look(self, places: Places) -> None:
         """The server passes over what arrives after the unit's end."""
         started_at = time.monotonic()
-        curves = self._taker.take(self.rules, places, growing=True).curves
-        curves = self.screen(curves)
+        found = self._taker.take(self.rules, places, growing=True)
         now = time.monotonic()
         pause = max((now - started_at) / CPU_SHARE, (now - self._began_at) * SHARE_OF_AGE, SHORTEST_PAUSE)
         if self._is_first_look:
             self._is_first_look = False
             pause = min(pause, max(now - self._began_at, SHORTEST_PAUSE))  # it had to start a process
+        if self._lease.work.watched:  # a unit that has diverged should not run on for an hour
+            pause = min(pause, max((now - started_at) / CPU_SHARE, LONGEST_WATCHED_PAUSE))
         self.due_at = now + pause
-        curves = self._sent | curves  # a file may be half rewritten just now
-        if curves != self._sent:
+        curves = self._sent | found.curves  # a file may be half rewritten just now
+        values = self._watched(found.taken)
+        if curves != self._sent or values != self._sent_values:
             self._sent = curves
-            self._spool.add(Plotted(lease=self._lease.id, index=self._index, curves=curves))
+            self._sent_values = values
+            event = Plotted(lease=self._lease.id, index=self._index, curves=curves, results=values)
+            self._spool.add(self.screen(event))
+
+    def _watched(self, taken: dict[str, Taken]) -> dict[str, Taken]:
+        if not self._lease.work.watched:
+            return {}
+        return {name: found for name, found in taken.items() if self.rules[name].take != "all"}

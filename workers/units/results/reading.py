@@ -25,7 +25,7 @@ def read(rule: dict[str, Any], places: dict[str, Any], growing: bool) -> dict[st
             _check_log(rule, places)
         name, file = _open(rule["file"], places)
         with file:
-            value = _take(rule, name, file, growing, found)
+            value = _take(rule, name, file, growing or places["was_stopped"], found)
         found["value"] = json.dumps(value)
     except Exception as error:
         found["problem"] = errors.reason(error)

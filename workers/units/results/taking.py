@@ -33,6 +33,7 @@ class Places:
     started_at: float = 0  # files that were laid out before this are not the unit's
     log_lacks_start: bool = False  # the unit went on from a checkpoint
     log_lacks_end: bool = False
+    was_stopped: bool = False  # so a last line with no end may be cut short
     copies: dict[str, Copy] = field(default_factory=dict)  # by glob, in place of `folders`
 
     def with_copies(self, copies: dict[str, Copy]) -> "Places":
