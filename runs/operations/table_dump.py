@@ -65,7 +65,8 @@ def _last_id(model: type[Model]) -> int | None:
         else:
             sql = "SELECT max(seq) FROM sqlite_sequence WHERE name = %s"
         cursor.execute(sql, [model._meta.db_table])
-        return cursor.fetchone()[0]
+        # SQLite has 0 for an empty table that a migration rebuilt.
+        return cursor.fetchone()[0] or None
 
 
 def _set_last_id(model: type[Model], last: int) -> None:

@@ -186,7 +186,8 @@ def test_verify_names_each_missing_or_damaged_file_and_short_log(admin, ended, s
     store = blobs.storage()
     store.delete(blobs.name_of(sha("code of x")))
     Path(store.path(blobs.name_of(sha("result of x")))).write_text("result of y")
-    next((settings.LOGS / str(run)).iterdir()).write_text("sa")
+    [log_file] = [path for path in (settings.LOGS / str(run)).iterdir() if path.read_bytes() == b"said\n"]
+    log_file.write_text("sa")
     log, code, result = verify.problems()
     assert "has 2 of its 5 bytes" in log
     assert code.endswith(f"is missing: the snapshot file 'own' of run {run}")

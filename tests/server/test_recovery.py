@@ -248,7 +248,9 @@ def test_a_full_disk_refuses_files_but_keeps_the_host_and_loses_nothing(admin, f
 def test_a_task_that_cannot_be_leased_does_not_stall_the_others(admin, fleet, monkeypatch):
     host, broken = fleet.add(cpus=2), admin.submit(ONE)
     sound, provenance = admin.submit(ONE), leasing._provenance
-    monkeypatch.setattr(leasing, "_provenance", lambda run: 1 / 0 if run.id == broken else provenance(run))
+    monkeypatch.setattr(
+        leasing, "_provenance", lambda run, task: 1 / 0 if run.id == broken else provenance(run, task)
+    )
     assert host.lease().run == sound
 
 
