@@ -44,11 +44,13 @@ def test_ngspice_finds_time_constants_within_a_thousandth_of_rc(stack, tmp_path)
         assert unit["summary"]["tau"] == pytest.approx(expected, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_salib_recovers_the_ishigami_functions_sobol_indices(stack, tmp_path):
     printed = script(stack, copy("ishigami", tmp_path) / "sensitivity.py")
     assert list(map(float, re.findall(r"= (\S+)", printed))) == pytest.approx([0.314, 0.442, 0], abs=0.03)
 
 
+@pytest.mark.slow
 def test_optunas_trials_are_one_group_with_parameters_and_results(stack, tmp_path):
     printed = script(stack, copy("optuna", tmp_path) / "tune.py")
     runs = [stack.run(run) for run in stack.get("runs/", group=printed.split()[-1])["results"]]

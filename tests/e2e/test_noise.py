@@ -12,6 +12,7 @@ from tests.stack import ROOT
 pytestmark = [
     pytest.mark.skipif(not shutil.which("lmp"), reason="LAMMPS is not installed"),
     pytest.mark.timeout(600),
+    pytest.mark.slow,
 ]
 
 

@@ -106,7 +106,7 @@ def assert_consistent(results):
             assert all(given.state == "succeeded" for given in inputs), vars(task)
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 40))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 40))])
 def test_every_run_ends_and_no_result_changes(admin, api_for, fleet, monkeypatch, seed):
     monkeypatch.setattr(outbox, "RESEND_SECONDS", -1)
     dice, results, runs = random.Random(seed), {}, []
