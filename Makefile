@@ -30,7 +30,7 @@ test-all: $(VENV)/.dev  ## With the long runs too, and every Python, an old SQLi
 	@scripts/need icoFoam
 	$(MAKE) test ARGS="-m 'not clusters and not installs and not kubernetes' --timeout 1800"
 	$(MAKE) test-postgres ARGS=tests
-	@scripts/need pgbouncer
+	@scripts/need pgbouncer conda
 	$(MAKE) test-installs ARGS="-m installs"
 
 test-clusters: $(VENV)/.dev  ## Real Slurm, OAR and OpenSSH; needs root on Debian

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from runs.core.comparison.environments import NOT_RECORDED, UNSEEN
 from runs.core.summaries import leaves
 
-_LISTED = ("programs", "libraries", "pythons", "conda", "unseen", "python.packages")
+_LISTED = ("programs", "libraries", "pythons", "conda", "built_conda", "unseen", "python.packages")
 
 
 class Row(NamedTuple):
@@ -48,7 +48,11 @@ def listings(facts: Mapping[str, Any]) -> list[Listing]:
             Row(name, versions.get(name, ""), contents.get(name, "")) for name in sorted(versions | contents)
         ]
         found.append(Listing(f"Packages of Python {python.get('version')}", rows, path))
-    for folder, packages in facts.get("conda", {}).items():
+    environments = facts.get("conda", {})
+    built = facts.get("built_conda")
+    if built and built not in environments.values():
+        environments = environments | {"environment.conda": built}
+    for folder, packages in environments.items():
         found.append(Listing("Conda packages", [Row(*package) for package in packages.items()], folder))
     return [listing for listing in found if listing.rows]
 

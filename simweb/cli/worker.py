@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 # Celery and redis-py import these wherever they are installed, for features that a local worker never uses.
 # Hiding them from its process saves several megabytes.
-UNUSED_EXTRAS = ("cffi", "cryptography", "django", "greenlet", "msgpack", "opentelemetry", "yaml")
+UNUSED_EXTRAS = ("cffi", "cryptography", "django", "greenlet", "msgpack", "opentelemetry")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -26,6 +26,8 @@ class Describer:
         facts |= self._software(view, invocation, workspace, steps)
         if container := invocation.surroundings.container:
             facts["image"] = container.facts
+        if packages := invocation.surroundings.conda_packages:
+            facts["built_conda"] = packages
         if invocation.plugin:
             facts["plugin"] = invocation.plugin
         if data := lease.work.data:
@@ -75,6 +77,6 @@ def _python_of(view: UnitView, invocation: Invocation, program_path: str | None)
     python = probing.python_in_command(work, view.command())
     if not python and work.shell is None and program_path:
         python = probing.python_in_script(shebang(program_path))
-    if not python and work.environment.python:
+    if not python and (work.environment.python or "python" in invocation.surroundings.conda_packages):
         python = "python3"
     return python

@@ -56,6 +56,7 @@ class Capabilities(Message):
     paths: dict[str, bool] = {}  # whether each of `Reply.check_paths` exists
     task_types: dict[str, TaskType] = {}
     builds_python: bool = False  # `environment.python`
+    builds_conda: bool = False  # `environment.conda`
     restores_working_trees: bool = False  # `Lease.working_trees`
     takes_results: bool = False  # `results`
     masks_secrets: bool = False  # `secrets`

@@ -17,6 +17,7 @@ class Environment(Message):
     setup: str = ""
     python: str = ""  # relative to the unit's starting folder
     image: str = ""
+    conda: str = ""  # like `python`
 
 
 class Work(Message):

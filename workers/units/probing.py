@@ -7,7 +7,7 @@ amid whatever the task's `setup` prints.
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from workers.protocol.orders import Work
@@ -78,6 +78,12 @@ def search_variables(values: Mapping[str, str], unit_folder: str) -> dict[str, s
     """From a unit's variables, or from the answers to `VARIABLES_PROBE`."""
     found = {name: values[name].replace(unit_folder, UNIT) for name in SEARCH_VARIABLES if values.get(name)}
     return {name: text.encode(errors="replace").decode() for name, text in without_import_hook(found).items()}
+
+
+def conda_packages(names: Iterable[str]) -> dict[str, str]:
+    """From the names in an environment's conda-meta, which has a NAME-VERSION-BUILD.json for each."""
+    matches = (re.fullmatch(r"(.+)-([^-]+)-([^-]+)\.json", name) for name in names)
+    return dict(sorted((match[1], f"{match[2]} {match[3]}") for match in matches if match))
 
 
 def fingerprint_of(facts: Facts) -> str:

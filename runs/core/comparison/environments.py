@@ -25,7 +25,7 @@ OLD_LISTING = "listing-0.1.0:"
 
 _FILES = ("executable.", "programs.", "libraries.")
 _RECORDED = ("programs.", "libraries.", "python.contents.", "conda.")  # by releases after 0.1.0
-_BY_PATH = ("executable", "programs", "libraries", "pythons", "conda", "variables", "unseen")
+_BY_PATH = ("executable", "programs", "libraries", "pythons", "conda", "built_conda", "variables", "unseen")
 
 
 def flatten(facts: Mapping[str, Any], *, on_cluster: bool = False) -> Facts:
@@ -55,7 +55,7 @@ def _used(facts: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         yield from (
             (f"python.contents.{name}", hashed or UNKNOWN) for name, hashed in python["contents"].items()
         )
-    for packages in facts.get("conda", {}).values():
+    for packages in [*facts.get("conda", {}).values(), facts.get("built_conda", {})]:
         yield from ((f"conda.{name}", version) for name, version in packages.items())
     yield from ((f"{UNSEEN}{what}", UNKNOWN) for what in facts.get("unseen", ()))
 

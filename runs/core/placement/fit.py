@@ -31,6 +31,7 @@ def requirements(demand: Demand) -> Hashable:
         (*requires.paths, *work.data.values()),
         (work.type, bool(work.environment.python), bool(work.environment.image), bool(work.results)),
         bool(work.secrets),
+        bool(work.environment.conda),
         (demand.resources.nodes, demand.bound_host, demand.reserve),
         work.watched,
     )
@@ -190,6 +191,11 @@ def _missing_features(demand: Demand, has: Capabilities) -> Iterator[str]:
         yield f'lacks the task type "{work.type}"'
     if work.environment.python and not has.builds_python:
         yield "can't build Python environments"
+    if work.environment.conda and not has.builds_conda:
+        if has.cluster:
+            yield "can't build conda environments (on a cluster, activate one in `environment.setup`)"
+        else:
+            yield "can't build conda environments (its worker needs micromamba or conda, and a recent simweb)"
     if work.results and not has.takes_results:
         yield "has a worker that is too old to take `results`; upgrade it"
     elif work.watched and not has.watches_results:

@@ -59,6 +59,7 @@ REQUIRES = {
 ENVIRONMENT = {
     "setup": _values("Shell lines to run first, such as module load."),
     "python": _value("A Python project, lock or requirements file."),
+    "conda": _value("An environment.yml, or an explicit list of conda packages."),
     "image": _value("A container image."),
 }
 TABLE_OPTIONS = {

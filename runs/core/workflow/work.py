@@ -21,6 +21,10 @@ from workers.protocol import placeholders
 from workers.protocol.orders import Environment, Work
 
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_BESIDE_CONDA = {
+    "python": 'list its packages under "pip" in the conda file',
+    "image": "put the packages in the image",
+}
 _SHELL_ONLY = ("cd", "source", ".", "export")
 _CALL = re.compile(r"(?:(?P<file>.+\.py)|[^\W\d]\w*(?:\.[^\W\d]\w*)*):[^\W\d]\w*(?:\.\w+)*\Z")
 
@@ -69,7 +73,7 @@ def _check_against_snapshot(scope: Scope, work: Work, line: int) -> None:
 def read_environment(reader: Reader, node: Node | None, shared: Environment) -> Environment:
     """Each key that is given replaces the workflow's."""
     keys = reader.keys(node, "environment", schema.ENVIRONMENT)
-    found = reader.settings(keys, python=str, image=str)
+    found = reader.settings(keys, python=str, conda=str, image=str)
     if "setup" in keys:
         lines = reader.items(keys["setup"], "setup")
         found["setup"] = "\n".join(read_script(reader, line, "setup") for line in lines)
@@ -78,7 +82,24 @@ def read_environment(reader: Reader, node: Node | None, shared: Environment) -> 
         reader.refuse(keys["python"].line, f"environment.python takes no version or program; {advice}")
     elif found.get("python"):
         files.source_file(reader, found["python"], keys["python"].line, "environment.python", folder=True)
-    return shared.model_copy(update=found) if found else shared
+    if found.get("conda"):
+        _check_conda(reader, found["conda"], keys["conda"].line)
+    if not found:
+        return shared
+    environment = shared.model_copy(update=found)
+    for other, advice in _BESIDE_CONDA.items():
+        if node and environment.conda and getattr(environment, other) and found.keys() & {"conda", other}:
+            advice += '; "" turns off what the workflow gives'
+            reader.refuse(node.line, f'environment: "conda" can\'t be combined with "{other}"; {advice}')
+    return environment
+
+
+def _check_conda(reader: Reader, path: str, line: int) -> None:
+    if "." in path or _in_source(reader, path):
+        files.source_file(reader, path, line, "environment.conda")
+        return
+    advice = 'to use an environment that the host has, activate it under "setup"'
+    reader.refuse(line, f"environment.conda takes a file such as environment.yml, not a name; {advice}")
 
 
 def _command(scope: Scope, keys: dict[str, Node]) -> dict[str, Any]:

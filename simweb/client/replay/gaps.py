@@ -55,6 +55,9 @@ def _software(order: Lease) -> list[Gap]:
     if environment.python:
         message = f"Its Python environment is not built. Activate one that is made from {environment.python}."
         gaps.append(Gap("python", message))
+    if environment.conda:
+        message = f"Its conda environment is not built. Activate one that is made from {environment.conda}."
+        gaps.append(Gap("conda", message))
     if environment.setup:
         gaps.append(Gap("setup", "Its `setup` lines are run, so what they load must be on this machine."))
     if work.type:

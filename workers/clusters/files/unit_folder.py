@@ -149,7 +149,8 @@ run() {{
 
     def _command(self) -> list[str]:
         work = self.lease.work
-        if work.type or work.environment.python or work.environment.image:
+        environment = work.environment
+        if work.type or environment.python or environment.conda or environment.image:
             raise CannotRun(
                 "A cluster runs no plugins, images or built environments; use `environment.setup`."
             )

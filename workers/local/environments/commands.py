@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from workers.launcher import Services
+from workers.local.environments.conda import CondaEnvironments
 from workers.local.environments.containers import Container, Containers
 from workers.local.environments.python import PythonEnvironments
 from workers.local.environments.steps import Steps
@@ -39,6 +40,7 @@ class Surroundings:
     setup: str
     python: str  # for a `call`
     container: Container | None
+    conda_packages: dict[str, str]  # of `environment.conda`
 
 
 @dataclasses.dataclass(slots=True)
@@ -60,6 +62,7 @@ class Commands:
     def __init__(self, services: Services, folder: Path, account: Account | None, runtime: str) -> None:
         self._environ = _inherited(services.environ) | (account.variables if account else {})
         self._environments = PythonEnvironments(folder / "environments", account)
+        self._conda = CondaEnvironments(folder / "conda", account, services.environ)
         self._containers = Containers(runtime, folder / "images", account)
         self._is_recording = services.settings.recording
         self._task_types = discover(services.environ)
@@ -77,6 +80,7 @@ class Commands:
         return {
             "task_types": self._task_types,
             "builds_python": bool(self._environments.uv),
+            "builds_conda": bool(self._conda.program),
             "restores_working_trees": True,
             "takes_results": True,
             "masks_secrets": True,
@@ -86,6 +90,7 @@ class Commands:
     def tidy(self, short_of_space: bool) -> None:
         """Only while no unit runs, since any of them could be using what it removes."""
         self._environments.builds.tidy(short_of_space)
+        self._conda.builds.tidy(short_of_space)
         self._containers.builds.tidy(short_of_space)
 
     def invocation(
@@ -181,6 +186,12 @@ class Commands:
         first: dict[str, str] = {}
         if environment.python:
             given["VIRTUAL_ENV"], first = self._environments.provide(view, workspace, steps, env)
+        conda_packages = {}
+        if environment.conda:
+            activated = self._conda.provide(view, workspace, steps, env)
+            given |= activated.variables
+            first = activated.first
+            conda_packages = activated.packages
         imports = working_trees.import_variables(view.lease, view.layout.sources)
         # An image has packages of its own, and a PYTHONPATH that would be lost.
         if (imports or self._is_recording) and not environment.image:
@@ -190,9 +201,10 @@ class Commands:
             first["PYTHONPATH"] = ":".join(filter(None, folders))
         container = self._containers.provide(view, workspace, steps, env) if environment.image else None
         python = sys.executable if work.type else PYTHONS[0]
-        if work.call and not (container or environment.setup or environment.python):
+        if work.call and not (container or environment.setup or environment.python or environment.conda):
             python = next((name for name in PYTHONS if shutil.which(name, path=env.get("PATH"))), python)
-        return Surroundings(self._environ, given, first, _setup(environment.setup, first), python, container)
+        setup = _setup(environment.setup, first)
+        return Surroundings(self._environ, given, first, setup, python, container, conda_packages)
 
     def _copy_tool(self, path: Path) -> None:
         """Looked at for each lease, since what cleans out /tmp would take an old copy."""
@@ -210,7 +222,7 @@ def _inherited(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def _setup(lines: str, first: dict[str, str]) -> str:
-    """The task's lines, which must neither eat a harness's requests nor hide `environment.python`."""
+    """The task's lines, which must neither eat a harness's requests nor hide a built environment."""
     if not lines:
         return ""
     after = [working_trees.put_first(name, paths) for name, paths in first.items()]

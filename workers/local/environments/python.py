@@ -124,9 +124,9 @@ def read_recipe(path: str, cwd: str, steps: Steps) -> Recipe:
         path = posixpath.join(path, names[0])
     folder, name = posixpath.split(path)
     if name not in ("pyproject.toml", "uv.lock"):
-        texts = _requirements(path, steps, {})
+        texts = read_requirements(path, steps, {})
         pins = [*texts.values(), _optional(".python-version", steps)]
-        return Recipe("requirements", path, pins, any(map(_LOCAL.search, texts.values())))
+        return Recipe("requirements", path, pins, any(map(installs_local_packages, texts.values())))
     folder = folder or "."
     try:
         project = tomllib.loads(steps.read_source(f"{folder}/pyproject.toml").decode("utf-8-sig"))
@@ -144,15 +144,25 @@ def read_recipe(path: str, cwd: str, steps: Steps) -> Recipe:
     return Recipe("lock" if lock else "project", folder, pins, local)
 
 
-def _requirements(path: str, steps: Steps, texts: dict[str, str]) -> dict[str, str]:
+def installs_local_packages(requirements: str) -> bool:
+    return bool(_LOCAL.search(requirements))
+
+
+def source_text(path: str, steps: Steps) -> str:
+    """PowerShell's `>` saves a list of packages as UTF-16."""
     content = steps.read_source(path)
     encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    texts[path] = content.decode(encoding, "replace")
+    return content.decode(encoding, "replace")
+
+
+def read_requirements(path: str, steps: Steps, texts: dict[str, str]) -> dict[str, str]:
+    """Add that file to `texts`, and those that it includes."""
+    texts[path] = source_text(path, steps)
     for included in _INCLUDE.findall(texts[path]):
         other = posixpath.normpath(posixpath.join(posixpath.dirname(path), included))
         if other not in texts and "://" not in included:
             with suppress(CannotRun):  # uv says what is missing
-                _requirements(other, steps, texts)
+                read_requirements(other, steps, texts)
     return texts
 
 

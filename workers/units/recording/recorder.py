@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from workers.protocol.dependencies import Dependencies, PythonDependency
 from workers.protocol.reports import Described
-from workers.units.probing import Facts, fingerprint_of
+from workers.units.probing import Facts, conda_packages, fingerprint_of
 from workers.units.recording.host_files import UNIT, HostFiles, Stamps, is_in_unit
 from workers.units.recording.pythons import Pythons
 from workers.units.recording.trace import Footprint, Python
@@ -208,10 +208,8 @@ class Recorder:
             recording.python_dependencies.append(dependency)
 
     def _conda_packages(self, environment: str) -> dict[str, str]:
-        """conda keeps a file NAME-VERSION-BUILD.json for each."""
         listed = self._files.output(["ls", f"{environment}/conda-meta"], {"PATH": SYSTEM_PATH})
-        found = re.findall(r"^(.+)-([^-\n]+)-([^-\n]+)\.json$", listed, re.MULTILINE)
-        return {name: f"{version} {build}" for name, version, build in sorted(found)}
+        return conda_packages(listed.splitlines())
 
     def _system_libraries(self, paths: Collection[str]) -> dict[str, list[str]]:
         """For each library's name, all that /etc/ld.so.cache has under it."""
