@@ -99,7 +99,9 @@ class Chooser:
         return moves
 
     def _default(self) -> Probe:
-        if {self.a.state, self.b.state} == {SUCCEEDED, FAILED}:
+        # A round that failed with its loop has no failure that a trial could show, but it has results.
+        is_stuck = Run.STUCK in (self.a.round_state, self.b.round_state)
+        if {self.a.state, self.b.state} == {SUCCEEDED, FAILED} and not is_stuck:
             failing = (self._failure(task) for task in self._pairs)
             return next(filter(None, failing), None) or self._worded(
                 Probe(kind="failure", key="state", task="")

@@ -78,12 +78,12 @@ def follow_run(client: Client, run: Run, aside: bool) -> None:
 
 
 def _round_after(client: Client, run: Run) -> Run | None:
-    while client.status(run)["state"] not in FINAL:  # its tasks have ended, and it is about to be judged
+    run = client.status(run)
+    while run["state"] not in FINAL:  # its tasks have ended, and it is about to be judged
         time.sleep(LONGEST_PAUSE / 5)
-    for later in client.rounds(run)["rounds"]:
-        if later["run"] > run["id"]:
-            return client.status(later["run"])
-    return None
+        run = client.status(run)
+    later = (client.status(link["run"]) for link in run["used_by"] if link["kind"] == "round")
+    return next((one for one in later if one["loop"] == run["loop"]), None)
 
 
 def brief(value: object) -> str:

@@ -30,7 +30,7 @@ def test_a_loops_page_plots_rounds_as_they_end_and_can_cancel_it(page, stack, tm
     assert_accessible(page)
 
     page.get_by_role("button", name="Cancel loop").click()
-    page.get_by_role("button", name="Yes").click()
+    page.locator("#confirm .danger").click()
     expect(page.locator("#round-3")).to_contain_text("Cancelled")
     page.set_viewport_size({"width": 390, "height": 800})
     until(lambda: page.locator("#by-round .main-svg").first.bounding_box()["width"] < 390)

@@ -8,7 +8,7 @@ import yaml
 from tests.clusters.beds import Cluster
 from tests.stack import ROOT, Stack, until
 
-pytestmark = [pytest.mark.clusters, pytest.mark.slow]
+pytestmark = [pytest.mark.clusters, pytest.mark.slow, pytest.mark.timeout(900)]
 
 EXAMPLE = ROOT / "examples/active-learning"
 # Before the example's own lines: note each start, and hold round 1 until the server has been restarted.

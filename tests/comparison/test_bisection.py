@@ -57,6 +57,15 @@ def test_one_line_among_64_is_found_in_12_trials_and_in_half_the_rounds_on_four_
     assert lab.rounds <= len(alone["trials"]) / 2
 
 
+def test_of_a_loop_that_no_longer_converges_a_result_is_followed_and_no_trial_repeats(lab):
+    a, b = two_runs(lab, workflow="repeat: {until: solve.drag > 0.3, max: 1}\n" + ONE_TASK)
+    assert [lab.api.run(run)["state"] for run in (a, b)] == ["succeeded", "failed"]
+    found = lab.bisect(a, b)
+    assert found["keys"] == ["solve.drag"]
+    assert "+c = 2" in found["causes"][0]["patch"]
+    assert {lab.api.run(trial)["loop"] for trial in found["trials"]} == {None}
+
+
 def test_the_cause_comes_with_its_patch_and_the_run_can_be_made_without_it(lab):
     a, b = two_runs(lab)
     lab.api.call("PATCH", f"runs/{a}/", {"alias": "paper"})
