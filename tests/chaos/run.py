@@ -18,6 +18,7 @@ from itertools import accumulate
 
 import redis
 
+from tests.chaos.studies import Studies
 from tests.network import PrivateNetwork, remote_worker
 from tests.postgres import Postgres
 from tests.stack import FINAL, Stack, until
@@ -196,8 +197,10 @@ def main():
         try:
             with Lab() as lab:
                 expected = expected or lab.merged(lab.submit(args.units))
+                studies = Studies(lab, random.Random(seed))
                 run = lab.submit(args.units, args.seats)
                 faults = disturb(lab, run, args.units, random.Random(seed))
+                faults += f"; {studies.verify()}"
                 assert lab.merged(run) == expected, "the merged output differs from an undisturbed run's"
                 print(f"seed {seed}: {faults}; {verify(lab, run, args.units, args.seats)}", flush=True)
                 lab.stack.log_file.unlink()  # the stack prints its log as it closes
