@@ -189,6 +189,7 @@ def check(submission: Submission, by: Identity, part: Part | None = None) -> Che
         run, parsed, hosts, sizes, _demands(run, parsed, sizes, by), partial(_read_table, context)
     )
     found = [*_source_notes(submission.sources or []), *parsed.notes, *withheld_notes(run, parsed.tasks)]
+    found += rounds.gap_notes(run, parsed)
     checked.starts_loop = bool(parsed.repeat) and not submission.once
     if checked.starts_loop:
         found += rounds.late_start_notes(run)

@@ -57,7 +57,9 @@ async def hold(scope: Mapping[str, Any], run: str) -> None:
     with suppress(OperationalError, InterfaceError, NotFound):
         run_id = int(run) if run.isdecimal() else await in_thread(lookup.run_number, run)
         awaited = await in_thread(_awaited, run_id)
-        if not (awaited and await in_thread(identify, scope)):
+        if awaited is None:
+            return
+        if not await in_thread(identify, scope):
             return
         while awaited and loop.time() < deadline:
             await _end_of(awaited, deadline)

@@ -53,15 +53,15 @@ def resolve(run: Run, task: Task) -> dict[str, str]:
 
 
 def _of_previous_round(run: Run, name: str, given: Input) -> Iterable[Entry]:
-    """Nothing in round 0, or if the task was skipped in the round before."""
+    """Nothing in round 0, or if the task was skipped or stopped in the round before."""
     if run.previous_round is None:
         return ()
     source = task_named(run.previous_round, given.task)
     if not source:  # a trial is retried, after which nothing kept that run
         raise Invalid(f"run {run.previous_round}, the round before, has been deleted")
-    if source.state != SUCCEEDED:
+    if not source.succeeded:
         return ()
-    if given.folder and source.succeeded and not source.spec.work.type:
+    if given.folder and not source.spec.work.type:
         _check_folder(source, name, given.folder, f"{PREVIOUS}.")
     return outputs_of(source.run, source, given.folder)
 

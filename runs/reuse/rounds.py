@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from runs.core.notes import Note
 from runs.core.problems import Invalid
 from runs.core.spec import Workflow
+from runs.core.wording import counted
 from runs.models import Run
 from runs.results import inputs
 from runs.reuse import requests
@@ -40,13 +41,32 @@ def place(run: Run, parsed: Workflow, before: Run | None) -> None:
     if not before:
         return
     run.previous_round = before.id
-    for name in sorted({given.task for spec in parsed.tasks for given in spec.previous.values()}):
+    for name in _read_from_round_before(parsed):
         source = inputs.task_named(before.id, name)
         if not source or source.spec.work.keep == "host":
             raise Invalid(
                 f"previous.{name} can't be had: the round before, run {before.id}, stored no task {name}. "
                 "Start the loop from round 0"
             )
+
+
+def _read_from_round_before(parsed: Workflow) -> list[str]:
+    return sorted({given.task for spec in parsed.tasks for given in spec.previous.values()})
+
+
+def gap_notes(run: Run, parsed: Workflow) -> Iterator[Note]:
+    """A program would take an empty input for round 0's and start afresh, and nobody would know."""
+    if not run.previous_round:
+        return
+    for name in _read_from_round_before(parsed):
+        source = inputs.task_named(run.previous_round, name)
+        assert source
+        where = f"in run {run.previous_round}"
+        if not source.succeeded:
+            yield Note("previous_partial", f"previous.{name} is empty, as {name} gave no result {where}")
+        elif lacking := (source.total or 0) - source.succeeded:
+            message = f"previous.{name} lacks {counted(lacking, 'unit')} that gave no result {where}"
+            yield Note("previous_partial", message)
 
 
 def late_start_notes(run: Run) -> Iterator[Note]:

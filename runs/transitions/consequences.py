@@ -138,7 +138,7 @@ def _review(change: Change, run: Run) -> None:
     if state in FINAL and run.is_active:
         causes = [task for task in earlier.values() if task.state == state]
         if state == SUCCEEDED and has_stopped_units:
-            run.message = " ".join(filter(None, [run.message, conditions.stops_of_run(earlier)]))
+            run.message = ". ".join(filter(None, [run.message, conditions.stops_of_run(earlier)]))
         _end_run(change, run, state, causes)
 
 

@@ -14,10 +14,9 @@ def test_a_round_knows_its_number_and_reads_the_round_before():
     tasks:
       - id: fit
         inputs: {last: previous.fit, model: previous.fit.models/best}
-        sweep: {}
         run: fit {{ inputs.last }} {{ round }}
     """
-    parsed = workflow.parse(text.replace("sweep: {}", ""), context=workflow.Context(round=3))
+    parsed = workflow.parse(text, context=workflow.Context(round=3))
     assert parsed.repeat == Repeat(until="fit.error < 1e-3 and round > 1", max=7)
     assert parsed.params == {"rounds": "7", "round": "3"}
     [fit] = parsed.tasks
@@ -50,6 +49,7 @@ def test_without_repeat_its_names_are_free():
             "repeat: {max: 2}\ntasks: [{id: a, run: a, sweep: {grid: {round: [1]}}}]",
             "the number of the round",
         ),
+        ("repeat: {max: 2, until: a.x < 1}\ntasks: [{id: a, run: a, sweep: {count: 2}}]", "is a sweep"),
         ("repeat: {max: 2}\ntasks: [{id: previous, run: a}]", "rename this task"),
         ("repeat: {max: 2}\ntasks: [{id: fit, run: a, inputs: {x: previous.fitt}}]", 'did you mean "fit"'),
         ("repeat: {max: 2}\ntasks: [{id: a, run: a, keep: host, inputs: {x: previous.a}}]", "on its host"),

@@ -106,6 +106,21 @@ def test_without_until_all_rounds_run_and_a_sweep_is_handed_on_whole(admin, host
     assert rounds(admin, first)[1]["results"] == {"md.x:mean": 1}
 
 
+def test_a_task_that_was_skipped_hands_on_an_empty_folder_with_a_note(admin, host):
+    text = """
+    repeat: {max: 3}
+    tasks:
+      - {id: start, when: round == 0, sweep: {count: 2}, run: start}
+      - {id: use, inputs: {last: previous.start}, run: use}
+    """
+    first = admin.submit(text)
+    given = [len(files(lease.inputs["last"])) for lease in work(host) if lease.task == "use"]
+    assert given == [0, 3, 0]
+    last = latest(admin, first)
+    assert last["state"] == "succeeded"
+    assert [note["kind"] for note in last["notes"]] == ["previous_partial"]
+
+
 def test_reaching_max_fails_and_a_rerun_can_go_on_from_there_without_computing_again(admin, host):
     first = admin.submit(LOOP, params={"rounds": 2})
     work(host)
