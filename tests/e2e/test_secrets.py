@@ -83,7 +83,7 @@ def test_a_printed_secret_is_in_no_file_backup_message_export_or_page(new_stack)
         stack.cli("secret", "set", "PEM", input=f"{PEM}\n", check=True)
         run = stack.submit(WORKFLOW.replace("GATE", str(gate)), {"notes": "code"})["id"]
         stack.until(lambda: b"waiting" in stack.unit_log(run, "print"))
-        assert stack.unit_log(run, "print").startswith(b"key ***\n***\n")
+        assert stack.unit_log(run, "print").startswith(b"key ***secret***\n***secret***\n")
         spools = list(stack.data.rglob("spool"))
         assert spools and not [path for spool in spools for path in files_with_secret(spool)]
         gate.touch()
@@ -96,7 +96,12 @@ def test_a_printed_secret_is_in_no_file_backup_message_export_or_page(new_stack)
     assert not holds_secret("\n".join(commands).encode())
 
     good, failed = stack.units(run, "print")
-    assert good["summary"] == {"key": "***", "length": len(KEY), "logged": "***", "filed": "***"}
+    assert good["summary"] == {
+        "key": "***secret***",
+        "length": len(KEY),
+        "logged": "***secret***",
+        "filed": "***secret***",
+    }
     assert failed["state"] == "failed"
     assert stack.unit_log(run, "other") == b"[]\n"
 
@@ -119,7 +124,8 @@ def test_a_printed_secret_is_in_no_file_backup_message_export_or_page(new_stack)
         below = ["", "log/", "progress/", "outputs/solver.log", "replay/"]
         routes = [f"/api/v1{unit}{route}" for unit in units for route in below]
         pages = crawl(browser, ["/", "/account/", "/events/", f"/runs/{run}/", *units, *routes])
-    assert b"Error: *** has expired" in pages[units[1]] and b"<code>PEM</code>" in pages["/account/"]
+    assert b"Error: ***secret*** has expired" in pages[f"/api/v1{units[1]}log/"]
+    assert b"<code>PEM</code>" in pages["/account/"] and b"***secret***" in pages[units[0]]
     assert [address for address, content in pages.items() if holds_secret(content)] == []
 
     restore = ["admin", "--data", "restored", "restore", "backup.tar"]

@@ -163,6 +163,15 @@ def test_not_even_an_admin_can_retry_with_another_persons_secrets(ada, admin, ho
     assert given(host, host.lease()) == {"KEY": "a mended value"}
 
 
+def test_another_person_cannot_retry_a_round_whose_later_rounds_need_secrets(ada, admin, host):
+    tasks = "[{id: a, run: solve, secrets: [KEY]}, {id: b, run: fit, after: a}]"
+    run = ada.submit(f"{{repeat: {{until: b.error < 1, max: 3}}, tasks: {tasks}}}")
+    host.finish(host.lease())
+    host.work("failed")
+    admin.call("POST", f"runs/{run}/retry/", {}, 403)
+    ada.call("POST", f"runs/{run}/retry/")
+
+
 def test_another_persons_bisection_is_refused_before_any_trial(ada, admin, host):
     runs = []
     for value in (1, 2):

@@ -9,7 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.stack import until
-from workers.local.keeper.masking import Masker, blanked, masked
+from workers.local.keeper.masking import MASK, Masker, blanked, masked
 from workers.local.secrets import spellings
 from workers.local.secrets.spellings import Secrets
 from workers.protocol.orders import Peek
@@ -55,7 +55,7 @@ def test_masking_hides_every_secret_and_nothing_else_wherever_the_stream_is_cut(
     }
     rest = bytes(byte for at, byte in enumerate(whole) if at not in hidden)
     assert streamed == masked(whole, secrets)
-    assert streamed.replace(b"*", b"") == rest == blanked(whole, secrets).replace(b"*", b"")
+    assert streamed.replace(MASK, b"") == rest == blanked(whole, secrets).replace(b"*", b"")
     assert not any(secret in streamed for secret in secrets)
 
 
@@ -63,7 +63,13 @@ def test_only_what_may_be_the_start_of_a_secret_is_held_back():
     masker = Masker([b"topsecret"])
     assert masker.feed(b"step 1\nkey tops") == b"step 1\nkey "
     assert masker.feed(b"oil\ntopsecr") == b"topsoil\n"
-    assert masker.finish(cut_short=True) == b"***"
+    assert masker.finish(cut_short=True) == b"***secret***"
+
+
+def test_the_start_of_a_secret_is_masked_where_a_message_or_a_pattern_cut_it_off():
+    secrets = Secrets({"KEY": "correct horse battery"})
+    assert secrets.masked_text('"key correct hor…" is no number') == '"key ***secret***…" is no number'
+    assert secrets.masked_document(["correct", "core", 1.5]) == ["***secret***", "core", 1.5]
 
 
 def test_a_secret_is_found_across_the_blocks_in_which_a_file_is_read(tmp_path, monkeypatch):
@@ -73,7 +79,7 @@ def test_a_secret_is_found_across_the_blocks_in_which_a_file_is_read(tmp_path, m
         (tmp_path / "file").write_bytes(b"." * before + b"topsecret.top")
         with open(tmp_path / "file", "r+b", buffering=0) as file:
             assert secrets.name_in_file(file) == "KEY"
-            assert b"".join(secrets.masked_blocks(file)) == b"." * before + b"***.top"
+            assert b"".join(secrets.masked_blocks(file)) == b"." * before + b"***secret***.top"
             parts = [secrets.read_blanked(file.fileno(), at, 4, growing=True) for at in range(0, 32, 4)]
             assert b"".join(parts) == b"." * before + b"*********."
             secrets.blank_in_place(file.fileno(), 0)
@@ -92,7 +98,9 @@ def test_a_unit_gets_its_secrets_and_its_log_shows_none_however_they_are_printed
         set -x; : "$KEY"
     """
     result = rig.run_one(work(rig, script))
-    assert rig.text(result) == f"{len(PEM)}\n***\n***\n***\n> ***\n***\n\"***\" ['***']\n+ : '***'\n"
+    assert (
+        rig.text(result).replace(MASK.decode(), "#") == f"{len(PEM)}\n#\n#\n#\n> #\n#\n\"#\" ['#']\n+ : '#'\n"
+    )
     assert_nowhere(rig)
     assert rig.text(rig.run_one('echo "[$KEY]"; ls . "$TMPDIR" | grep licence || true')) == "[]\n"
 
@@ -105,14 +113,14 @@ def test_text_outputs_results_and_progress_are_masked_and_the_unit_says_so(rig):
     results = {name: {"file": "solver.log", "pattern": f"{name}=(.+)"} for name in ("key", "e")}
     result = rig.run_one(work(rig, script, outputs=["solver.log"], results=results))
     files = rig.files(result.outputs)
-    assert (files["solver.log"], files["binary"]) == (b"key=***\ne=1.5\n", b"\0clean")
-    assert files["large"].endswith(b"\n100000\n***\n")
+    assert (files["solver.log"], files["binary"]) == (b"key=***secret***\ne=1.5\n", b"\0clean")
+    assert files["large"].endswith(b"\n100000\n***secret***\n")
     assert {name: json.loads(taken.value) for name, taken in result.results.items()} == {
-        "key": "***",
+        "key": "***secret***",
         "e": 1.5,
     }
     assert rig.log(result, stream="progress") == b"key=" + b"*" * len(KEY.encode()) + b"\n"
-    assert "'solver.log' held the secret KEY, and was kept with *** in its place." in result.warnings
+    assert "'solver.log' held the secret KEY, and was kept with that masked." in result.warnings
     assert_nowhere(rig)
 
 
@@ -120,7 +128,10 @@ def test_text_outputs_results_and_progress_are_masked_and_the_unit_says_so(rig):
     ("script", "why"),
     [
         ('printf "\\0%s" "$KEY" > state.bin', "'state.bin' could not be kept: it holds the secret KEY"),
-        ('touch "$(echo "$PEM" | sed -n 2p)"', "'***' could not be kept: its name holds the secret PEM"),
+        (
+            'touch "$(echo "$PEM" | sed -n 2p)"',
+            "'***secret***' could not be kept: its name holds the secret PEM",
+        ),
         (
             'ln -s "$(echo "$PEM" | sed -n 2p)" link',
             "'link' could not be kept: its name holds the secret PEM",
@@ -153,8 +164,8 @@ def go():
 """
     call = work(rig, call="m.py:go")
     returned, raised = rig.run(call, {"m.py": code}, units=2)
-    assert rig.summary(returned) == {"key": "***", "length": len(KEY)}
-    assert raised.message.endswith("...***")
+    assert rig.summary(returned) == {"key": "***secret***", "length": len(KEY)}
+    assert raised.message.endswith("...***secret***")
     rig.secrets["KEY"] = "another"
     assert rig.summary(rig.run_one(call, {"m.py": code}))["length"] == 7
     assert_nowhere(rig)
@@ -175,7 +186,7 @@ WAITING = """
 
 def test_a_running_units_log_and_files_are_shown_masked(rig):
     lease = rig.lease(work(rig, WAITING))
-    assert rig.wait_for_log(lease, "\n") == "before ***\n"
+    assert rig.wait_for_log(lease, "\n") == "before ***secret***\n"
 
     def peeked():
         rig.send(Peek(id=lease.id, lease=lease.id, index=0, path="out/said"))
@@ -202,7 +213,7 @@ def test_a_restarted_worker_masks_its_unit_or_else_keeps_nothing_of_it(own_rig, 
     until(lambda: list(rig.data.glob("slots/*/exit")), what="the unit to end with no worker")
     rig.restart_worker()
     [result] = rig.results(lease)
-    assert rig.text(result) == "before ***\nafter ***\n"
+    assert rig.text(result) == "before ***secret***\nafter ***secret***\n"
     assert result.outcome == ("lost" if refused else "succeeded")
-    assert rig.files(result.outputs) == ({} if refused else {"said": b"before ***\n"})
+    assert rig.files(result.outputs) == ({} if refused else {"said": b"before ***secret***\n"})
     assert_nowhere(rig)

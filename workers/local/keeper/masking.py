@@ -1,6 +1,7 @@
 """Finds secrets among bytes, and hides them. The keeper uses it, so it imports nothing, not even `re`."""
 
-MASK = b"***"
+# Stars alone are how Fortran prints a number that overflows its field, and are read as that.
+MASK = b"***secret***"
 # Less of a secret's start than this is as likely to be any other text.
 TELLING_BYTES = 6
 

@@ -40,7 +40,7 @@ class ScreenedCollection(Collection):
         if name and not _is_text(file):
             raise OSError(0, f"it holds the secret {name}, which can be masked only in text")
         if name:
-            self._warn(f"{path!r} held the secret {name}, and was kept with *** in its place.")
+            self._warn(f"{path!r} held the secret {name}, and was kept with that masked.")
         # Also a file that had none, if its unit may still be writing to it.
         return self._cache.add_blocks(self._lease.id, self._secrets.masked_blocks(file), self._keep)
 

@@ -10,6 +10,7 @@ from workers.local.keeper import masking
 from workers.protocol.secrets import is_distinctive
 
 READ_BYTES = 1024**2
+ELLIPSIS = "…".encode()
 
 
 class Secrets:
@@ -41,7 +42,9 @@ class Secrets:
         return masking.masked(data, self.spellings, cut_short)
 
     def masked_text(self, text: str) -> str:
-        return os.fsdecode(self.masked(os.fsencode(text)))
+        """A message may quote only the start of a line, and a pattern may take only a secret's first word."""
+        pieces = self.masked(os.fsencode(text)).split(ELLIPSIS)
+        return os.fsdecode(ELLIPSIS.join(self.masked(piece, cut_short=True) for piece in pieces))
 
     def masked_document(self, value: Any) -> Any:
         """JSON's values. A number that spells a secret becomes text."""
