@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
 from runs.core import aliases
+from workers.protocol import structured
 
 LONGEST_NOTE = 20_000
 
@@ -24,6 +25,10 @@ def _as_written(value: Any) -> Any:
     if isinstance(value, bool | int | float):
         return getattr(value, "text", None) or json.dumps(value)
     return value
+
+
+def _as_parameter(value: Any) -> Any:
+    return structured.as_json(value) if isinstance(value, list | dict) else _as_written(value)
 
 
 def _as_list(value: Any) -> Any:
@@ -51,7 +56,7 @@ Text = Annotated[str, AfterValidator(require_storable)]
 Label = Annotated[str, Field(max_length=200), AfterValidator(require_storable)]
 # A name that isn't UTF-8 is recorded as nearly as it can be.
 FileName = Annotated[Text, BeforeValidator(_as_unicode)]
-Params = dict[Text, Annotated[Text, BeforeValidator(_as_written)]]
+Params = dict[Text, Annotated[Text, BeforeValidator(_as_parameter)]]
 Priority = Annotated[int, Field(ge=-1_000_000, le=1_000_000)]
 
 

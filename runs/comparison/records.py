@@ -87,6 +87,16 @@ def _usage(runs: Sequence[Run]) -> dict[int, list[Usage]]:
     return found
 
 
+def _parameters(run: Run, tasks: list[Task]) -> dict[str, str]:
+    """What is derived only for each unit has no one value, so its formula stands for it."""
+    found = dict(run.params)
+    for spec in (task.spec for task in tasks):
+        if spec.derivation and not spec.from_run:
+            for name, formula in spec.derivation.formulas.items():
+                found.setdefault(name, formula)
+    return found
+
+
 def _record(run: Run, tasks: list[Task], usage: list[Usage], platforms: dict[str, Facts]) -> Record:
     ran_on = defaultdict(list)
     for part in usage:
@@ -99,7 +109,7 @@ def _record(run: Run, tasks: list[Task], usage: list[Usage], platforms: dict[str
     }
     sections = {
         "provenance": _provenance(run) | {f"from_run:{name}": text for name, text in stands_for.items()},
-        "parameters": {f"params.{name}": text for name, text in run.params.items()},
+        "parameters": {f"params.{name}": text for name, text in _parameters(run, tasks).items()},
         "environment": {f"environment:{key}": text for key, text in environments.shown(merged).items()},
         "cost": {f"cost:{key}": figure for key, figure in _cost(run, usage).items() if figure is not None},
         "summaries": {key: value for task in tasks for key, value in results_of(task)},

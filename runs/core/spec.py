@@ -6,6 +6,7 @@ Sizes are bytes and times are seconds.
 
 from typing import Literal
 
+from runs.core.derivation import Derivation
 from runs.core.notes import Note
 from workers.protocol.message import Message
 from workers.protocol.orders import Work
@@ -124,6 +125,7 @@ class TaskSpec(Message):
     only_for_when: list[str] = []  # those of `depends_on` that nothing but `when` names
     stop_when: str = ""
     on_stop: Literal["leave_out", "succeed"] = "leave_out"
+    derivation: Derivation | None = None  # of values that differ between its units
 
     @property
     def names_licences(self) -> bool:
@@ -138,9 +140,13 @@ class TaskSpec(Message):
     def gathers(self) -> bool:
         return self.sweep is not None and self.sweep.by is not None
 
+    def derived(self, point: dict[str, str]) -> dict[str, str]:
+        """Raises Invalid, though never for the point of a unit that has been written."""
+        return self.derivation.values(point) if self.derivation else {}
+
     def varying(self, point: dict[str, str]) -> dict[str, str]:
-        """The parameters that a unit has of its own."""
-        return point
+        """The parameters that a unit has of its own: swept, and derived from those."""
+        return point | self.derived(point)
 
     def given(self, params: dict[str, str]) -> dict[str, str]:
         """What its units have of the run's parameters, before their points override them."""
@@ -165,7 +171,7 @@ class Repeat(Message):
 
 class Workflow(Message):
     name: str
-    params: dict[str, str] = {}  # the defaults, with the overrides applied
+    params: dict[str, str] = {}  # the defaults, with the overrides applied, and what is derived from them
     seed: str = "0"
     reserve: str = ""
     include: list[str] = []

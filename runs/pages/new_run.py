@@ -4,6 +4,7 @@ import hashlib
 import json
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from django.conf import settings
@@ -17,6 +18,7 @@ from runs import bodies, submit
 from runs.core import aliases, secret_files, yaml_tree
 from runs.core.problems import Invalid, Problem
 from runs.core.query_numbers import whole
+from runs.core.workflow.values import text_of
 from runs.errors import Refusal
 from runs.models import Identity, Project, Run
 from runs.pages import graph
@@ -99,7 +101,11 @@ def _defaults(form: Form) -> dict[str, str]:
         return {key.removeprefix("default."): _text(form, key) for key in form if key.startswith("default.")}
     node = root.value.get("params") if isinstance(root.value, dict) else None
     written = node.value if node and isinstance(node.value, dict) else {}
-    return {name: child.value for name, child in written.items() if isinstance(child.value, str)}
+    defaults = {}
+    for name, child in written.items():
+        with suppress(ValueError):  # the check of the workflow says what is wrong with it
+            defaults[name] = text_of(child)
+    return defaults
 
 
 def _overrides(form: Form) -> dict[str, str]:

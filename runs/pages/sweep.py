@@ -110,11 +110,13 @@ def _table(request: HttpRequest, found: Task, keys: unit_table.Keys) -> dict[str
     units, sort = _in_state(request, found), request.GET.get("sort") or "index"
     wanted = unit_table.conditions(request.GET.get("where", ""), keys)
     if wanted or sort.removeprefix("-") != "index":
-        order: Any = unit_table.indexes_in_order(unit_table.matching(units, wanted), sort)
+        order: Any = unit_table.indexes_in_order(unit_table.matching(found, units, wanted), sort)
     else:
         order = units.order_by(sort).values_list("index", flat=True)
     shown = paged(request, order)
-    by_index = {row["index"]: row for row in unit_table.rows(found.units.filter(index__in=list(shown)))}
+    by_index = {
+        row["index"]: row for row in unit_table.rows(found, found.units.filter(index__in=list(shown)))
+    }
     return {"page": shown, "rows": [by_index[index] for index in shown if index in by_index]}
 
 
@@ -161,7 +163,7 @@ def _sample(found: Task, wanted: list[unit_table.Condition], names: list[str]) -
 
     def ranked() -> Iterator[tuple[int, list[Any]]]:
         nonlocal total
-        for row in unit_table.matching(found.units.filter(state=SUCCEEDED), wanted):
+        for row in unit_table.matching(found, found.units.filter(state=SUCCEEDED), wanted):
             total += 1
             yield row["index"] * 2654435761 % 2**32, [_plottable(name, row.get(name)) for name in names]
 
@@ -182,7 +184,7 @@ def export(request: HttpRequest, **address: Any) -> HttpResponseBase:
     units = _in_state(request, found)
     wanted = unit_table.conditions(request.GET.get("where", ""), unit_table.keys_of(found))
     names = dict.fromkeys(unit_table.BUILT_IN)
-    for row in unit_table.matching(units, wanted):
+    for row in unit_table.matching(found, units, wanted):
         names.update(row)
-    lines = ([row.get(name) for name in names] for row in unit_table.matching(units, wanted))
+    lines = ([row.get(name) for name in names] for row in unit_table.matching(found, units, wanted))
     return csv_download(f"run-{found.run_id}-{found.name}.csv", chain([list(names)], lines))

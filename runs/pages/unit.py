@@ -40,7 +40,7 @@ def _render(request: HttpRequest, place: Place, tab: str, **extra: Any) -> HttpR
         "may_cancel": unit.is_active and place.run.can_be_changed_by(viewer(request)),
         "attempts": Attempt.objects.filter(unit=unit).begun().defer("outputs").order_by("-number")[:50],
         "chosen": f"?attempt={attempt.number}" if attempt and "attempt" in request.GET else "",
-        "params": unit.point | _params(place) | unit.point,
+        "params": unit.point | _params(place),
         "results": results[:SHOWN_RESULTS],
         "more_results": len(results) > SHOWN_RESULTS,
     }
@@ -55,8 +55,8 @@ def _params(place: Place) -> dict[str, str]:
     """Those with which it was computed, which for a reused unit may not be its run's."""
     maker = lineage.making_task(place.task, place.attempt)
     if maker and maker is not place.task:
-        return maker.params_in(maker.run)
-    return place.task.params_in(place.run)
+        return maker.params_in(maker.run) | maker.spec.varying(place.unit.point)
+    return place.task.params_in(place.run) | place.task.spec.varying(place.unit.point)
 
 
 def log(request: HttpRequest, **address: Any) -> HttpResponse:
@@ -200,6 +200,11 @@ def _work(place: Place, maker: Task) -> str | None:
     unit = place.unit
     if not work.run:
         return work.shell or work.call or work.type
-    known = _params(place) | unit.point | {"index": str(unit.index), "replicate": str(unit.replicate)}
-    unknown = {name: f"{{{{ {name} }}}}" for word in work.run for name in placeholders.names(word)}
-    return shlex.join(placeholders.fill(word, unknown | known) for word in work.run)
+    known = _params(place) | {"index": str(unit.index), "replicate": str(unit.replicate)}
+    values = {}
+    for name in (name for word in work.run for _, _, name in placeholders.spans(word) if name is not None):
+        try:
+            values[name] = placeholders.value_of(name, known)
+        except KeyError:
+            values[name] = f"{{{{ {name} }}}}"
+    return shlex.join(placeholders.fill(word, values) for word in work.run)

@@ -74,17 +74,19 @@ def number_in(value: Any) -> float | None:
     return value if summaries.is_number(value) and value == value else None
 
 
-def rows(units: QuerySet[Unit]) -> Iterator[Values]:
+def rows(task: Task, units: QuerySet[Unit]) -> Iterator[Values]:
+    spec = task.spec
     for *fixed, point, summary in units.values_list(*BUILT_IN, "point", "summary").iterator(500):
         row = {key: value for key, value in zip(BUILT_IN, fixed, strict=True) if value is not None}
-        row.update((f"params.{name}", text) for name, text in point.items())
+        row.update((f"params.{name}", text) for name, text in spec.varying(point).items())
         row.update(summaries.leaves(summary, "summary."))
         yield row
 
 
 def keys_of(task: Task) -> Keys:
     """Of a sweep under way, as far as its first results tell."""
-    params = [f"params.{name}" for point in task.units.values_list("point", flat=True)[:1] for name in point]
+    first = task.units.values_list("point", flat=True)[:1]
+    params = [f"params.{name}" for point in first for name in task.spec.varying(point)]
     is_numeric: dict[str, bool] = {}
     for summary in (
         task.units.filter(state=SUCCEEDED).values_list("summary", flat=True)[:SAMPLED_UNITS].iterator(5)
@@ -116,8 +118,8 @@ def short(key: str) -> str:
     return key.partition(".")[2] or key
 
 
-def matching(units: QuerySet[Unit], wanted: Sequence[Condition]) -> Iterator[Values]:
-    return (row for row in rows(units) if all(condition.holds(row) for condition in wanted))
+def matching(task: Task, units: QuerySet[Unit], wanted: Sequence[Condition]) -> Iterator[Values]:
+    return (row for row in rows(task, units) if all(condition.holds(row) for condition in wanted))
 
 
 def indexes_in_order(found: Iterable[Values], sort: str) -> list[int]:

@@ -130,8 +130,9 @@ def units(run: Run, task: Task, listed: Sequence[Unit], *, detailed: bool = Fals
         {
             "index": unit.index,
             "replicate": unit.replicate,
-            "params": task.params_in(run) | unit.point,
+            "params": task.params_in(run) | task.spec.varying(unit.point),
             "point": unit.point,
+            "derived": task.spec.derived(unit.point),
             "state": unit.state,
             "stop_reason": unit.stop_reason,
             "summary": unit.summary,

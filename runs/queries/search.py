@@ -1,6 +1,7 @@
 """Narrows the list of runs, for the API and the pages alike."""
 
 import json
+import re
 
 import django_filters as filters
 from django.db.models import Q, QuerySet
@@ -8,7 +9,11 @@ from django.db.models import Q, QuerySet
 from runs.core.problems import Invalid
 from runs.core.states import RUN_STATES
 from runs.core.wording import suggestion
+from runs.core.workflow.values import respelled
 from runs.models import Run
+
+# A list or a map after `name=` may hold spaces.
+_WORD = re.compile(r"\w+=[\[{].*?[\]}](?!\S)|\S+")
 
 
 class RunFilter(filters.FilterSet):
@@ -36,10 +41,11 @@ class RunFilter(filters.FilterSet):
         return runs.filter(tags__contains=json.dumps(value))
 
     def matching(self, runs: QuerySet[Run], _: str, value: str) -> QuerySet[Run]:
-        for word in value.split()[:10]:
+        for word in _WORD.findall(value)[:10]:
             found = Q(name__icontains=word) | Q(group__icontains=word) | Q(note__icontains=word)
             name, is_param, text = word.partition("=")
-            found |= Q(params__contains=f"{json.dumps(name)}:{json.dumps(text)}") if is_param else Q()
+            for spelling in {text, respelled(text)} if is_param else ():
+                found |= Q(params__contains=f"{json.dumps(name)}:{json.dumps(spelling)}")
             found |= Q(tags__icontains=json.dumps(word)[1:-1]) | Q(params__icontains=json.dumps(word)[1:-1])
             if (number := word.removeprefix("#")).isdecimal() and len(number) < 18:
                 found |= Q(id=int(number))

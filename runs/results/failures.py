@@ -79,5 +79,7 @@ def grouped(run: Run, tasks: list[Task]) -> list[Failure]:
             groups[key].count += 1
         else:
             task = failed[unit.task_id]
-            groups[key] = Failure(task, attempt, task.params_in(run) | unit.point, why, tail)
+            groups[key] = Failure(
+                task, attempt, task.params_in(run) | task.spec.varying(unit.point), why, tail
+            )
     return sorted(groups.values(), key=lambda failure: (failure.task.id, -failure.count))

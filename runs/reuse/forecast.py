@@ -14,7 +14,7 @@ from runs.core.sweeps.points import points_of
 from runs.models import Run, Task
 from runs.results import inputs, stems
 from runs.reuse import matching
-from runs.reuse.objections import TaskInRun, objection, objection_of_cache
+from runs.reuse.objections import TaskInRun, objection, objection_of_cache, objection_to_derived
 
 MOST_UNITS = 200_000  # that are looked up while the submitter waits
 RECENT_RUNS = 5  # in which the cache's results are looked for
@@ -176,6 +176,8 @@ def _doubt_about_tables(new: TaskInRun, before: TaskInRun) -> str:
 
 def _match(new: TaskInRun, earlier: Task, own: Forecast, found: dict[str, Forecast], reason: str) -> None:
     indexes = matching.places(earlier)
+    before = TaskInRun.of(earlier)
+    is_derived_anew = new.spec.derivation != earlier.spec.derivation
     starts_as_before = _stem_judge(new, earlier, own, found)
     spec_json = new.spec_json
     for index, place in enumerate(own.places or ()):
@@ -185,6 +187,8 @@ def _match(new: TaskInRun, earlier: Task, own: Forecast, found: dict[str, Foreca
             own.not_taken[matching.NO_RESULT] += 1
         elif reason:
             own.not_taken[reason] += 1
+        elif is_derived_anew and (own_reason := objection_to_derived(new, before, json.loads(place)[0])):
+            own.not_taken[own_reason] += 1
         elif not starts_as_before(index, indexes[place]):
             own.not_taken[_may_change(new.spec.stems_from)] += 1
         elif index != indexes[place] and result_cache.uses_index(new.run, spec_json):

@@ -94,4 +94,4 @@ def other_makers(runs: Sequence[Run], tasks: Mapping[int, Sequence[Task]]) -> di
 
 
 def _recipe(run: Run, task: Task) -> tuple[object, ...]:
-    return run.code, run.directory, task.params_in(run), task.spec.work
+    return run.code, run.directory, task.params_in(run), task.spec.derivation, task.spec.work

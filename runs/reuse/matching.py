@@ -16,7 +16,7 @@ from runs.core.spec import TaskSpec
 from runs.core.states import SUCCEEDED
 from runs.models import Attempt, Task, Unit
 from runs.results import inputs, stems
-from runs.reuse.objections import TaskInRun, objection, objection_to_parameters
+from runs.reuse.objections import TaskInRun, objection, objection_to_derived, objection_to_parameters
 from workers.protocol.files import Entry, tree_id
 
 MAKER = Coalesce("cached_from", "lease__run", output_field=BigIntegerField())
@@ -85,6 +85,7 @@ class _UnitJudge:
         self._new = new
         self._earlier = earlier
         self._own_inputs = inputs.own_inputs(task, indexes)
+        self._makers: dict[int, TaskInRun | None] = {}
         self._objections_by_maker: dict[int, str] = {}
         self._with_fresh_twins: set[int] = set()
         if task.each and not self._own_inputs:
@@ -105,9 +106,11 @@ class _UnitJudge:
             return f"{self._task.each} ran anew"
         if index != original.index and self._reads_index():
             return OTHER_INDEX
-        if original.cached_from:
-            return self._objection_to_maker(original.cached_from)
-        return ""
+        if original.cached_from and (reason := self._objection_to_maker(original.cached_from)):
+            return reason
+        maker = self._maker(original.cached_from) or self._maker(self._earlier.run_id)
+        assert maker
+        return objection_to_derived(self._new, maker, original.unit.point)
 
     def _has_same_inputs(self, index: int, original: Attempt) -> bool:
         before = original.inputs or {}
@@ -128,10 +131,18 @@ class _UnitJudge:
     def _objection_to_maker(self, run_id: int) -> str:
         """The earlier run took the unit too, perhaps past a change of parameters that matters only now."""
         if run_id not in self._objections_by_maker:
-            maker = inputs.task_named(run_id, self._task.name)
-            reason = objection_to_parameters(self._new, TaskInRun.of(maker)) if maker else ""
+            maker = self._maker(run_id)
+            reason = objection_to_parameters(self._new, maker) if maker else ""
             self._objections_by_maker[run_id] = reason
         return self._objections_by_maker[run_id]
+
+    def _maker(self, run_id: int | None) -> TaskInRun | None:
+        if run_id is None:
+            return None
+        if run_id not in self._makers:
+            task = inputs.task_named(run_id, self._task.name)
+            self._makers[run_id] = task and TaskInRun.of(task)
+        return self._makers[run_id]
 
 
 def _trees(own_inputs: Mapping[str, list[Entry]]) -> dict[str, str]:
@@ -194,12 +205,13 @@ def _places(version: Version) -> dict[str, int]:
 def _digest(version: Version, folder: str) -> str:
     """Of all that a task gives as an input, but for the run's parameters in `units.csv`.
 
-    Those count only for a task that reads them.
+    Those count only for a task that reads them. Values that are derived for each unit always count.
     """
     columns = ("index", "unit__replicate", "unit__point", "unit__summary", "outputs")
-    is_swept = Task.objects.get(id=version.task).swept
+    task = Task.objects.get(id=version.task)
     digest = hashlib.sha256()
     for *row, outputs in _successes(version.task).order_by("index").values_list(*columns).iterator(200):
         files = tree_id(list(inputs.within(outputs, folder)))
-        digest.update(json.dumps([row if is_swept else None, files]).encode())
+        _, _, point, _ = row
+        digest.update(json.dumps([row if task.swept else None, task.spec.derived(point), files]).encode())
     return digest.hexdigest()

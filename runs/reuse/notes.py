@@ -55,6 +55,8 @@ def withheld_notes(run: Run, specs: Sequence[TaskSpec]) -> Iterator[Note]:
         if spec.cache_params is None or spec.work.type:
             continue
         withheld = frozenset(run.params) - set(spec.cache_params)
+        if spec.derivation:
+            withheld |= spec.derivation.formulas.keys() - set(spec.derivation.given or ())
         if withheld and (names := read_by(TaskInRun(run, spec, specs), withheld)):
             message = (
                 f"{spec.id} is not given {first_few(sorted(names))}, which its code may read. "

@@ -87,6 +87,22 @@ def objection_to_parameters(new: TaskInRun, earlier: TaskInRun) -> str:
     return _have_changed(counting)
 
 
+def objection_to_derived(new: TaskInRun, earlier: TaskInRun, point: dict[str, str]) -> str:
+    """The same for the values that are derived for the unit at this point."""
+    now = new.spec.derived(point)
+    before = earlier.spec.derived(point)
+    if now == before:
+        return ""
+    names = {*now, *before}
+    now = {name: text for name, text in (new.params | now).items() if name in names}
+    before = {name: text for name, text in (earlier.params | before).items() if name in names}
+    changed = changed_parameters(now, before)
+    counting: set[str] = set()
+    for task, given in ((new, now), (earlier, before)):
+        counting |= read_by(task, changed) if task.spec.cache_params is None else changed & set(given)
+    return _have_changed(counting)
+
+
 def objection_of_cache(new: TaskInRun, earlier: TaskInRun) -> str:
     """What `result_cache.keys` would find different, in words. For forecasts; only the keys decide."""
     for key, value in new.spec.work:

@@ -66,6 +66,7 @@ def earlier_task(named: str, name: str, aliases: Mapping[str, int]) -> EarlierTa
         is_swept=task.swept,
         keep=task.spec.work.keep,
         examples=examples(place),
+        derivation=task.spec.derivation,
         without_result=(task.total or 0) - task.succeeded,
     )
 

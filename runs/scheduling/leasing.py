@@ -198,7 +198,7 @@ def _unit_orders(run: Run, task: Task, units: list[_QueuedUnit]) -> list[orders.
             replicate=unit.replicate,
             attempt=unit.next_attempt,
             seed=points.unit_seed(seed, task.name, unit.point, unit.replicate),
-            point=unit.point,
+            point=task.spec.varying(unit.point),
             inputs=own_inputs.get(unit.index, {}),
             checkpoint=unit.checkpoint or [],
         )

@@ -246,7 +246,10 @@ def for_next_units(demand: Demand) -> Demand:
     """An uneven task's demand, narrowed to its next units that ask for the same. May raise Invalid."""
     params = Run.objects.values_list("params", flat=True).get(id=demand.claimant.run)
     units = Unit.objects.filter(task=demand.task, state=QUEUED, lease=None).values_list("point", "memory")
-    asked = ((unit_resources(demand.spec, params | point), memory) for point, memory in units[:LOOK_AHEAD])
+    spec = demand.spec
+    asked = (
+        (unit_resources(spec, params | spec.varying(point)), memory) for point, memory in units[:LOOK_AHEAD]
+    )
     first = next(asked, None)
     if first is None:
         return replace(demand, queued=0)

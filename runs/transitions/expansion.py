@@ -82,6 +82,7 @@ def staged(run: Run, task: Task, source: Task, start: int, limit: int) -> SweepP
 
 def _new_unit(task: Task, index: int, place: stages.Place) -> NewUnit:
     point, replicate = place
+    task.spec.derived(point)  # a formula that has no value here fails the task before any unit starts
     return NewUnit(task.id, index, json.dumps(point), replicate)
 
 
@@ -121,6 +122,8 @@ def _check_placeholders(run: Run, task: Task, swept: list[str]) -> None:
     if not (table := spec.sweep and spec.sweep.from_task):
         return
     given = [*swept, *run.params]
+    if spec.derivation:
+        given += spec.derivation.names(swept)
     for text in (*(spec.work.run or ()), *spec.work.env.values(), *spec.unit_resources.values()):
         for name in placeholders.names(text):
             if name not in given and not name_problem(name):

@@ -119,7 +119,7 @@ def run_units(args: argparse.Namespace) -> int:
     if args.csv:
         print_csv([columns, *(map(record.get, columns) for record in records)])
         return 0
-    swept = {f"params.{name}" for unit in units for name in unit["point"]}
+    swept = {f"params.{name}" for unit in units for name in unit["point"] | unit.get("derived", {})}
     shown = [name for name in columns if name in swept or not name.startswith("params.")]
     if not any(unit["replicate"] for unit in units):
         shown.remove("replicate")

@@ -3,7 +3,11 @@
 import re
 from collections.abc import Mapping
 
+from workers.protocol import structured
+
 _PLACEHOLDER = re.compile(r'\{\{\s*("\{\{"|[^{}]*?)\s*\}\}')
+# Of a parameter that is a list or a map, as in `mesh.nx` or `rates.0`.
+_PART = re.compile(r"(?!(?:inputs|data|sources)\.)([A-Za-z_]\w*)((?:\.[\w-]+)+)")
 _BRACES = '"{{"'
 
 
@@ -13,11 +17,27 @@ def spans(text: str) -> list[tuple[int, int, str | None]]:
 
 
 def names(text: str) -> list[str]:
-    return [name for _, _, name in spans(text) if name is not None]
+    """For a part of a parameter, that parameter's name."""
+    return [whole_of(name) for _, _, name in spans(text) if name is not None]
+
+
+def whole_of(name: str) -> str:
+    match = _PART.fullmatch(name)
+    return match[1] if match else name
+
+
+def value_of(name: str, values: Mapping[str, str]) -> str:
+    if name in values:
+        return values[name]
+    whole, *path = name.split(".")
+    try:
+        return structured.as_text(structured.part(values[whole], path))
+    except KeyError:
+        raise KeyError(name) from None
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:
     """Fill in one pass, so that a value is never read as a placeholder. An unknown name is a KeyError."""
     if "{{" not in text:
         return text
-    return _PLACEHOLDER.sub(lambda m: "{{" if m[1] == _BRACES else values[m[1]], text)
+    return _PLACEHOLDER.sub(lambda m: "{{" if m[1] == _BRACES else value_of(m[1], values), text)

@@ -4,6 +4,7 @@ import posixpath
 import re
 from typing import Any
 
+from runs.core.derivation import Derivation
 from runs.core.reuse.parameters import arguments, command_text
 from runs.core.wording import quoted, suggestion
 from runs.core.workflow import files, schema
@@ -13,18 +14,21 @@ from runs.core.yaml_tree import Node
 from workers.protocol.orders import Work
 
 
-def read_cache(scope: Scope, node: Node | None, work: Work) -> dict[str, Any]:
+def read_cache(scope: Scope, node: Node | None, work: Work, derivation: Derivation | None) -> dict[str, Any]:
     """The fields of `TaskSpec` that it sets. Call it last, when the scope has seen all the task's text."""
     reader = scope.reader
     if node is None or not isinstance(node.value, dict):
-        return {"cache": reader.value(node, "cache", truth, False)}
+        return {"cache": reader.value(node, "cache", truth, False), "derivation": derivation}
     keys = reader.keys(node, "cache", schema.CACHE)
-    found: dict[str, Any] = {"cache": True}
+    found: dict[str, Any] = {"cache": True, "derivation": derivation}
     if "files" in keys:
         found["cache_files"] = reader.texts(keys["files"], "files")
     if "params" in keys:
         counting = _listed(scope, keys["params"]) | _named(scope, work, node.line)
         found["cache_params"] = [name for name in reader.params if name in counting]
+        if derivation:
+            given = [name for name in derivation.formulas if name in counting]
+            found["derivation"] = derivation.model_copy(update={"given": given})
     return found
 
 
@@ -32,7 +36,7 @@ def _listed(scope: Scope, node: Node) -> set[str]:
     reader = scope.reader
     names = reader.texts(node, "cache.params")
     for name in names:
-        if name not in reader.params and name not in scope.swept.names:
+        if name not in reader.params and name not in scope.swept.names and name not in reader.formulas:
             hint = suggestion(name, reader.params)
             reader.refuse(node.line, f"cache.params: the workflow has no parameter {quoted(name)}{hint}")
     return set(names)

@@ -3,6 +3,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from runs.core import yaml_tree
+from runs.core.derivation import Derivation
 from runs.core.spec import FromRun
 from workers.protocol.capabilities import TaskType
 
@@ -15,6 +16,7 @@ class EarlierTask:
     is_swept: bool | None = None  # None where no server is asked
     keep: Literal["server", "host"] = "server"
     examples: list[dict[str, str]] = field(default_factory=list)  # its first points
+    derivation: Derivation | None = None
     without_result: int = 0  # units, whose failure it tolerated
 
 

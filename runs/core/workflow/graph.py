@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
+from runs.core.derivation import Derivation
 from runs.core.expressions import Expression
 from runs.core.names import PREVIOUS
 from runs.core.spec import Input, Sweep
@@ -42,6 +43,7 @@ class Draft:
     earlier: EarlierTask | None = None  # which it stands for
     when: Expression | None = None
     only_for_when: list[str] = field(default_factory=list)  # of `needs`
+    derivation: Derivation | None = None  # known once its sweep has been surveyed
 
 
 def read_graph(reader: Reader, nodes: list[Node]) -> list[Draft]:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from runs.core.problems import Invalid
 from runs.core.spec import TaskSpec, Workflow
 from runs.core.sweeps.points import as_number
 from runs.core.wording import quoted, suggestion
-from runs.core.workflow import files, plugins, schema
+from runs.core.workflow import derive, files, plugins, schema, values
 from runs.core.workflow.cache import read_cache
 from runs.core.workflow.context import Context, EarlierTask
 from runs.core.workflow.decisions import with_decisions
@@ -56,17 +56,24 @@ def _workflow(reader: Reader, root: Node, overrides: Mapping[str, str]) -> Workf
     ours = Node({key: node for key, node in written.items() if not re.match(schema.IGNORED, key)}, root.line)
     keys = reader.keys(ours, "a workflow", schema.WORKFLOW, {"tasks": schema.TASK})
     reader.repeats = "repeat" in keys
-    _read_params(reader, keys.get("params"), overrides)
+    _read_params(reader, keys.get("params"), overrides, derived=reader.mapping(keys.get("derive"), "derive"))
     add_round(reader, keys.get("params"))
+    derive.read_derive(reader, keys.get("derive"))
     environment = read_environment(reader, keys.get("environment"), Environment())
     split = reader.value(keys.get("split"), "split", _SPLIT, "fastest")
     swept: dict[str, Swept] = {}
     tasks = []
     drafts = read_graph(reader, _task_nodes(reader, keys.get("tasks"), root.line))
     varying = any("resources" in d.keys and "{{" in str(d.keys["resources"].value) for d in drafts)
+    with_derived: dict[str, Swept] = {}
     for draft in drafts:
-        swept[draft.id] = _swept(reader, draft, swept, varying)
-        tasks += _tasks(_scope(reader, draft, swept[draft.id]), draft, environment, split)
+        # Only a point passes on to the next stage, but `by` may name a derived value too.
+        sources = with_derived if draft.sweep and draft.sweep.by else swept
+        own = swept[draft.id] = _swept(reader, draft, sources, varying or bool(reader.formulas))
+        draft.derivation = draft.earlier.derivation if draft.earlier else derive.derivation_for(reader, own)
+        with_derived[draft.id] = derive.with_derived(reader, own, draft.derivation, draft.line)
+        tasks += _tasks(_scope(reader, draft, with_derived[draft.id]), draft, environment, split)
+    derive.check_names(reader, swept)
     stem = posixpath.splitext(posixpath.basename(reader.file))[0][:_LONGEST_NAME]
     return Workflow(
         name=reader.value(keys.get("name"), "name", _name, "") or stem or "workflow",
@@ -86,20 +93,32 @@ def _name(text: str) -> str:
     return text.strip()
 
 
-def _read_params(reader: Reader, node: Node | None, overrides: Mapping[str, str]) -> None:
-    for name, child in reader.named(node, "params").items():
-        advice = 'list values under a task\'s "sweep", or put it in quotes if it is text'
-        reader.params[name] = reader.text(child, f"the parameter {quoted(name)}", advice)
+def _read_params(
+    reader: Reader, node: Node | None, overrides: Mapping[str, str], derived: Collection[str]
+) -> None:
+    defaults = reader.named(node, "params")
+    reader.structured = {name for name, child in defaults.items() if not isinstance(child.value, str)}
+    for name, child in defaults.items():
+        try:
+            reader.params[name] = values.text_of(child)
+        except ValueError as error:
+            reader.refuse(child.line, f"the parameter {quoted(name)}: {error}")
+            reader.params[name] = ""
     for name, value in overrides.items():
         if name == ROUND and reader.repeats:
             reader.refuse(None, f'"{ROUND}" counts the rounds of "repeat", so it can\'t be set')
+        elif name in derived and name not in reader.params:
+            reader.refuse(None, f'"{name}" is derived, so it can\'t be set; set what it is derived from')
         elif name not in reader.params:
             hint = suggestion(name, reader.params) or '; give it a default under "params"'
             reader.refuse(node.key_line if node else None, f"unknown parameter {quoted(name)}{hint}")
         elif re.search("[\0\ud800-\udfff]", value):
             reader.refuse(None, f'the value of "{name}" holds a NUL character, or is not valid Unicode')
         else:
-            reader.params[name] = value
+            try:
+                reader.params[name] = values.override(value, defaults[name])
+            except ValueError as error:
+                reader.refuse(None, f"the parameter {quoted(name)}: {error}")
 
 
 def _task_nodes(reader: Reader, node: Node | None, line: int) -> list[Node]:
@@ -163,7 +182,7 @@ def _tasks(scope: Scope, draft: Draft, environment: Environment, split: str) -> 
         unit_resources=varying,
         requires=requires,
         **_policies(reader, keys, split),
-        **read_cache(scope, keys.get("cache"), work),
+        **read_cache(scope, keys.get("cache"), work, draft.derivation),
     )
     spec = with_decisions(spec, scope, draft)
     return plugins.phases(spec) if kind and kind.parallel else [spec]
@@ -176,7 +195,12 @@ def _standing_for(reader: Reader, draft: Draft, earlier: EarlierTask) -> TaskSpe
         message = f"{units} have no result in run {place.run}, so they are skipped here"
         reader.notes.append(Note("from_run_partial", message, reader.file, draft.line))
     return TaskSpec(
-        id=draft.id, line=draft.line, work=Work(keep=earlier.keep), sweep=draft.sweep, from_run=place
+        id=draft.id,
+        line=draft.line,
+        work=Work(keep=earlier.keep),
+        sweep=draft.sweep,
+        from_run=place,
+        derivation=draft.derivation,
     )
 
 

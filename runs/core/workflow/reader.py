@@ -1,9 +1,10 @@
 """Typed reading of a document's nodes. A bad value is noted and read as a default, and reading goes on."""
 
 import re
-from collections.abc import Callable, Collection
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple, TypeVar
 
+from runs.core.expressions import Expression
 from runs.core.names import name_problem
 from runs.core.notes import Note
 from runs.core.problems import Invalid, Problem
@@ -71,12 +72,21 @@ def one_of(*choices: str) -> Callable[[str], Any]:
     return choose
 
 
+class Formula(NamedTuple):
+    """Under `derive`."""
+
+    expression: Expression
+    line: int
+
+
 class Reader:
     def __init__(self, file: str, context: Context, problems: list[Problem]) -> None:
         self.file = file
         self.context = context
         self.problems = problems
         self.params: dict[str, str] = {}
+        self.structured: set[str] = set()  # the parameters whose defaults are lists or maps
+        self.formulas: dict[str, Formula] = {}  # each after those that it uses
         self.repeats = False  # whether the workflow has `repeat`
         self.task_ids: list[str] = []
         self.notes: list[Note] = []
@@ -157,7 +167,11 @@ class Reader:
             self.refuse(node.line, f'{what} can only use the workflow\'s "params", not {quoted(name)}{hint}')
         if unknown or not isinstance(node.value, str):
             return None
-        return placeholders.fill(text, self.params)
+        try:
+            return placeholders.fill(text, self.params)
+        except KeyError as error:
+            self.refuse(node.line, f"{what}: {no_such_part(error.args[0], self.params)}")
+            return None
 
     def value(self, node: Node | None, what: str, convert: Callable[[str], T], default: T) -> T:
         """One setting, which may use the run's parameters."""
@@ -176,13 +190,18 @@ class Reader:
         return {key: value for key, value in values.items() if value is not None}
 
 
+def no_such_part(name: str, params: Mapping[str, str]) -> str:
+    whole, _, path = name.partition(".")
+    return f"{whole} has no part {quoted(path)}; it is {params[whole][:80]}"
+
+
 def _hint(key: str, node: Node, known: Collection[str], inner: dict[str, Any]) -> str:
     ours = _OTHER_WORDS.get(key, key)
     if ":" in key:
         return _NO_SPACE
     if key in ("description", "comment", "doc", "notes"):
         return "; write notes as comments, after #"
-    if key in ("params", "seed", "include", "reserve", "tolerances", "repeat") and "id" in known:
+    if key in ("params", "derive", "seed", "include", "reserve", "tolerances", "repeat") and "id" in known:
         return f'; "{key}" belongs at the top of the workflow'
     if ours in known:
         return f'; did you mean "{ours}"?'

@@ -82,9 +82,10 @@ SAMPLE = {
     "seed": _value("A whole number; default 0."),
     "ranges": _named("Name to [low, high].", {"anyOf": [_values(), _keys("", RANGE, "low", "high")]}),
 }
+_AXIS = {"anyOf": [_value(), {"type": "array"}]}
 SWEEP = {
-    "grid": _named("All combinations; the last name varies fastest.", _values()),
-    "zip": _named("Paired lists.", _values()),
+    "grid": _named("All combinations; the last name varies fastest.", _AXIS),
+    "zip": _named("Paired lists.", _AXIS),
     "table": {"anyOf": [_value(), _keys("", TABLE, "path")], "description": "A CSV, TSV or xlsx file."},
     "from": {"anyOf": [_value(), _keys("", TABLE, "path")], "description": "TASK/FILE: a task's table."},
     "sample": _keys("Points drawn from ranges.", SAMPLE, "n", "ranges"),
@@ -163,7 +164,8 @@ REPEAT = {
 }
 WORKFLOW = {
     "name": _value("Default: the file's name."),
-    "params": _named("Parameters and their defaults.", _value()),
+    "params": _named("Parameters and their defaults: single values, lists or maps.", {}),
+    "derive": _named("Parameters that are worked out from others, such as 0.5 / n.", _value()),
     "seed": _value("What every unit's seed is derived from."),
     "repeat": _keys("Run it round after round, with {{ round }} and inputs previous.TASK.", REPEAT, "max"),
     "include": _values("Git-ignored files to snapshot anyway."),

@@ -8,14 +8,15 @@ from runs.core.names import name_problem
 from runs.core.problems import Invalid
 from runs.core.spec import Range, Sample, Sweep, Table
 from runs.core.sweeps import sobol, stages
-from runs.core.sweeps.points import as_number, points_of
+from runs.core.sweeps.points import Point, Points, as_number, points_of
 from runs.core.sweeps.tables.delimited import SEPARATORS
 from runs.core.sweeps.tables.numbers import DECIMALS
 from runs.core.wording import listed, quoted
-from runs.core.workflow import files, schema
+from runs.core.workflow import files, schema, values
 from runs.core.workflow.reader import Reader, one_of, whole_number
 from runs.core.workflow.scope import Swept
 from runs.core.yaml_tree import Node
+from workers.protocol import placeholders, structured
 from workers.protocol.files import is_inside
 
 # How other tools, and people, abbreviate a list of numbers.
@@ -82,7 +83,11 @@ def survey(reader: Reader, sweep: Sweep | None, node: Node | None, examples: boo
             reader.refuse(problem.line if problem.file else node.key_line, problem.message, problem.file)
         return Swept(open=True)
     reader.notes += points.notes
-    return Swept(points.names, unread, points.examples() if examples and not unread else [])
+    return Swept(points.names, unread, _examples(points, examples) if not unread else [])
+
+
+def _examples(points: Points, are_many: bool) -> list[Point]:
+    return points.examples() if are_many else [point for point, _ in points[:1]]
 
 
 def _positive(text: str) -> int:
@@ -98,9 +103,43 @@ def _lists(reader: Reader, node: Node | None, what: str) -> dict[str, list[str]]
             reader.refuse(
                 child.key_line, f'"count" belongs beside "{what}"; write a parameter\'s values in [ ]'
             )
-        items = _values(reader, child, f"{what}.{name}")
-        lists[name] = [reader.filled(item, "a sweep") or "" for item in items] or [""]
+        spread = _spread(reader, child)
+        if spread == []:
+            reader.refuse(child.key_line, f"{what}: {quoted(name)} has no values, as {child.value} is empty")
+        if spread is None:
+            spread = [_filled(reader, item) for item in _values(reader, child, f"{what}.{name}")]
+        lists[name] = spread or [""]
     return lists
+
+
+def _spread(reader: Reader, node: Node) -> list[str] | None:
+    """The items of a list among the run's parameters, if the axis is just its placeholder."""
+    if not isinstance(node.value, str):
+        return None
+    found = placeholders.spans(node.value)
+    if not found or found[0][:2] != (0, len(node.value)):
+        return None
+    whole, *path = (found[0][2] or "").split(".")
+    if whole not in reader.structured:
+        return None
+    try:
+        items = structured.part(reader.params[whole], path)
+    except KeyError:
+        return None
+    return list(map(structured.as_text, items)) if isinstance(items, list) else None
+
+
+def _filled(reader: Reader, node: Node) -> str:
+    def fill(single: Node) -> str:
+        return reader.filled(single, "a sweep") or ""
+
+    if isinstance(node.value, str):
+        return fill(node)
+    try:
+        return values.text_of(node, fill)
+    except ValueError as error:
+        reader.refuse(node.line, f"a sweep: {error}")
+        return ""
 
 
 def _values(reader: Reader, node: Node, what: str) -> list[Node]:
@@ -114,6 +153,8 @@ def _values(reader: Reader, node: Node, what: str) -> list[Node]:
         reader.refuse(node.line, f"{what}: {quoted(short)} would be one value, as {no_ranges}")
     elif len(written) == len(bare) == 1 and _NUMBERS.fullmatch(bare[0]):
         reader.refuse(node.line, f"{what}: write a list as [a, b], or put {quoted(bare[0])} in quotes")
+    elif isinstance(node.value, list):
+        return node.value
     else:
         return reader.bracketed(node, what)
     return []
@@ -121,10 +162,10 @@ def _values(reader: Reader, node: Node, what: str) -> list[Node]:
 
 def _zip(reader: Reader, node: Node | None) -> dict[str, list[str]]:
     lists = _lists(reader, node, "zip")
-    if node and len({len(values) for values in lists.values()}) > 1:
-        lengths = listed(f"{name} has {len(values)}" for name, values in lists.items())
+    if node and len({len(items) for items in lists.values()}) > 1:
+        lengths = listed(f"{name} has {len(items)}" for name, items in lists.items())
         reader.refuse(node.key_line, f"zip needs lists of the same length, but {lengths}")
-        return {name: values[:1] for name, values in lists.items()}
+        return {name: items[:1] for name, items in lists.items()}
     return lists
 
 

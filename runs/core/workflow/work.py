@@ -198,4 +198,7 @@ def _output(reader: Reader, node: Node) -> str:
 def _with_params(scope: Scope, word: str) -> str:
     params = scope.reader.params
     known = all(name in params and not scope.swept.may_hold(name) for name in placeholders.names(word))
-    return placeholders.fill(word, params) if known else ""
+    try:
+        return placeholders.fill(word, params) if known else ""
+    except KeyError:  # a part that is missing, which has been refused
+        return ""
