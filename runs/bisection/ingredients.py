@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from runs.bodies import Source, Submission
-from runs.core.bisection.changes import Ingredients, Tree
+from runs.core.bisection.changes import Ingredients, Tree, plain_workflow
 from runs.core.names import ROUND
 from runs.models import Run
 from runs.store import blobs, trees
@@ -20,6 +20,9 @@ def of(run: Run) -> Ingredients:
     params = dict(run.params)
     if run.repeat:  # no submission can set it
         del params[ROUND]
+    derived = plain_workflow(run.text).get("derive")
+    if isinstance(derived, dict):  # each trial derives its own, so these are no changes in themselves
+        params = {name: text for name, text in params.items() if name not in derived}
     return Ingredients(run.text, run.file, run.directory, params, run.seed, found, aliases)
 
 

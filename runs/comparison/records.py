@@ -107,7 +107,7 @@ def _record(run: Run, tasks: list[Task], usage: list[Usage], platforms: dict[str
     stands_for = {
         task.name: f"{place.task} of run {place.run}" for task in tasks if (place := task.spec.from_run)
     }
-    sections = {
+    sections: dict[str, dict[str, Any]] = {
         "provenance": _provenance(run) | {f"from_run:{name}": text for name, text in stands_for.items()},
         "parameters": {f"params.{name}": text for name, text in _parameters(run, tasks).items()},
         "environment": {f"environment:{key}": text for key, text in environments.shown(merged).items()},

@@ -183,6 +183,7 @@ class Unit(Shape):
     replicate: int
     params: dict[str, str]
     point: dict[str, str]
+    derived: dict[str, str]
     state: str
     stop_reason: str
     summary: dict[str, Any] | None

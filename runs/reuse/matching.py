@@ -141,7 +141,7 @@ class _UnitJudge:
             return None
         if run_id not in self._makers:
             task = inputs.task_named(run_id, self._task.name)
-            self._makers[run_id] = task and TaskInRun.of(task)
+            self._makers[run_id] = TaskInRun.of(task) if task else None
         return self._makers[run_id]
 
 

@@ -72,6 +72,7 @@ class Unit(TypedDict):
     replicate: int
     params: dict[str, str]
     point: dict[str, str]
+    derived: dict[str, str]
     state: str
     stop_reason: str
     summary: Document | None

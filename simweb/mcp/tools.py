@@ -136,7 +136,7 @@ class Tools:
         """A task's units, with their swept parameters and summaries. `start` skips that many."""
         units = self.client.units(run, task, state=state, limit=start + limit + 1)[start:]
         rows = [
-            picked(unit, "index", "point", "state", "summary")
+            picked(unit, "index", "point", "derived", "state", "summary")
             | picked(
                 (unit["attempts"] or [{}])[-1], "host", "exit_code", "message", "warnings", "cached_from"
             )

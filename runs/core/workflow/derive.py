@@ -15,6 +15,12 @@ from runs.core.yaml_tree import Node
 
 def read_derive(reader: Reader, node: Node | None) -> None:
     """Each value that the run's parameters settle becomes one of them, and so counts wherever they do."""
+    written = node.value if node and isinstance(node.value, dict) else {}
+    for name, child in written.items():
+        if name.endswith(")") and child.is_null:
+            advice = "between { }, put a formula that holds a comma in quotes"
+            reader.refuse(child.key_line, f"derive: YAML ends a formula before {quoted(name)}; {advice}")
+            return
     formulas = {}
     for name, child in reader.named(node, "derive").items():
         if name in reader.params:

@@ -78,6 +78,11 @@ def of_move(move: Move) -> Line:
     return Line("summaries", value.key, pair(value.baseline, value.other, value.status), move.point)
 
 
+def texts(baseline: str | None, other: str | None, status: str) -> list[Cell]:
+    """Two values of a parameter, as they are written."""
+    return [_cell(baseline or "", baseline, IDENTICAL, ()), _cell(other or "", other, status, ())]
+
+
 def pair(baseline: Any, other: Any, status: str) -> list[Cell]:
     texts = display.cells("summaries", "", [baseline, other])
     if status in UNCHECKED:  # no change is worked out between values that aren't results

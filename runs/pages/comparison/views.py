@@ -1,6 +1,7 @@
 """The comparison's pages. Whatever one shows is in its address."""
 
 import heapq
+from collections.abc import Sequence
 
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
@@ -8,11 +9,13 @@ from django.views.decorators.http import require_safe
 from runs.comparison import outputs
 from runs.comparison.outputs import Output
 from runs.core.comparison import check
-from runs.core.comparison.values import AGREEING
+from runs.core.comparison.points import Pair
+from runs.core.comparison.values import AGREEING, DIFFERENT, IDENTICAL
 from runs.core.comparison.verdict.whole import verdict_of
 from runs.core.query_numbers import whole
 from runs.core.sweeps.points import point_key
 from runs.errors import NotFound
+from runs.models import Run
 from runs.pages.comparison import cause, cells, noise, unit_files
 from runs.pages.comparison.scene import Scene
 from runs.pages.previews import spelled
@@ -98,6 +101,21 @@ def _may_differ(file: Output) -> bool:
     return not file.pair.is_comparable or file.status not in AGREEING
 
 
+def _derived(runs: Sequence[Run], pair: Pair) -> list[cells.Line]:
+    """The values that each run derived for this point."""
+    before, after = (
+        lookup.task(run, pair.task).spec.derived(side.point) if side else {}
+        for run, side in zip(runs, pair.sides, strict=True)
+    )
+    lines = []
+    for name in before | after:
+        status = IDENTICAL if before.get(name) == after.get(name) else DIFFERENT
+        lines.append(
+            cells.Line("parameters", f"params.{name}", cells.texts(before.get(name), after.get(name), status))
+        )
+    return lines
+
+
 @require_safe
 def unit(request: HttpRequest) -> HttpResponse:
     scene, asked = Scene(request), request.GET
@@ -118,6 +136,7 @@ def unit(request: HttpRequest) -> HttpResponse:
         "unit",
         **scene.named(pair),
         values=[cells.Line("summaries", value.key, cells.pair(*value[1:])) for value in largest],
+        derived=_derived(found.runs, pair),
         unit=found,
         page=shown,
         views=[found.view(file) for file in shown],

@@ -1,0 +1,93 @@
+"""Derived values, lists and maps, as units, reuse, the cache, comparisons and pages meet them."""
+
+import pytest
+
+from runs.bisection import ingredients
+from runs.models import Run
+from tests.reuse.studies import results, work
+from tests.reuse.test_cache_params import computed
+from tests.reuse.test_stages import forecast, orders, table
+
+STUDY = """
+params: {end: 4, sizes: [1, 2, 4], colour: red}
+derive: {steps: "min(n * end, 8)", cores: 1 + n // 4, twice: 2 * end}
+tasks:
+  - {id: mesh, run: mesh, sweep: {grid: {n: "{{ sizes }}"}}, resources: {cpus: "{{ cores }}"}}
+  - {id: solve, run: "solve {{ steps }}", sweep: {each: mesh}}
+"""
+GATHER = "  - {id: mean, run: mean, sweep: {each: solve, by: [steps]}, inputs: {alike: solve}}\n"
+
+
+@pytest.fixture
+def host(fleet):
+    return fleet.add(cpus=2)
+
+
+def test_units_get_their_own_values_which_are_no_part_of_their_points(admin, host):
+    run = admin.submit(STUDY + GATHER)
+    given = orders(host)
+    assert given["solve"][0].point == {"n": "1", "steps": "4", "cores": "1"}
+    assert [row["params.n"] for row in table(given["mean"][1].inputs["alike"])] == ["2", "4"]
+    assert [row["params.cores"] for row in table(given["mean"][1].inputs["alike"])] == ["1", "2"]
+    unit = admin.units(run, "solve")[2]
+    assert (unit["point"], unit["derived"]) == ({"n": "4"}, {"steps": "8", "cores": "2"})
+    assert unit["params"]["twice"] == "8"
+    again = admin.call("POST", f"runs/{run}/rerun/", {"params": {"end": 1}}).json()
+    other = orders(host)["solve"][0]
+    assert (again["params"]["twice"], other.point["steps"]) == ("2", "1")
+    assert other.seed == given["solve"][0].seed
+
+
+def test_resources_may_be_derived(admin, host):
+    admin.submit(STUDY, params={"sizes": [4]})
+    assert host.lease().grant.cpus == 2
+
+
+def test_reuse_computes_only_the_units_whose_value_changed_and_is_read(admin, host):
+    first = admin.submit(STUDY)
+    work(host)
+    assert forecast(admin, STUDY, reuse=first, params={"end": 5}) == {"solve": 1}
+    second = admin.submit(STUDY, reuse=first, params={"end": 5})
+    assert work(host) == {"solve": 1}
+    fresh = admin.submit(STUDY, params={"end": 5})
+    work(host)
+    assert results(admin, second) == results(admin, fresh)
+    # The second run took `mesh` past the change, which matters once `mesh` reads that value.
+    admin.submit(STUDY.replace("run: mesh", "run: 'mesh {{ steps }}'"), reuse=second, params={"end": 5})
+    assert work(host) == {"mesh": 1, "solve": 1}
+
+
+def test_the_cache_counts_a_derived_value_and_not_what_it_comes_from(admin, host):
+    workflow = STUDY.replace("sweep: {each: mesh}", "sweep: {each: mesh}, cache: {params: []}")
+    assert computed(admin, host, workflow, {"a": ""})["solve"] == 3
+    assert computed(admin, host, workflow, {"a": ""}, params={"end": 5})["solve"] == 1
+    assert computed(admin, host, workflow.replace(", 8)", ", 9)"), {"a": ""})["solve"] == 1
+
+
+def test_an_earlier_runs_units_keep_their_derived_values(admin, host):
+    first = admin.submit(STUDY)
+    work(host)
+    run = admin.submit(f"tasks:\n  - {{id: solve, from_run: {first}}}\n{GATHER}")
+    work(host)
+    assert [unit["point"] for unit in admin.units(run, "mean")] == [{"steps": "4"}, {"steps": "8"}]
+
+
+@pytest.mark.parametrize(("rows", "message"), [("n\n2\n", ""), ("n\n2\n0\n", "divides by zero (with n=0)")])
+def test_values_are_derived_from_a_table_that_a_task_writes(admin, host, rows, message):
+    tasks = '[{id: plan, run: plan}, {id: solve, run: "solve {{ dt }}", sweep: {from: plan/n.csv}}]'
+    run = admin.submit(f"derive: {{dt: 1 / n}}\ntasks: {tasks}")
+    leases = host.work(outputs={"n.csv": rows})
+    assert message in admin.task(run, "solve")["message"]
+    assert [lease.units[0].point for lease in leases[1:]] == ([] if message else [{"n": "2", "dt": "0.5"}])
+
+
+def test_a_bisection_changes_only_what_values_are_derived_from(admin):
+    run = Run.objects.get(id=admin.submit(STUDY))
+    assert ingredients.of(run).params.keys() == {"end", "sizes", "colour"}
+
+
+def test_a_list_is_found_however_it_is_spaced(admin):
+    admin.submit(STUDY)
+    run = admin.submit(STUDY, params={"sizes": [1, 2]})
+    for words in ("sizes=[1,2]", "sizes=[1, 2] red"):
+        assert [found["id"] for found in admin.read(f"runs/?search={words}")["results"]] == [run]
