@@ -497,7 +497,7 @@ def _sizes(parsed: Workflow, context: workflow.Context) -> dict[str, TaskSize]:
         if spec.sweep and spec.sweep.each:
             inherited = examples[spec.sweep.each]
             if spec.gathers:
-                inherited = list(map(by_id[spec.sweep.each].varying, inherited))
+                inherited = list(map(by_id[spec.sweep.each].known_at, inherited))
             points = stages.examples(spec.sweep, inherited, points)
         examples[spec.id] = points
         sizes[spec.id] = TaskSize(outline.sizes[spec.id], _requests(spec, parsed.params, points))
@@ -507,7 +507,7 @@ def _sizes(parsed: Workflow, context: workflow.Context) -> dict[str, TaskSize]:
 def _requests(spec: TaskSpec, params: dict[str, str], points: list[Point]) -> list[Resources]:
     if not (spec.unit_resources and points):
         return [spec.resources]
-    asked = (workflow.unit_resources(spec, params | spec.varying(point)) for point in points)
+    asked = (workflow.unit_resources(spec, params | spec.known_at(point)) for point in points)
     distinct = {resources.model_dump_json(): resources for resources in asked}
     return sorted(distinct.values(), key=lambda r: (r.nodes, r.gpus, r.cpus, r.memory or 0), reverse=True)
 

@@ -24,18 +24,20 @@ class Derivation(Message):
     given: list[str] | None = None  # the only values that units get, under `cache.params`
 
     def names(self, swept: Collection[str]) -> list[str]:
-        """Of the values that a unit with these swept parameters gets."""
-        return [name for name, _ in self.steps(swept) if self.given is None or name in self.given]
+        """Of the values that are derived for a unit with these swept parameters."""
+        return [name for name, _ in self.steps(swept)]
 
     def values(self, point: Mapping[str, str]) -> dict[str, str]:
         """Raises Invalid."""
         known = self.params | dict(point)
         found = {}
         for name, formula in self.steps(point):
-            known[name] = work_out(name, formula, known)
-            if self.given is None or name in self.given:
-                found[name] = known[name]
+            known[name] = found[name] = work_out(name, formula, known)
         return found
+
+    def given_values(self, point: Mapping[str, str]) -> dict[str, str]:
+        found = self.values(point)
+        return {name: text for name, text in found.items() if self.given is None or name in self.given}
 
     def steps(self, swept: Collection[str]) -> Iterator[tuple[str, Expression]]:
         """The formulas that use one of these parameters, and none that is missing."""

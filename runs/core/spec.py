@@ -142,11 +142,15 @@ class TaskSpec(Message):
 
     def derived(self, point: dict[str, str]) -> dict[str, str]:
         """Raises Invalid, though never for the point of a unit that has been written."""
-        return self.derivation.values(point) if self.derivation else {}
+        return self.derivation.given_values(point) if self.derivation else {}
 
     def varying(self, point: dict[str, str]) -> dict[str, str]:
         """The parameters that a unit has of its own: swept, and derived from those."""
         return point | self.derived(point)
+
+    def known_at(self, point: dict[str, str]) -> dict[str, str]:
+        """The same with those that `cache.params` withholds, for what the server decides about the unit."""
+        return point | self.derivation.values(point) if self.derivation else point
 
     def given(self, params: dict[str, str]) -> dict[str, str]:
         """What its units have of the run's parameters, before their points override them."""

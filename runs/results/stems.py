@@ -41,7 +41,7 @@ def _groups(spec_json: str, source_id: int, source_spec_json: str, submitted_at:
     sweep = read_spec(spec_json).sweep
     assert sweep
     points = Unit.objects.filter(task=source_id).values_list("point", flat=True).iterator()
-    return stages.groups(map(read_spec(source_spec_json).varying, points), sweep)
+    return stages.groups(map(read_spec(source_spec_json).known_at, points), sweep)
 
 
 def fan(task: Task, stems: int | None) -> int:

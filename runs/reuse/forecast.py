@@ -229,7 +229,7 @@ def _members(spec: TaskSpec, source: TaskSpec, places: Sequence[str]) -> list[li
     """For each stem of a task, the places of the units of `source` that it holds."""
     if not (spec.sweep and spec.gathers):
         return [[place] for place in places]
-    points = (source.varying(json.loads(place)[0]) for place in places)
+    points = (source.known_at(json.loads(place)[0]) for place in places)
     return [[places[index] for index in group.members] for group in stages.groups(points, spec.sweep)]
 
 

@@ -74,7 +74,10 @@ def _objection_to_shape(new: TaskInRun, earlier: TaskInRun) -> str:
 def _stopping_rule(task: TaskInRun) -> object:
     """Under `on_stop: succeed` it decides where a unit ends, and so what its results are."""
     names = expressions.parse(task.spec.stop_when).names if task.spec.stop_when else ()
-    return task.spec.on_stop, task.spec.stop_when, [task.run.params.get(name) for name in names]
+    derivation = task.spec.derivation
+    if derivation and derivation.formulas.keys().isdisjoint(names):
+        derivation = None
+    return task.spec.on_stop, task.spec.stop_when, [task.run.params.get(name) for name in names], derivation
 
 
 def objection_to_parameters(new: TaskInRun, earlier: TaskInRun) -> str:

@@ -248,7 +248,7 @@ def for_next_units(demand: Demand) -> Demand:
     units = Unit.objects.filter(task=demand.task, state=QUEUED, lease=None).values_list("point", "memory")
     spec = demand.spec
     asked = (
-        (unit_resources(spec, params | spec.varying(point)), memory) for point, memory in units[:LOOK_AHEAD]
+        (unit_resources(spec, params | spec.known_at(point)), memory) for point, memory in units[:LOOK_AHEAD]
     )
     first = next(asked, None)
     if first is None:

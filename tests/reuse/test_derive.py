@@ -38,9 +38,14 @@ def test_units_get_their_own_values_which_are_no_part_of_their_points(admin, hos
     assert other.seed == given["solve"][0].seed
 
 
-def test_resources_may_be_derived(admin, host):
-    admin.submit(STUDY, params={"sizes": [4]})
-    assert host.lease().grant.cpus == 2
+def test_resources_and_by_go_by_values_that_the_units_are_not_given(admin, host):
+    workflow = STUDY.replace("run: mesh,", "run: mesh, cache: {params: []},") + GATHER.replace(
+        "solve", "mesh"
+    )
+    run = admin.submit(workflow, params={"sizes": [4]})
+    lease = host.lease()
+    assert (lease.grant.cpus, lease.units[0].point) == (2, {"n": "4"})
+    assert admin.units(run, "mean")[0]["point"] == {"steps": "8"}
 
 
 def test_reuse_computes_only_the_units_whose_value_changed_and_is_read(admin, host):
@@ -51,7 +56,7 @@ def test_reuse_computes_only_the_units_whose_value_changed_and_is_read(admin, ho
     assert work(host) == {"solve": 1}
     fresh = admin.submit(STUDY, params={"end": 5})
     work(host)
-    assert results(admin, second) == results(admin, fresh)
+    assert results(admin, second)["solve"] == results(admin, fresh)["solve"]
     # The second run took `mesh` past the change, which matters once `mesh` reads that value.
     admin.submit(STUDY.replace("run: mesh", "run: 'mesh {{ steps }}'"), reuse=second, params={"end": 5})
     assert work(host) == {"mesh": 1, "solve": 1}

@@ -61,7 +61,7 @@ def stems_of(sweep: Sweep, source: TaskSpec, places: Sequence[Place]) -> Sequenc
     """From the places of all the units of `source`."""
     if sweep.by is None:
         return places
-    return [(group.point, 0) for group in groups((source.varying(point) for point, _ in places), sweep)]
+    return [(group.point, 0) for group in groups((source.known_at(point) for point, _ in places), sweep)]
 
 
 def examples(sweep: Sweep, inherited: Sequence[Point], own: Sequence[Point]) -> list[Point]:
