@@ -5,7 +5,7 @@ import sys
 
 from tests.contract.test_launchers import gate
 from tests.stack import until
-from workers.protocol.orders import Limits
+from workers.protocol.orders import Limits, Stop
 
 
 def values(result):
@@ -107,6 +107,19 @@ def test_curves_of_the_log_and_of_a_file_arrive_while_the_unit_runs(host, tmp_pa
     (tmp_path / "go").touch()
     assert [curve.y for curve in plotted.curves.values()] == [[3, 2], [3, 2]]
     assert values(host.results(lease)[0]) == {"log": 1.5, "file": 1.5}
+
+
+def test_a_watched_unit_gives_its_values_as_it_runs_and_when_it_is_stopped(host):
+    script = """printf 'e=1\\ne=25\\ne=3' | tee "$SIMWEB_OUT/history"; sleep 600"""
+    rule = {"pattern": r"e=(\S+)"}
+    rules = {"log": rule, "file": rule | {"file": "history"}}
+    lease = host.lease({"shell": script, "results": rules, "watched": True})
+    until(lambda: any(values(event) == {"log": 25, "file": 25} for event in host.of(lease, "plotted")))
+    host.send(Stop(lease=lease.id, outcome="cancelled", indexes=[0]))
+    (result,) = host.results(lease)
+    assert (result.outcome, result.exit_code, result.message) == ("cancelled", 143, "")
+    assert values(result) == {"log": 25, "file": 25}
+    assert host.files(result.outputs) == {"history": b"e=1\ne=25\ne=3"}
 
 
 def test_a_cached_units_results_are_taken_from_its_kept_files_and_without_them_it_runs(host):

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from runs.core.states import ACTIVE
 from runs.models import Lease, Run, Task, Unit
 from runs.scheduling import outbox
 
@@ -27,6 +28,13 @@ WORKFLOWS = [
     """
     - {id: a, run: a, sweep: {count: 4}, restartable: false, tolerate: 2}
     - {id: b, run: b, inputs: {x: a}}
+    """,
+    """
+    - {id: a, run: a}
+    - {id: b, run: b, sweep: {count: 3}, when: a.by == "nobody"}
+    - {id: c, run: c, sweep: {each: b}}
+    - {id: d, run: d, sweep: {count: 2}, after: c, when: a.by != "nobody"}
+    - {id: e, run: e, sweep: {each: d}, inputs: {x: d}}
     """,
 ]
 OUTCOMES = ["succeeded"] * 12 + ["failed", "timed_out", "out_of_memory", "lost", "preempted"]
@@ -103,7 +111,7 @@ def assert_consistent(results):
         assert task.ended_at is None or not (task.waiting or task.queued or task.running), vars(task)
         if task.running or task.leased:
             inputs = [tasks[task.run_id, name] for name in task.depends_on if name != task.each]
-            assert all(given.state == "succeeded" for given in inputs), vars(task)
+            assert all(given.state == "succeeded" or given.passed_over for given in inputs), vars(task)
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 40))])
@@ -125,6 +133,9 @@ def test_every_run_ends_and_no_result_changes(admin, api_for, fleet, monkeypatch
             fleet.silence(worker.host, 100)
         elif roll < 0.24:
             worker.cut = False
+        elif roll < 0.28 and (active := list(Unit.objects.filter(state__in=ACTIVE).order_by("id"))):
+            unit = dice.choice(active)
+            admin.call("POST", f"runs/{unit.task.run_id}/tasks/{unit.task.name}/units/{unit.index}/cancel/")
         else:
             worker.step(OUTCOMES)
         assert_consistent(results)
