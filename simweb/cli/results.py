@@ -160,8 +160,11 @@ def _download_outputs(client: Client, args: argparse.Namespace) -> None:
         print_json({"results": [{"path": str(path)} for path in written], "next": None})
     else:
         print(f"Wrote {counted(len(written), 'file')} to {args.to}")
+    task = current_task(client.transport, args.run, args.task)
+    if task["swept"] and args.unit is None and (stopped := task["counts"].get("stopped")):
+        note(f"That leaves out {counted(stopped, 'stopped unit')}. Fetch one's files with --unit I.")
     tasks = client.workflow(args.run)["resolved"]["tasks"]
-    if any(task["id"] == args.task and task["work"]["keep"] == "host" for task in tasks):
+    if any(spec["id"] == args.task and spec["work"]["keep"] == "host" for spec in tasks):
         note(f"{args.task} has `keep: host`, so its other files stayed there. Leave out --to to list them.")
 
 

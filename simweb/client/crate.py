@@ -262,6 +262,16 @@ class _Crate:
         ) as log:
             self._file(f"logs/{task}/{index}.log", log)["encodingFormat"] = "text/plain"
 
+    def _remarks(self) -> Iterator[str]:
+        """A run can succeed without all of its work, which its status alone would hide."""
+        if self.run["agent"]:
+            yield f"Submitted through the agent {self.run['agent']}."
+        for task in self.run["tasks"]:
+            if task["state"] == "skipped":
+                yield f"Task {task['id']} was skipped: {task['message']}."
+            elif task["counts"].get("stopped"):
+                yield f"Task {task['id']}: {task['message']}."
+
     def _action(self, inputs: list[Document], results: list[Document]) -> Document:
         run = self.run
         succeeded = self.run["state"] == "succeeded"
@@ -269,7 +279,7 @@ class _Crate:
             f"#run-{run['id']}",
             "CreateAction",
             name=f"Run {run['id']} of {run['name']}",
-            description=f"Submitted through the agent {run['agent']}." if run["agent"] else None,
+            description=" ".join(self._remarks()) or None,
             instrument=_link(WORKFLOW),
             agent=_link(self._add(f"#person/{quote(run['owner'])}", "Person", name=run["owner"])),
             object=list(map(_link, inputs)),

@@ -290,3 +290,16 @@ def test_a_waiting_unit_can_be_cancelled_but_not_by_anyone(admin, api_for, host)
     assert cancel(admin, run, "plot", 1)["state"] == "stopped"
     host.work()
     assert unit_states(admin, run, "plot") == ["succeeded", "stopped"]
+
+
+def test_a_mean_over_replicates_says_that_it_lacks_the_stopped_ones(admin, host):
+    run = admin.submit("""
+    tasks:
+      - {id: solve, run: solve, sweep: {grid: {dt: [1, 2]}, count: 2}}
+      - {id: mean, run: mean, sweep: {each: solve, by: [dt]}, inputs: {all: solve}}
+    """)
+    for index in (0, 1, 2):
+        cancel(admin, run, "solve", index)
+    host.work()
+    assert unit_states(admin, run, "mean") == ["skipped", "succeeded"]
+    assert admin.task(run, "mean")["warning"] == "its inputs lack 3 of the 4 units of solve"

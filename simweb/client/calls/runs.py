@@ -186,6 +186,8 @@ class Caller:
             f"{failure['outcome']}: {failure['message']}\n{failure['log_tail']}".strip()
             for failure in self.client.why(run)["failures"][:1]
         ]
+        if run["tasks"][0]["counts"].get("stopped") and not causes:
+            return _run_failed(run, f"Run {run['id']} ({run['url']}): {run['tasks'][0]['message']}")
         return _run_failed(run, f"Run {run['id']} ended as {run['state']} ({run['url']}). {''.join(causes)}")
 
     def _error_of(self, run: Run, unit: int) -> BaseException | None:
