@@ -196,7 +196,9 @@ def main():
     for seed in range(args.first, args.first + args.seeds):
         try:
             with Lab() as lab:
-                expected = expected or lab.merged(lab.submit(args.units))
+                # The merged table holds the run's parameters, so this one asks for seats too, but has plenty.
+                plenty = args.seats and args.units
+                expected = expected or lab.merged(lab.submit(args.units, plenty))
                 studies = Studies(lab, random.Random(seed))
                 run = lab.submit(args.units, args.seats)
                 faults = disturb(lab, run, args.units, random.Random(seed))
