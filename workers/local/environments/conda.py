@@ -12,8 +12,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import yaml
-
 from workers.local.environments.builds import BuildFailed, Builds
 from workers.local.environments.conda_recipe import CondaRecipe, anchored, anchored_for_pip, read_conda_recipe
 from workers.local.environments.steps import Steps
@@ -103,15 +101,17 @@ class CondaEnvironments:
         `beside` is the folder of the user's file, from which its relative paths start.
         """
         prefix = folder / "env"
+        lines = recipe.packages
         if recipe.explicit:
             lines = ["@EXPLICIT", *(anchored(line, beside) for line in recipe.explicit)]
-            file = _write(folder / "explicit.txt", "\n".join(lines))
-            return [[self.program, "create", "--prefix", str(prefix), "--file", file]]
-        document = {"dependencies": recipe.packages}
-        if recipe.channels:
-            document["channels"] = [anchored(channel, beside) for channel in recipe.channels]
-        file = _write(folder / "environment.yml", yaml.safe_dump(document))
-        commands = [[self.program, "env", "create", "--prefix", str(prefix), "--file", file]]
+        file = _write(folder / "packages.txt", "\n".join(lines))
+        # Not `env create`: the programs and their versions differ in how they read an environment.yml.
+        create = [self.program, "create", "--prefix", str(prefix), "--file", file]
+        channels = [channel for channel in recipe.channels if channel != "nodefaults"]
+        create += [f"--channel={anchored(channel, beside)}" for channel in channels]
+        if channels and "nodefaults" in recipe.channels:
+            create.append("--override-channels")
+        commands = [create]
         if recipe.pip:
             lines = [anchored_for_pip(line, beside) for line in recipe.pip]
             file = _write(folder / "pip.txt", "\n".join(lines))
