@@ -48,6 +48,7 @@ class Described(Message):
 
     Keys of `facts`, where they apply: cpu, gpus (models), os, arch, executable {path, sha256},
     python {version, packages {name: version}}, image {name, digest}, data {name: fingerprint},
+    built_conda {name: version} (of `environment.conda`),
     variables {name: search path}. Once a unit has run, also: programs and libraries {path: sha256},
     pythons {path: {version, packages, contents {name: hash}}}, conda {folder: {name: version}}, and
     unseen (what could not be checked, in words).
