@@ -6,9 +6,10 @@ export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
 unexport PYTHONDONTWRITEBYTECODE
 # Some tests run make themselves, which must not take itself for a part of this one.
 PYTEST := env -u MAKELEVEL -u MAKEFLAGS $(BIN)/pytest -n 3 --dist loadfile
+KUBERNETES := .tools-kubernetes
 BIOME := @biomejs/biome@2.6.11
 
-.PHONY: demo test test-postgres test-installs test-all test-clusters chaos bench lint lint-scripts requirements auditor
+.PHONY: demo test test-postgres test-installs test-all test-clusters test-kubernetes chaos bench lint lint-scripts requirements auditor
 
 demo: $(VENV)/.runtime  ## Start simweb, run the example twice, find what moved its result, and print a link
 	@scripts/need redis-server
@@ -37,6 +38,10 @@ test-clusters: $(VENV)/.dev  ## Real Slurm, OAR and OpenSSH; needs root on Debia
 	@scripts/need redis-server
 	$(BIN)/pytest tests/clusters $(or $(ARGS),-m clusters)
 
+test-kubernetes: $(VENV)/.dev $(KUBERNETES)/.installed  ## A real control plane, with a stand-in kubelet; needs root
+	@scripts/need redis-server cc ip
+	$(BIN)/pytest tests/kubernetes tests/contract $(or $(ARGS),-m kubernetes)
+
 chaos: $(VENV)/.dev  ## Seeded crashes and network cuts; needs root
 	@scripts/need redis-server postgresql nft ip
 	$(BIN)/python -m tests.chaos.run $(or $(ARGS),--seeds 20)
@@ -62,6 +67,13 @@ auditor:  ## Build the library that records what units run, for each architectur
 requirements: $(BIN)/uv  ## Pin the dependencies of pyproject.toml again
 	$(BIN)/uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 pyproject.toml -o requirements.txt
 	$(BIN)/uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 pyproject.toml --extra dev -c requirements.txt -o requirements-dev.txt
+
+$(KUBERNETES)/.installed:
+	@scripts/need conda
+	rm -rf $(KUBERNETES)
+	"$$(command -v micromamba || command -v mamba || command -v conda)" create --yes --quiet \
+		--prefix $(CURDIR)/$(KUBERNETES) --override-channels --channel conda-forge kubernetes-server=1.34 etcd bubblewrap
+	@touch $@
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -4,6 +4,7 @@ import argparse
 import logging
 import os
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -78,7 +79,17 @@ def run(args: argparse.Namespace) -> int:
         return 2
 
 
+def _is_for_kubernetes(cluster_file: Path) -> bool:
+    from workers.clusters.config import is_for_kubernetes
+
+    return is_for_kubernetes(cluster_file)
+
+
 def _check(settings: "Settings") -> int:
+    if settings.cluster and _is_for_kubernetes(settings.cluster):
+        from workers.clusters.kubernetes.check import check_kubernetes
+
+        return check_kubernetes(settings.cluster)
     if settings.cluster:
         from workers.clusters.check import check
 
@@ -89,6 +100,10 @@ def _check(settings: "Settings") -> int:
 
 
 def _launcher(services: "Services") -> "Launcher":
+    if services.settings.cluster and _is_for_kubernetes(services.settings.cluster):
+        from workers.clusters.kubernetes.launcher import KubernetesLauncher
+
+        return KubernetesLauncher(services.settings.cluster, services)
     if services.settings.cluster:
         from workers.clusters.launcher import launcher_for
 

@@ -1,0 +1,1 @@
+"""Kubernetes as a host. Each pod is a cluster of one machine: see docs/design/kubernetes.md."""
