@@ -40,7 +40,7 @@ test-clusters: $(VENV)/.dev  ## Real Slurm, OAR and OpenSSH; needs root on Debia
 
 test-kubernetes: $(VENV)/.dev $(KUBERNETES)/.installed  ## A real control plane, with a stand-in kubelet; needs root
 	@scripts/need redis-server cc ip
-	$(BIN)/pytest tests/kubernetes tests/contract $(or $(ARGS),-m kubernetes)
+	$(BIN)/pytest tests/kubernetes tests/contract --timeout 900 -m kubernetes $(ARGS)
 
 chaos: $(VENV)/.dev  ## Seeded crashes and network cuts; needs root
 	@scripts/need redis-server postgresql nft ip

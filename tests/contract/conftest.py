@@ -3,11 +3,14 @@
 To add a launcher, write a function that gives a `Rig` whose worker has started with it, and name it in
 `LAUNCHERS`. Its units must see the tests' temporary folders, at the same paths. The tests give it only
 leases of one unit, and ask only what `workers/launcher.py` promises of every launcher.
+
+Those with Kubernetes run under `make test-kubernetes`.
 """
 
 import shutil
 import tempfile
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -16,37 +19,49 @@ from tests.clusters.site import Site
 from tests.workers.rig import Rig
 
 
-def local(folder):
+def local(folder, shared):
     rig = Rig(folder)
     rig.start_worker()
     return rig
 
 
-def cluster(folder):
+def cluster(folder, shared):
     return Site(folder, scheduler="none").start()
 
 
-LAUNCHERS = {"local": local, "cluster": cluster}
+def kubernetes(folder, shared):
+    from tests.kubernetes.bed import KubeSite
+    from tests.kubernetes.containers import PYTHON
+
+    site = KubeSite(folder)
+    return site.start(kubernetes={"image": PYTHON, "idle": "5s", **site.share(shared)})
 
 
-@contextmanager
-def started(launcher):
-    # A short path, for Redis's socket.
-    folder = Path(tempfile.mkdtemp(prefix="simweb-contract-")).resolve()
-    try:
-        with closing(launcher(folder)) as rig:
-            yield rig
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+LAUNCHERS = {"local": local, "cluster": cluster, "kubernetes": kubernetes}
+NEEDS_THE_BED = pytest.mark.kubernetes
 
 
 @pytest.fixture(scope="module")
-def hosts():
-    """A host of each kind, by name, for the tests that compare them."""
+def host_named(tmp_path_factory):
+    """Starts each host when it is first asked for."""
     with ExitStack() as stack:
-        yield {name: stack.enter_context(started(launcher)) for name, launcher in LAUNCHERS.items()}
+
+        @cache
+        def start(name):
+            # A short path, for Redis's socket.
+            folder = Path(tempfile.mkdtemp(prefix="simweb-contract-")).resolve()
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            return stack.enter_context(closing(LAUNCHERS[name](folder, tmp_path_factory.getbasetemp())))
+
+        yield start
 
 
-@pytest.fixture(params=LAUNCHERS)
-def host(request, hosts):
-    return hosts[request.param]
+@pytest.fixture(params=["local+cluster", pytest.param("local+cluster+kubernetes", marks=NEEDS_THE_BED)])
+def hosts(request, host_named):
+    """A host of each kind, by name, for the tests that compare them."""
+    return {name: host_named(name) for name in request.param.split("+")}
+
+
+@pytest.fixture(params=["local", "cluster", pytest.param("kubernetes", marks=NEEDS_THE_BED)])
+def host(request, host_named):
+    return host_named(request.param)

@@ -7,15 +7,29 @@ import sys
 import uuid
 from pathlib import Path
 
+import psutil
 import pytest
 
-from tests.stack import is_alive, until
+from tests.stack import until
 from workers.protocol.orders import Limits, Peek, Recall, Stop
 from workers.units.data_fingerprints import HASHED_DATA_BYTES
 
 
 def gate(path):
     return f"until [ -e {path} ]; do sleep 0.02; done"
+
+
+def long_sleep():
+    """A command that can be told from all others. A unit's process ids may be its container's own."""
+    return f"sleep 600.{uuid.uuid4().int % 10**9}"
+
+
+def is_running(command):
+    return any(process.info["cmdline"] == command.split() for process in psutil.process_iter(["cmdline"]))
+
+
+def is_in_pods(host):
+    return host.capabilities.container_runtime == "kubernetes"
 
 
 def peek(host, lease, path):
@@ -64,9 +78,13 @@ def test_a_call_returns_its_summary(host):
     assert host.summary(result) == {"double": 3.0}
 
 
-def test_nothing_of_a_unit_runs_on_after_its_result(host):
-    result = host.run_one("setsid sleep 600 >/dev/null 2>&1 & echo $!")
-    until(lambda: not is_alive(int(host.text(result))))
+def test_nothing_of_a_unit_runs_on_after_its_result(host, tmp_path):
+    stray = long_sleep()
+    lease = host.lease(f"setsid {stray} >/dev/null 2>&1 & {gate(tmp_path / 'go')}")
+    until(lambda: is_running(stray))
+    (tmp_path / "go").touch()
+    host.results(lease)
+    until(lambda: not is_running(stray))
 
 
 # Endings
@@ -78,7 +96,10 @@ def test_a_failed_unit_keeps_its_exit_code_outputs_checkpoint_and_folder(host):
     assert (result.exit_code, result.message) == (3, "")
     assert host.files(result.outputs) == {"o": b"o\n"}
     assert host.files(result.checkpoint) == {"c": b"1\n2\n"}
-    assert [path.read_text() for path in Path(result.folder).rglob("core")] == ["core\n"]
+    if is_in_pods(host):
+        assert result.folder == ""  # it goes with the pod
+    else:
+        assert [path.read_text() for path in Path(result.folder).rglob("core")] == ["core\n"]
 
 
 def test_an_unchanged_checkpoint_is_not_sent_again(host):
@@ -175,10 +196,11 @@ def test_a_recall_is_answered_and_leaves_a_running_unit_alone(host, tmp_path):
 
 
 def test_a_lease_that_the_server_does_not_know_is_killed(host):
-    lease = host.lease("echo $$ up; exec sleep 600")
-    pid = int(host.wait_for_log(lease, "up").split()[0])
+    command = long_sleep()
+    lease = host.lease(f"exec {command}")
+    until(lambda: is_running(command))
     host.unknown = [lease.id]
-    until(lambda: not is_alive(pid) and lease.id not in host.held)
+    until(lambda: not is_running(command) and lease.id not in host.held)
     host.unknown = []
 
 
@@ -227,7 +249,8 @@ def test_the_same_python_is_described_alike_everywhere(hosts):
     assert "pytest" in first.facts["python"]["packages"]
     for other in others:
         assert other.facts["python"] == first.facts["python"]
-        assert other.fingerprint == first.fingerprint
+        # An image counts too, and only some hosts have one.
+        assert (other.fingerprint == first.fingerprint) == ("image" not in other.facts)
 
 
 def test_a_shared_folder_has_one_fingerprint_which_follows_its_files(hosts, tmp_path):

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from tests.contract.test_launchers import gate
+from tests.contract.test_launchers import gate, is_in_pods
 from tests.stack import until
 from workers.protocol.orders import Limits, Stop
 
@@ -64,7 +64,7 @@ def test_a_required_result_that_is_missing_fails_the_unit_and_its_folder_stays(h
     rules = {"e": {"pattern": r"e=(\S+)", "required": True}}
     result = host.run_one({"shell": "true", "results": rules}, outcome="failed")
     assert result.message == 'The required result "e" is missing: in the log, nothing matches its pattern.'
-    assert result.exit_code == 0 and result.folder
+    assert result.exit_code == 0 and (result.folder or is_in_pods(host))
 
 
 def test_a_program_that_fails_gives_curves_but_no_values(host):

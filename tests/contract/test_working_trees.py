@@ -181,6 +181,11 @@ def test_units_have_private_and_short_temporary_folders_that_are_cleared_away(ho
     folders = {folder for _, folder in seen}
     assert len(folders) == 2
     assert max(map(len, folders)) < 50
+    for lease in leases:
+        host.results(lease)
+    # A unit looks, as the folders may be in a container.
+    look = "; ".join(f"[ ! -e {folder}/mine ] || echo {folder}" for folder in folders)
+    assert host.text(host.run_one(look)) == ""
     until(lambda: not any(map(os.path.exists, folders)))
 
 

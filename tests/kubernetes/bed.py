@@ -43,7 +43,7 @@ class Bed(ExitStack):
         assert response.is_success, response.text
 
     def add_node(self, name="", labels=None, is_shared=False, **capacity):
-        """Unless it is shared, it takes only the pods that ask for it. Gives the settings by which they do."""
+        """Unless it is shared, it takes only pods that ask for it. Gives the settings by which they do."""
         name = name or f"node-{next(NUMBERS)}"
         taints = [] if is_shared else [{"key": "for", "value": name, "effect": "NoSchedule"}]
         self.control_plane.run(self.kubelet.add_node(name, labels or {}, taints, capacity))
@@ -52,8 +52,18 @@ class Bed(ExitStack):
             "tolerations": [{"key": "for", "value": name}],
         }
 
+    def add_priority_class(self, value):
+        name = f"priority-{next(NUMBERS)}"
+        kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+        self.create(kind | {"metadata": {"name": name}, "value": value})
+        return name
+
     def lose_node(self, name):
         self.control_plane.run(self.kubelet.lose_node(name))
+
+
+def name_of(node):
+    return node["node_selector"]["kubernetes.io/hostname"]
 
 
 @cache
@@ -112,6 +122,9 @@ class Namespace:
         for kind, spec in specs.items():
             self.create({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
         return name
+
+    def add(self, kind, spec):
+        self.create({"apiVersion": "v1", "kind": kind, "metadata": {"name": "lab"}, "spec": spec})
 
     def jobs(self):
         return self.admin.get(self.jobs_path).json()["items"]

@@ -4,6 +4,7 @@ Nothing here reads a kubeconfig that it didn't write. The way in is a `Door`: a 
 """
 
 import asyncio
+import base64
 import ctypes
 import json
 import secrets
@@ -96,7 +97,10 @@ class ControlPlane(ExitStack):
         return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result(120)
 
     def kubeconfig(self, path, server, token):
-        cluster = {"server": server, "certificate-authority": str(self.certificate)}
+        cluster = {
+            "server": server,
+            "certificate-authority-data": base64.b64encode(self.certificate.read_bytes()).decode(),
+        }
         config = {
             "apiVersion": "v1",
             "kind": "Config",

@@ -63,9 +63,10 @@ class ExecAddress(NamedTuple):
 class Api:
     """Any thread may call it. Raises CannotStart if there is no telling where the API server is."""
 
-    def __init__(self, settings: Kubernetes, environ: Mapping[str, str]) -> None:
+    def __init__(self, settings: Kubernetes, environ: Mapping[str, str], folder: str | None = None) -> None:
+        """The client copies a kubeconfig's certificates to `folder`, as /tmp is purged now and then."""
         self.namespace = settings.namespace
-        self._configuration = _configuration(settings, environ)
+        self._configuration = _configuration(settings, environ, folder)
         self._configuration.retries = False
         self._client = kubernetes.client.ApiClient(self._configuration)
         self.host: str = self._configuration.host
@@ -207,7 +208,7 @@ def _first_cause(error: BaseException) -> str:
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
-def _configuration(settings: Kubernetes, environ: Mapping[str, str]) -> Any:
+def _configuration(settings: Kubernetes, environ: Mapping[str, str], folder: str | None) -> Any:
     configuration = kubernetes.client.Configuration()
     named = settings.kubeconfig or environ.get("KUBECONFIG")
     is_inside = "KUBERNETES_SERVICE_HOST" in environ and not named and not settings.context
@@ -217,7 +218,7 @@ def _configuration(settings: Kubernetes, environ: Mapping[str, str]) -> Any:
             kubernetes.config.load_incluster_config(configuration)
         else:
             kubernetes.config.load_kube_config(
-                path, settings.context or None, configuration, persist_config=False
+                path, settings.context or None, configuration, persist_config=False, temp_file_path=folder
             )
     except Exception as error:  # the client lets the errors of YAML, base64 and missing keys through
         source = "this pod's service account" if is_inside else f"the kubeconfig {path}"

@@ -4,7 +4,13 @@ import math
 import time
 from dataclasses import dataclass, field
 
-from workers.clusters.kubernetes.manifests import SHAPE_LABEL, WORKER_LABEL, Object
+from workers.clusters.kubernetes.manifests import (
+    RUN_LABEL,
+    SHAPE_LABEL,
+    SHARING_SECONDS,
+    WORKER_LABEL,
+    Object,
+)
 from workers.clusters.kubernetes.runner import PodRunner
 from workers.clusters.kubernetes.standing import Stage, Standing, standing_of
 
@@ -30,6 +36,8 @@ class KubeJob:
     shape: str = ""
     unsent: Object | None = None  # its manifest, until the API server has taken it
     refusal: str = ""  # why it can't be made, or can't make its pod
+    failure: str = ""  # why it will never be made
+    send_at: float = 0
     created_at: float = -math.inf
 
     # From the watches.
@@ -49,6 +57,21 @@ class KubeJob:
     is_discarded: bool = False  # it is to be deleted, or has been
     is_deleted: bool = False
 
+    @property
+    def is_coming(self) -> bool:
+        return self.standing.stage is Stage.WAITING and not self.runner and not self.is_discarded
+
+    def takes_units(self, now: float) -> bool:
+        if self.standing.stage is not Stage.READY or self.is_discarded:
+            return False
+        return not self.runner or not (self.runner.is_spent or now - self.first_used_at > SHARING_SECONDS)
+
+    def discard(self) -> None:
+        self.is_discarded = True
+        if self.runner:
+            self.runner.close()
+            self.runner = None
+
     def reconsider(self, now: float) -> bool:
         """Work out its standing from what is known. False if that is as before."""
         before = self.standing
@@ -58,6 +81,8 @@ class KubeJob:
         return self.standing != before
 
     def _standing(self, now: float) -> Standing:
+        if self.failure:
+            return Standing(Stage.OVER, failure=self.failure)
         if self.unsent:
             return Standing(Stage.WAITING, "not accepted yet", self.refusal)
         if not (self.job or self.is_gone) and now - self.created_at < UNSEEN_SECONDS:
@@ -82,6 +107,15 @@ class KubeJobs:
     @property
     def are_known(self) -> bool:
         return self._listed >= {"jobs", "pods"}
+
+    def kept(self) -> list[KubeJob]:
+        return [job for job in self.by_name.values() if not job.is_discarded]
+
+    def runs(self) -> set[int]:
+        return {int(each.job["metadata"]["labels"].get(RUN_LABEL, 0)) for each in self.kept() if each.job}
+
+    def forget_deleted(self) -> None:
+        self.by_name = {name: each for name, each in self.by_name.items() if each.job or not each.is_deleted}
 
     def listed(self, kind: str, items: list[Object]) -> None:
         names = {item["metadata"]["name"] for item in items}

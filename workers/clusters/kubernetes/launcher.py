@@ -3,6 +3,7 @@
 import logging
 import queue
 import resource
+import shutil
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -41,7 +42,9 @@ class KubernetesLauncher:
         self._services = services
         self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
 
-        api = Api(self._cluster.kubernetes, services.environ)
+        api = Api(
+            self._cluster.kubernetes, services.environ, _fresh_folder(services.settings.data / "kubernetes")
+        )
         self._dispatcher = Dispatcher(api, self._cluster, services, self._inbox.put)
         self._watches = [
             Watch(api, kind, selector, self._dispatcher.jobs, self._inbox.put)
@@ -84,7 +87,7 @@ class KubernetesLauncher:
     def shut_down(self, end_units: bool) -> None:
         """As on any cluster, even Ctrl-C leaves the units running."""
         self._is_closing = True
-        if end_units and self._dispatcher.held:
+        if end_units and self._dispatcher.held.by_id:
             log.info("Leaving the pods as they are; start the worker again to take them up.")
 
     def _capabilities(self, check_paths: Sequence[str]) -> Capabilities:
@@ -118,20 +121,20 @@ class KubernetesLauncher:
         return next((watch.trouble for watch in self._watches if watch.trouble), "")
 
     def _trouble(self) -> str:
-        if trouble := self._watch_trouble() or self._dispatcher.trouble or self._fault:
+        if trouble := self._watch_trouble() or self._dispatcher.supply.trouble or self._fault:
             return trouble
         return "" if self._dispatcher.jobs.are_known else "Kubernetes hasn't answered yet"
 
     def _run(self) -> None:
         pause = 0.0
         while not self._is_closing:
-            pause, timeout = STEP_SECONDS, pause
             try:
-                self._empty_inbox(timeout)
-                if self._dispatcher.step(time.monotonic(), is_watching=not self._watch_trouble()):
-                    pause = 0
+                self._empty_inbox(pause)
+                has_more = self._dispatcher.step(time.monotonic(), is_watching=not self._watch_trouble())
+                pause = 0 if has_more else STEP_SECONDS
                 self._fault = ""
             except Exception as error:
+                pause = STEP_SECONDS
                 if not self._fault:
                     log.exception("Following Kubernetes failed")
                 self._fault = f"the worker can't follow Kubernetes: {error!r}"
@@ -142,8 +145,14 @@ class KubernetesLauncher:
         with suppress(queue.Empty):
             self._inbox.get(timeout=timeout)()
             time.sleep(GATHER_SECONDS)
-            while True:
+            for _ in range(self._inbox.qsize()):
                 self._inbox.get_nowait()()
+
+
+def _fresh_folder(path: Path) -> str:
+    shutil.rmtree(path, ignore_errors=True)
+    path.mkdir(mode=0o700)
+    return str(path)
 
 
 def _is_under(path: str, folders: Sequence[str]) -> bool:

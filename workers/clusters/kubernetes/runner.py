@@ -162,6 +162,10 @@ class PodRunner(ClusterLauncher):
     def trouble(self) -> str:
         return self._reachability.trouble or self._lifecycle.trouble
 
+    def is_held_up(self, now: float) -> bool:
+        """Whether a further unit would have to wait here for long."""
+        return bool(self.trouble) or now - (self.running_since or now) > AHEAD_SECONDS
+
     def recover(self, leases: Sequence[Recovered]) -> None:
         for recovered in leases:
             recovery.readmit(self._lifecycle, replace(recovered, lease=self._pod.adapted(recovered.lease)))

@@ -37,12 +37,8 @@ class Pace:
 
     def pods_for(self, units: int, running_for: Sequence[float]) -> int:
         """`units` counts those that run, and `running_for` says how long each of those has."""
-        seconds = 0.0
-        if self._latest:
-            seconds = self.expected
-        if running_for:
-            seconds = max(seconds, median(running_for))
-        if seconds >= LONG_SECONDS:
+        seconds = self.expected if self._latest else 0
+        if seconds >= LONG_SECONDS or (running_for and median(running_for) >= LONG_SECONDS):
             return units
         return min(units, max(FIRST_PODS, math.ceil(units * seconds / WORK_A_POD)))
 

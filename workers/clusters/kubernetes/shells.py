@@ -92,7 +92,7 @@ class PodShell:
         except InvalidStatus as error:
             self._say(message_in(bytes(error.response.body)) or str(error))
             return
-        except (OSError, WebSocketException) as error:
+        except Exception as error:
             self._say(str(error) or "the API server gave no answer")
             return
         try:
