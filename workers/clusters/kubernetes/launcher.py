@@ -111,6 +111,7 @@ class KubernetesLauncher:
             paths={path: _is_under(path, mounts) for path in check_paths},
             restores_working_trees=True,
             takes_results=True,
+            watches_results=True,
             container_runtime="kubernetes",
             memory_enforcement="scheduler",
             cluster=Cluster(scheduler="kubernetes", overflow=cluster.overflow, max_time=limits.time),
