@@ -125,9 +125,9 @@ class Run(models.Model):
     def seed_for(self, spec: TaskSpec) -> str:
         """What the seeds of a task's units come from. Rounds with equal seeds would draw the same samples.
 
-        A task whose `cache.params` leave the round out is the same in each, so that it can be reused.
+        A task that is given neither the round nor the one before is the same in each, and can be cached.
         """
-        if self.round and ROUND in spec.given(self.params):
+        if self.round and (spec.previous or ROUND in spec.given(self.params)):
             return f"{canonical(self.seed)}, round {self.round}"
         return self.seed
 

@@ -95,6 +95,18 @@ def test_a_task_that_is_not_given_the_round_has_one_seed_and_so_can_be_cached(ad
     assert len({json.dumps([lease.params, lease.units[0].seed]) for lease in leases}) == 1
 
 
+def test_a_parameter_can_be_derived_from_the_round_and_a_chain_never_repeats_a_seed(admin, host):
+    text = """
+    repeat: {max: 3}
+    derive: {n: 16 * 2 ** round}
+    tasks: [{id: md, run: "md {{ n }}", inputs: {last: previous.md}, cache: {params: []}}]
+    """
+    admin.submit(text)
+    leases = work(host)
+    assert [(lease.params | lease.units[0].point)["n"] for lease in leases] == ["16", "32", "64"]
+    assert len({lease.units[0].seed for lease in leases}) == 3
+
+
 def test_without_until_all_rounds_run_and_a_sweep_is_handed_on_whole(admin, host):
     text = "repeat: {max: 2}\ntasks: [{id: md, sweep: {count: 2}, inputs: {last: previous.md}, run: md}]"
     first = admin.submit(text, group="mine")
