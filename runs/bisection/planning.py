@@ -215,8 +215,14 @@ class _Work:
 
     def _is_takeable(self, name: str) -> bool:
         """Otherwise some trials would run it and others not, and its code would count only in some."""
-        before, after = (TaskInRun.of(task) for task in self._both(name))
-        return not objections.objection(after, before)
+        tasks = list(self._both(name))
+        before, after = (TaskInRun.of(task) for task in tasks)
+        if objections.objection(after, before):
+            return False
+        if before.spec.derivation == after.spec.derivation:
+            return True
+        shared = matching.places(tasks[0]).keys() & matching.places(tasks[1]).keys()
+        return not any(objections.objection_to_derived(after, before, matching.point_at(p)) for p in shared)
 
     def _with_all_dependencies(self, names: list[str]) -> list[str]:
         """Those whose inputs are the same in every trial."""

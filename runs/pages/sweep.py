@@ -148,7 +148,7 @@ def points(request: HttpRequest, **address: Any) -> HttpResponse:
     kept, total = _sample(found, wanted, names)
     return JsonResponse(
         {
-            "params": keys.params,
+            "params": keys.swept,  # from which a plot picks its axes; derived values can be chosen too
             "results": keys.numeric[: unit_table.MOST_KEYS],
             "columns": {name: [row[i] for row in kept] for i, name in enumerate(names)},
             "total": total,

@@ -41,6 +41,7 @@ class Keys(NamedTuple):
     params: list[str]
     results: list[str]
     numeric: list[str]  # of the results
+    swept: list[str]  # of the parameters; the others are derived from these
 
     @property
     def all(self) -> list[str]:
@@ -87,6 +88,7 @@ def keys_of(task: Task) -> Keys:
     """Of a sweep under way, as far as its first results tell."""
     first = task.units.values_list("point", flat=True)[:1]
     params = [f"params.{name}" for point in first for name in task.spec.varying(point)]
+    swept = [f"params.{name}" for point in first for name in point]
     is_numeric: dict[str, bool] = {}
     for summary in (
         task.units.filter(state=SUCCEEDED).values_list("summary", flat=True)[:SAMPLED_UNITS].iterator(5)
@@ -97,7 +99,7 @@ def keys_of(task: Task) -> Keys:
             break
     is_numeric |= {f"summary.{key}": True for key in task.stats or {}}
     named = [key for key in is_numeric if key.isprintable()]  # an address can't carry the others
-    return Keys(params, named, [key for key in named if is_numeric[key]])
+    return Keys(params, named, [key for key in named if is_numeric[key]], swept)
 
 
 def conditions(text: str, keys: Keys) -> list[Condition]:

@@ -187,7 +187,7 @@ def _match(new: TaskInRun, earlier: Task, own: Forecast, found: dict[str, Foreca
             own.not_taken[matching.NO_RESULT] += 1
         elif reason:
             own.not_taken[reason] += 1
-        elif is_derived_anew and (own_reason := objection_to_derived(new, before, json.loads(place)[0])):
+        elif is_derived_anew and (own_reason := objection_to_derived(new, before, matching.point_at(place))):
             own.not_taken[own_reason] += 1
         elif not starts_as_before(index, indexes[place]):
             own.not_taken[_may_change(new.spec.stems_from)] += 1
@@ -229,7 +229,7 @@ def _members(spec: TaskSpec, source: TaskSpec, places: Sequence[str]) -> list[li
     """For each stem of a task, the places of the units of `source` that it holds."""
     if not (spec.sweep and spec.gathers):
         return [[place] for place in places]
-    points = (source.known_at(json.loads(place)[0]) for place in places)
+    points = (source.known_at(matching.point_at(place)) for place in places)
     return [[places[index] for index in group.members] for group in stages.groups(points, spec.sweep)]
 
 

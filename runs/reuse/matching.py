@@ -46,6 +46,11 @@ def place(point: Mapping[str, str], replicate: int) -> str:
     return json.dumps([point, replicate], sort_keys=True)
 
 
+def point_at(place: str) -> dict[str, str]:
+    point, _ = json.loads(place)
+    return dict(point)
+
+
 def places(task: Task) -> Mapping[str, int]:
     """The index of each of its units that succeeded."""
     return _places(Version.of(task))

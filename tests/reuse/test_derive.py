@@ -1,9 +1,14 @@
 """Derived values, lists and maps, as units, reuse, the cache, comparisons and pages meet them."""
 
+import csv
+import re
+import time
+
 import pytest
 
-from runs.bisection import ingredients
-from runs.models import Run
+from runs.bisection.case import Case
+from runs.models import Bisection, Identity
+from tests.comparison.lab import Lab, blamed
 from tests.reuse.studies import results, work
 from tests.reuse.test_cache_params import computed
 from tests.reuse.test_stages import forecast, orders, table
@@ -86,9 +91,35 @@ def test_values_are_derived_from_a_table_that_a_task_writes(admin, host, rows, m
     assert [lease.units[0].point for lease in leases[1:]] == ([] if message else [{"n": "2", "dt": "0.5"}])
 
 
-def test_a_bisection_changes_only_what_values_are_derived_from(admin):
-    run = Run.objects.get(id=admin.submit(STUDY))
-    assert ingredients.of(run).params.keys() == {"end", "sizes", "colour"}
+def test_a_bisection_blames_what_a_value_is_derived_from_and_runs_only_one_group(admin, fleet):
+    def program(unit):
+        if unit.task == "solve":
+            return {
+                "finish": {"summary": {"work": int(unit.params["steps"])}, "started_at": time.time() - 60}
+            }
+        return {"drag": int(unit.params["steps"])} if unit.task == "mean" else {}
+
+    lab = Lab(admin, fleet)
+    lab.add_host(cpus=2)
+    lab.program = program
+    workflow = STUDY + GATHER.replace("[steps]", "[n]")
+    a = lab.run({"deck": ""}, workflow)
+    b = lab.run({"deck": ""}, workflow, params={"end": 5, "colour": "blue"})
+    found = lab.bisect(a, b, keys=["mean.drag"])
+    assert [change["name"] for change in found["changes"]] == ["end", "colour"]
+    assert blamed(found) == ["end (4 → 5)"]
+    assert {unit.params["n"] for unit in lab.ran} == {"1"}
+    assert not any("solve" in spared for spared in Case(Bisection.objects.get(id=found["id"])).plan.levels)
+
+
+def test_tables_and_comparisons_show_derived_values(admin, host, client):
+    runs = [admin.submit(STUDY, params={"end": end}) for end in (4, 5)]
+    work(host)
+    client.force_login(Identity.objects.get(name=admin.run(runs[0])["owner"]))
+    rows = csv.DictReader(client.get(f"/runs/{runs[1]}/tasks/solve/export/").getvalue().decode().splitlines())
+    assert [row["params.steps"] for row in rows] == ["5", "8", "8"]
+    page = client.get(f"/compare/unit/?runs={runs[0]},{runs[1]}&task=solve&unit=0").content.decode()
+    assert re.search(r"params\.steps\D+4\D+5\b", re.sub("<.*?>", " ", page))
 
 
 def test_a_list_is_found_however_it_is_spaced(admin):
