@@ -1,4 +1,6 @@
 # The second stage: shear each state at each rate, average over the seeds, and plot.
+# Copy this folder out of simweb's checkout first. A snapshot there holds simweb's own code, which reads every
+# parameter, so --reuse would take every changed one to count.
 #
 #   simweb edit "$(simweb submit equilibrate.yaml --wait --id)" --alias equilibrated
 #   run=$(simweb submit shear.yaml --wait --id)

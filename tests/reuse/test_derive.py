@@ -119,7 +119,7 @@ def test_tables_and_comparisons_show_derived_values(admin, host, client):
     rows = csv.DictReader(client.get(f"/runs/{runs[1]}/tasks/solve/export/").getvalue().decode().splitlines())
     assert [row["params.steps"] for row in rows] == ["5", "8", "8"]
     page = client.get(f"/compare/unit/?runs={runs[0]},{runs[1]}&task=solve&unit=0").content.decode()
-    assert re.search(r"params\.steps\D+4\D+5\b", re.sub("<.*?>", " ", page))
+    assert re.search(r"params\.steps\D+4\D+5\b", re.sub("<.*?>", " ", page.replace("<wbr>", "")))
 
 
 def test_a_list_is_found_however_it_is_spaced(admin):
