@@ -31,6 +31,7 @@ params: {ledger: "", units: "", seats: 0}
 tasks:
   - id: sweep
     sweep: {count: "{{ units }}"}
+    preemptible: false  # or the runs of the loop and the bisection would rightly make units run twice
     resources: {licences: {solver: "{{ seats }}"}}
     shell: |
       # A file for each process, with the times of its signs of life.
