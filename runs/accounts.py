@@ -14,6 +14,7 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
 
+from runs import token_use
 from runs.core.problems import Invalid
 from runs.errors import Forbidden
 from runs.messaging import broker, notices
@@ -137,7 +138,7 @@ def authenticate_token(secret: str) -> Token | None:
         return None
     now = timezone.now()
     if not token.last_used_at or now - token.last_used_at > LAST_USE_PRECISION:
-        Token.objects.filter(id=token.id).update(last_used_at=now)
+        token_use.note(token, now)
     return token
 
 

@@ -8,28 +8,48 @@ import asyncio
 import gc
 import os
 import re
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
-from a2wsgi import WSGIMiddleware
 from channels.routing import ProtocolTypeRouter, URLRouter
 from django.conf import settings
 from django.core.wsgi import get_wsgi_application
+from django.db import DatabaseError, InterfaceError, connection
 from django.urls import get_resolver
 from django.utils.encoding import repercent_broken_unicode
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "simweb.settings")
 _django: Any = get_wsgi_application()
 
+from runs import token_use  # noqa: E402
 from runs.core import aliases  # noqa: E402
 from runs.live import long_poll  # noqa: E402
+from runs.live.gateway import Gateway, stated_length  # noqa: E402
 from runs.live.sockets import websocket_urlpatterns  # noqa: E402
 from runs.scheduling import loop  # noqa: E402
 
 _WAIT = re.compile(rf"/api/v1/runs/([0-9]{{1,18}}|{aliases.REFERENCE})/wait/")
-_for_people: Any = WSGIMiddleware(_django, workers=settings.WEB_THREADS)
-# Workers have threads of their own, so that slow downloads can't make a host look silent.
-_for_hosts: Any = WSGIMiddleware(_django, workers=4)
+TOKEN_USE_SECONDS = 1
+# A report that is larger carries files or much log, and takes the disk's time.
+LIGHT_REPORT = 32 * 1024
+
+_gateway = Gateway(_django)
+# Each kind of request has threads of its own. So readers don't queue behind writers that wait for the
+# database's lock, and no heartbeat queues behind files.
+_WRITERS = max(settings.WEB_THREADS // 3, 1)
+_for_reading = ThreadPoolExecutor(max(settings.WEB_THREADS - _WRITERS, 1), "reading")
+_for_writing = ThreadPoolExecutor(_WRITERS, "writing")
+_for_light_reports = ThreadPoolExecutor(4, "light-reports")
+_for_heavy_reports = ThreadPoolExecutor(4, "heavy-reports")
+
+
+def _threads_for(scope: dict[str, Any]) -> Executor:
+    if scope["path"] == "/api/v1/host/report/":
+        return _for_light_reports if stated_length(scope) <= LIGHT_REPORT else _for_heavy_reports
+    if scope["method"] in ("GET", "HEAD") or "/blobs/" in scope["path"]:  # storing files takes no lock
+        return _for_reading
+    return _for_writing
 
 
 async def _http(scope: dict[str, Any], receive: Any, send: Any) -> None:
@@ -37,7 +57,7 @@ async def _http(scope: dict[str, Any], receive: Any, send: Any) -> None:
         scope["path"] = repercent_broken_unicode(unquote_to_bytes(scope["raw_path"])).decode()
     if scope["method"] == "GET" and (match := _WAIT.fullmatch(scope["path"])):
         await long_poll.hold(scope, match[1])
-    await (_for_hosts if scope["path"] == "/api/v1/host/report/" else _for_people)(scope, receive, send)
+    await _gateway.serve(scope, receive, send, _threads_for(scope))
 
 
 async def _pulse() -> None:
@@ -46,16 +66,31 @@ async def _pulse() -> None:
         await asyncio.sleep(loop.WEB_PULSE_SECONDS)
 
 
+def _record_token_use() -> None:
+    try:
+        token_use.record()
+    except (DatabaseError, InterfaceError):  # it stays noted, for the next time
+        connection.close()
+
+
+async def _keep_token_use() -> None:
+    while True:
+        await asyncio.sleep(TOKEN_USE_SECONDS)
+        if token_use.is_due():
+            await asyncio.get_running_loop().run_in_executor(_for_writing, _record_token_use)
+
+
 async def _lifespan(scope: dict[str, Any], receive: Any, send: Any) -> None:
     await receive()
     get_resolver().check()  # imports the views now, and not during the first request
     # A large reply makes many objects and no cycles, so the default pace of collection is wasted on it.
     gc.freeze()
     gc.set_threshold(20_000)
-    pulse = asyncio.create_task(_pulse())
+    chores = [asyncio.create_task(_pulse()), asyncio.create_task(_keep_token_use())]
     await send({"type": "lifespan.startup.complete"})
     await receive()
-    pulse.cancel()
+    for chore in chores:
+        chore.cancel()
     await send({"type": "lifespan.shutdown.complete"})
 
 

@@ -1,6 +1,8 @@
 """`python -P -m simweb.web`: the web server, on SIMWEB_BIND and SIMWEB_PORT."""
 
 import os
+import resource
+from contextlib import suppress
 
 import uvicorn
 from django.conf import settings
@@ -8,6 +10,10 @@ from django.conf import settings
 
 def main() -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "simweb.settings")
+    # Each transfer holds a socket and a file, and the usual limit would stop them at about 500.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     uvicorn.run(
         "simweb.asgi:application",
         host=settings.BIND,

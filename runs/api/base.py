@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from itertools import islice
 from typing import IO, Any, NoReturn, Self, TypeVar, cast
 
@@ -24,6 +25,7 @@ from runs.errors import TooLarge
 from runs.middleware import RUN_NAME, USER_CONTENT_POLICY
 from runs.models import Identity
 from runs.queries import lookup, shapes
+from runs.store import arrivals
 from workers.protocol.quantities import format_size
 
 B = TypeVar("B", bound=BaseModel)
@@ -80,11 +82,11 @@ class View(APIView):
     def base_url(self) -> str:
         return settings.PUBLIC_URL or f"{self.request.scheme}://{self.request.get_host()}"
 
-    @property
-    def stream(self) -> IO[bytes]:
-        """The body, also where it comes in chunks with no stated length."""
-        chunked = "HTTP_TRANSFER_ENCODING" in self.request.META
-        return cast(IO[bytes], self.request.META["wsgi.input"] if chunked else self.request._request)
+    def receive(self, make_sink: Callable[[], arrivals.S]) -> "closing[arrivals.S]":
+        """The body, in a sink. Change nothing before calling this: a view may be run up to here twice."""
+        chunked = "HTTP_TRANSFER_ENCODING" in self.request.META  # Django would read none of it
+        body = self.request.META["wsgi.input"] if chunked else self.request._request
+        return closing(arrivals.receive(self.request.META, cast(IO[bytes], body), make_sink))
 
     @property
     def length(self) -> int:
@@ -92,10 +94,15 @@ class View(APIView):
         return int(stated) if stated.isdecimal() else 0
 
     def read(self, limit: int | None = None) -> bytes:
-        limit = limit or settings.DATA_UPLOAD_MAX_MEMORY_SIZE
-        if self.length > limit or len(data := self.stream.read(limit + 1)) > limit:
-            raise TooLarge(f"This request may have at most {format_size(limit)} (SIMWEB_MAX_REQUEST).")
-        return data
+        most = limit or settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+
+        def check(size: int) -> None:
+            if size > most:
+                raise TooLarge(f"This request may have at most {format_size(most)} (SIMWEB_MAX_REQUEST).")
+
+        check(self.length)
+        with self.receive(lambda: arrivals.Spool(check)) as spool:
+            return spool.file.read()
 
     def body(self, model: type[B], *, spelled: bool = False, limit: int | None = None) -> B:
         """JSON whatever its content type, as `curl -d` calls it a form. None counts as `{}`."""
@@ -171,7 +178,10 @@ def user_content(
     size: int | None = None,
     download: bool = False,
 ) -> StreamingHttpResponse:
-    """What a unit or a user wrote. A browser runs none of it, and gives it an origin of its own."""
+    """What a unit or a user wrote. A browser runs none of it, and gives it an origin of its own.
+
+    The chunks are read after the view has returned, when the database is out of reach.
+    """
     response = StreamingHttpResponse(chunks, content_type=content_type)
     response["Content-Security-Policy"] = USER_CONTENT_POLICY
     if size is not None:

@@ -5,16 +5,17 @@ from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from runs.api.base import BYTES, PAGING, View, route, user_content
+from runs.api import resuming
+from runs.api.base import BYTES, PAGING, View, route
+from runs.api.resuming import TAR
 from runs.bodies import Body
 from runs.core.problems import Invalid
 from runs.errors import NotFound
 from runs.models import Snapshot
 from runs.queries import shapes
-from runs.store import archives, blobs, trees
+from runs.store import archives, arrivals, blobs, trees, uploads
 from workers.protocol.files import Entry
 
-TAR = "application/x-tar"
 RAW = "application/octet-stream"
 ANNOTATED: dict[str, Any] = {"annotated": bool}
 
@@ -56,30 +57,41 @@ class MissingBlobs(View):
 
     @route("missing_blobs", "Which of these does the server lack?", {200: shapes.Missing}, Hashes)
     def post(self, request: Request) -> HttpResponseBase:
-        return Response({"missing": blobs.missing(self.body(Hashes).sha256)})
+        missing = blobs.missing(self.body(Hashes).sha256)
+        if partial := uploads.partial(missing):
+            return Response({"missing": missing, "partial": partial})
+        return Response({"missing": missing})
 
 
 class BlobUpload(View):
     @route("put_blob", "Upload content under its hash", {201: shapes.Stored}, {RAW: BYTES})
     def put(self, request: Request, sha256: str) -> HttpResponseBase:
         blobs.name_of(sha256)
-        blobs.check_upload(self.length)
-        blobs.require_room(self.length)
-        blobs.put(blobs.chunks_of(self.stream), sha256)
+        offset = request.headers.get("Upload-Offset", "0")
+        if not offset.isdecimal() or len(offset) > 18:
+            raise Invalid(f'Upload-Offset must be a number of bytes, not "{offset[:40]}"')
+
+        def begin() -> uploads.Upload:
+            blobs.check_upload(int(offset) + self.length)
+            blobs.require_room(self.length)
+            return uploads.Upload(sha256, int(offset))
+
+        with self.receive(begin) as upload:
+            upload.store()
         return Response({"stored": 1}, 201)
 
 
 class Blob(BlobUpload):
     @route("get_blob", "Content, by its hash", {(200, RAW): BYTES})
     def get(self, request: Request, sha256: str) -> HttpResponseBase:
-        size = blobs.verified_path(sha256).stat().st_size
-        return user_content(blobs.stream(sha256), RAW, size=size)
+        return resuming.stored_file(request, sha256, RAW)
 
 
 class Blobs(View):
     @route("put_blobs", "Upload every file of a tar", {201: shapes.Stored}, {TAR: BYTES})
     def post(self, request: Request) -> HttpResponseBase:
-        return Response({"stored": archives.store_members(self.stream)}, 201)
+        with self.receive(arrivals.Spool) as spool:
+            return Response({"stored": archives.store_members(spool.file)}, 201)
 
 
 class BlobArchive(View):
@@ -95,7 +107,7 @@ class BlobArchive(View):
                 raise Invalid(f"the server has no file with the hash {entry['sha256']}")
         if not annotated:
             blobs.require_sound(entries)
-        return user_content(archives.stream_tar(entries, annotated=annotated), TAR)
+        return resuming.archive(request, lambda: archives.stream_tar(entries, annotated=annotated))
 
 
 class Snapshots(View):
@@ -109,8 +121,9 @@ class Snapshots(View):
         if "json" in request.content_type:
             files = [_entry(given) for given in self.body(Manifest).files]
             return _snapshot(trees.make_snapshot(files), 201, left_out=[], times=None)
-        trees.check_snapshot_size(0, self.length // 2)
-        unpacked = archives.make_snapshot(self.stream)
+        archives.check_archive_size(self.length)
+        with self.receive(lambda: arrivals.Spool(archives.check_archive_size)) as spool:
+            unpacked = archives.make_snapshot(spool.file)
         left_out = [{"path": path, "reason": "secret"} for path in unpacked.secrets]
         return _snapshot(unpacked.snapshot, 201, left_out=left_out, times=unpacked.times)
 
@@ -128,4 +141,6 @@ class OneSnapshot(View):
 class SnapshotFiles(View):
     @route("list_snapshot_files", "A snapshot's files", {200: shapes.page_of(shapes.File)}, query=PAGING)
     def get(self, request: Request, snapshot: str) -> HttpResponseBase:
-        return self.slice(trees.entries(_find(snapshot).id))
+        if not snapshot.isalnum() or not Snapshot.objects.filter(id=snapshot).exists():
+            raise NotFound("The server has no such snapshot.")
+        return self.slice(trees.entries(snapshot))

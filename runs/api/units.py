@@ -7,6 +7,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from runs import actions
+from runs.api import resuming
 from runs.api.base import BYTES, PAGING, View, route, user_content
 from runs.api.files import ANNOTATED, is_annotated
 from runs.core.problems import Invalid
@@ -18,7 +19,8 @@ from runs.queries import by_point, lookup, objects, replay, shapes
 from runs.results import inputs, readings
 from runs.store import archives, blobs
 from runs.store.logs import Log
-from workers.protocol.files import Entry
+from runs.store.spooling import Spooled
+from workers.protocol.files import Entry, manifest_lines, read_manifest
 
 _LOG_QUERY: dict[str, Any] = {"attempt": int, "offset": int, "limit": int, "download": bool}
 _ANY_FILE = {"description": "The file as it was written, with the media type that its name suggests."}
@@ -173,12 +175,8 @@ class Output(UnitView):
         kind = "application/octet-stream" if encoding or not kind or "script" in kind else kind
         kind += "; charset=utf-8" if kind.startswith("text/") else ""
         blobs.require_sound([entry])
-        chunks = blobs.stream(entry["sha256"])
-        response = user_content(
-            chunks, kind, path.rpartition("/")[2], size=entry["size"], download=self.wants_download
-        )
-        response["ETag"] = f'"{entry["sha256"]}"'
-        return response
+        name = path.rpartition("/")[2]
+        return resuming.stored_file(request, entry["sha256"], kind, name, download=self.wants_download)
 
 
 def _in_url(path: str) -> str:
@@ -195,13 +193,13 @@ class OutputArchive(UnitView):
     def get(self, request: Request, run: int, task: str) -> HttpResponseBase:
         index = self.number("unit") if self.find_task(run, task).swept else self.number("unit") or 0
         annotated = is_annotated(request)
-        entries = self._entries(index)
+        listing = Spooled(manifest_lines(self._entries(index)))
         if not annotated:  # a plain tar can't say that a file is lost, so that is found out first
-            blobs.require_sound(entries)
-            entries = self._entries(index)
+            blobs.require_sound(read_manifest(listing.lines()))
         name = f"run-{run}-{task}{'' if index is None else f'-{index}'}.tar"
-        chunks = archives.stream_tar(entries, annotated=annotated)
-        return user_content(chunks, "application/x-tar", name, download=True)
+        return resuming.archive(
+            request, lambda: archives.stream_tar(read_manifest(listing.lines()), annotated=annotated), name
+        )
 
     def _entries(self, index: int | None) -> Iterator[Entry]:
         if index is None:

@@ -121,4 +121,5 @@ class LeaseBlobs(HostView):
             raise Forbidden(f"The file {min(foreign)[:64]} is not part of this lease.")
         _store_kept_logs(wanted, order)
         _require_sound(wanted, self.host, chain(_own_files(order), *map(trees.entries, named)))
-        return user_content(archives.stream_tar(archives.by_hash(wanted)), files.TAR)
+        start = self.number("start") or 0  # of the first file, whose download broke off
+        return user_content(archives.stream_tar(archives.by_hash(wanted), start=start), files.TAR)

@@ -5,14 +5,14 @@ the host sends the events again. A repeated report changes nothing. `lease_event
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from django.conf import settings
 from django.utils import timezone
 
 from runs.errors import Conflict
-from runs.hosts import lifecycle, live_files, task_facts
+from runs.hosts import contact, lifecycle, live_files, task_facts
 from runs.hosts.lease_events import LeaseEvents
 from runs.messaging import notices
 from runs.models import Host, Lease, prepared
@@ -70,10 +70,10 @@ def receive(host: Host, report: protocol.Report) -> protocol.Reply:
         elif event.lease in known:
             events[event.lease].append(event)
     try:
-        rewind = _write_streams(report, known)
-        for sha256, content in report.blobs.items():
+        rewind = _write_streams(host, report, known)
+        for sha256, content in contact.kept_up(host, report.blobs.items()):
             blobs.put([content], sha256)
-        missing = blobs.missing(_named_blobs(events, known))
+        missing = blobs.missing(contact.kept_up(host, _named_blobs(events, known)))
     except Exception:
         # Even if the server's disk is full, the host was heard, and the leases that it holds have arrived.
         _record(host, report, known, {})
@@ -88,11 +88,12 @@ def receive(host: Host, report: protocol.Report) -> protocol.Reply:
     )
 
 
-def _write_streams(report: protocol.Report, known: KnownLeases) -> list[protocol.Position]:
+def _write_streams(host: Host, report: protocol.Report, known: KnownLeases) -> list[protocol.Position]:
     """Returns, for each stream of which the server lacks a part, where the host must go back to."""
-    behind = _write_chunks(report.chunks, known) | _sync_finished_logs(report.events, known)
+    behind = _write_chunks(report.chunks, known)
+    behind |= _sync_finished_logs(contact.kept_up(host, report.events), known)
     if not behind:
-        _seal_finished_streams(report.events, known)
+        _seal_finished_streams(contact.kept_up(host, report.events), known)
     return [
         protocol.Position(lease=stream.lease, index=stream.index, stream=stream.stream, offset=size)
         for stream, size in behind.items()
@@ -121,7 +122,7 @@ def _write_chunks(chunks: list[protocol.Chunk], known: KnownLeases) -> dict[Stre
     return behind
 
 
-def _sync_finished_logs(events: list[protocol.Event], known: KnownLeases) -> dict[StreamId, int]:
+def _sync_finished_logs(events: Iterable[protocol.Event], known: KnownLeases) -> dict[StreamId, int]:
     """A result counts only once its whole log is on the disk. Returns the size of each log that is short."""
     behind = {}
     for event in events:
@@ -135,7 +136,7 @@ def _sync_finished_logs(events: list[protocol.Event], known: KnownLeases) -> dic
     return behind
 
 
-def _seal_finished_streams(events: list[protocol.Event], known: KnownLeases) -> None:
+def _seal_finished_streams(events: Iterable[protocol.Event], known: KnownLeases) -> None:
     for event in events:
         if isinstance(event, protocol.Finished) and event.lease in known:
             run_id = known[event.lease].run_id

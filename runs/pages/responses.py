@@ -25,6 +25,7 @@ from runs.errors import Refusal
 from runs.middleware import RUN_NAME
 from runs.models import Identity
 from runs.queries import lookup
+from runs.store.spooling import Spooled
 
 View = Callable[..., HttpResponseBase]
 
@@ -85,5 +86,5 @@ def paged(request: HttpRequest, items: Any, size: int = PAGE_SIZE) -> Page:
 
 def csv_download(name: str, rows: Iterable[Iterable[Any]]) -> StreamingHttpResponse:
     headers = {"Content-Disposition": content_disposition_header(True, name) or ""}
-    body = csv_writer.encoded(csv_writer.lines(rows, end="\r\n"))
-    return StreamingHttpResponse(body, content_type="text/csv; charset=utf-8", headers=headers)
+    body = Spooled(csv_writer.encoded(csv_writer.lines(rows, end="\r\n")))
+    return StreamingHttpResponse(body.chunks(), content_type="text/csv; charset=utf-8", headers=headers)

@@ -241,6 +241,7 @@ class NewSnapshot(Snapshot):
 
 class Missing(Shape):
     missing: list[str]
+    partial: dict[str, int] = {}
 
 
 class Stored(Shape):

@@ -5,15 +5,12 @@ import os
 import posixpath
 import stat
 import tarfile
-import tempfile
 import time
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import IO, NamedTuple
-
-from django.conf import settings
 
 from runs.core import secret_files
 from runs.core.problems import Invalid
@@ -64,21 +61,19 @@ class Unpacked(NamedTuple):
     secrets: list[str]  # the paths that were left out
 
 
-def make_snapshot(stream: IO[bytes]) -> Unpacked:
+def check_archive_size(size: int) -> None:
+    trees.check_snapshot_size(0, size // 2)  # an archive's headers can double its size
+
+
+def make_snapshot(file: IO[bytes]) -> Unpacked:
     """From a tar (compressed or not) or a zip."""
-    with tempfile.TemporaryFile(dir=settings.DATA) as file:
-        for chunk in blobs.chunks_of(stream):
-            blobs.require_room(len(chunk))
-            file.write(chunk)
-            trees.check_snapshot_size(0, file.tell() // 2)  # an archive's headers can double its size
-        file.seek(0)
-        is_zip = file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
-        file.seek(0)
-        collected = _Collector()
-        try:
-            collected.read_zip(file) if is_zip else collected.read_tar(file)
-        except (*_BROKEN, RuntimeError, UnicodeError):
-            raise Invalid("the upload is not a whole tar or zip file, or it is encrypted") from None
+    is_zip = file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+    file.seek(0)
+    collected = _Collector()
+    try:
+        collected.read_zip(file) if is_zip else collected.read_tar(file)
+    except (*_BROKEN, RuntimeError, UnicodeError):
+        raise Invalid("the upload is not a whole tar or zip file, or it is encrypted") from None
     snapshot = trees.make_snapshot(list(collected.files.values()))
     times, _ = blobs.put([collected.times().encode()])
     return Unpacked(snapshot, times, sorted(collected.secrets))
@@ -159,23 +154,25 @@ def by_hash(hashes: Iterable[str]) -> list[Entry]:
     return [{"path": sha256, "sha256": sha256} for sha256 in dict.fromkeys(hashes)]
 
 
-def stream_tar(entries: Iterable[Entry], *, annotated: bool = False) -> Iterator[bytes]:
+def stream_tar(entries: Iterable[Entry], *, annotated: bool = False, start: int = 0) -> Iterator[bytes]:
     """In pieces of bounded size. `tarfile` itself can only push a whole member at a time.
 
     A file that is missing or damaged breaks the stream off, unless it is `annotated`. Then each file has a
     pax comment: `sha256 HASH`, or `lost MESSAGE` on an empty member `PATH.lost` that stands in for it.
+    With `start`, the first file lacks that many bytes at its start, and has the comment `from START`.
     """
     pending = bytearray()
     for entry in entries:
-        for piece in _member(entry, annotated):
+        for piece in _member(entry, annotated, start):
             pending += piece
-            if len(pending) >= blobs.CHUNK // 4:
+            if len(pending) >= blobs.STREAMED_CHUNK or not piece:
                 yield bytes(pending)
                 pending.clear()
+        start = 0
     yield bytes(pending) + bytes(2 * tarfile.BLOCKSIZE)
 
 
-def _member(entry: Entry, annotated: bool) -> Iterator[bytes]:
+def _member(entry: Entry, annotated: bool, start: int) -> Iterator[bytes]:
     header = tarfile.TarInfo(entry["path"])
     header.mode = 0o755 if entry.get("executable") else 0o644
     if "link" in entry:
@@ -189,8 +186,11 @@ def _member(entry: Entry, annotated: bool) -> Iterator[bytes]:
         return
     if annotated:
         header.pax_headers = {"comment": f"sha256 {entry['sha256']}"}
+    if start:
+        header.pax_headers = {"comment": f"from {start}"}
     with blobs.open_blob(entry["sha256"]) as content:
-        header.size = os.fstat(content.fileno()).st_size
+        header.size = max(os.fstat(content.fileno()).st_size - start, 0)
         yield header.tobuf()
-        yield from blobs.checked_chunks(content, entry["sha256"])
-    yield bytes(-header.size % tarfile.BLOCKSIZE)
+        yield from blobs.checked_chunks(content, entry["sha256"], start)
+    if padding := -header.size % tarfile.BLOCKSIZE:
+        yield bytes(padding)

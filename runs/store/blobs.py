@@ -27,6 +27,8 @@ from workers.protocol.quantities import format_size
 log = logging.getLogger(__name__)
 
 CHUNK = 1 << 20
+# A download that has stalled keeps a few of these in memory.
+STREAMED_CHUNK = CHUNK // 4
 
 
 def storage() -> DurableStorage:
@@ -45,7 +47,11 @@ def claim(sha256: str) -> int | None:
 
 
 def missing(hashes: Iterable[str]) -> list[str]:
-    return [sha256 for sha256 in dict.fromkeys(hashes) if claim(sha256) is None]
+    is_missing: dict[str, bool] = {}
+    for sha256 in hashes:
+        if sha256 not in is_missing:
+            is_missing[sha256] = claim(sha256) is None
+    return [sha256 for sha256, lacking in is_missing.items() if lacking]
 
 
 def open_blob(sha256: str, *, afresh: bool = False) -> IO[bytes]:
@@ -107,18 +113,23 @@ def read(sha256: str, limit: int = -1) -> bytes:
     return content
 
 
-def checked_chunks(file: IO[bytes], sha256: str) -> Iterator[bytes]:
-    """The last chunk is held back until all has proved right, so wrong content never arrives whole."""
+def checked_chunks(file: IO[bytes], sha256: str, start: int = 0) -> Iterator[bytes]:
+    """The last chunk is held back until all has proved right, so wrong content never arrives whole.
+
+    What lies before `start` is checked too, and comes as empty chunks.
+    """
     digest = hashlib.sha256()
-    held = b""
-    for chunk in chunks_of(file):
-        if held:
+    held = None
+    while chunk := file.read(STREAMED_CHUNK):
+        if held is not None:
             yield held
         digest.update(chunk)
-        held = chunk
+        held = chunk[start:]
+        start = max(start - len(chunk), 0)
     if digest.hexdigest() != sha256:
         raise _damaged(file, sha256)
-    yield held
+    if held:
+        yield held
 
 
 def _path(sha256: str) -> str:
@@ -166,12 +177,12 @@ def put(chunks: Iterable[bytes], expected: str | None = None) -> tuple[str, int]
     return sha256, size
 
 
-def stream(sha256: str) -> Iterator[bytes]:
+def stream(sha256: str, start: int = 0) -> Iterator[bytes]:
     """A blob that is absent or damaged raises now, and not when the first chunk is wanted."""
     open_blob(sha256).close()
 
     def chunks() -> Iterator[bytes]:
         with open_blob(sha256) as file:
-            yield from checked_chunks(file, sha256)
+            yield from checked_chunks(file, sha256, start)
 
     return chunks()

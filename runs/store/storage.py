@@ -30,25 +30,33 @@ class DurableStorage(FileSystemStorage):
         return name
 
     def _save(self, name: str, content: File) -> str:
-        path = Path(self.path(name))
-        if not path.parent.is_dir():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            sync_folder(path.parent.parent)
-        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=DRAFT)
+        descriptor, draft = tempfile.mkstemp(dir=self._place(name).parent, prefix=DRAFT)
         try:
             with open(descriptor, "wb") as file:
                 file.writelines(content.chunks(1 << 20))
                 file.flush()
                 os.fsync(descriptor)
-            os.replace(draft, path)
+            self.move_in(draft, name)
         except BaseException:
             with suppress(FileNotFoundError):
                 os.unlink(draft)
             raise
+        return name
+
+    def move_in(self, draft: str, name: str) -> None:
+        """`draft` is on the disk, and the caller has hashed what it wrote there."""
+        path = self._place(name)
+        os.replace(draft, path)
         sync_folder(path.parent)
         if path.stat().st_size >= LARGE:
             self.verifier.vouch(str(path), path.name)
-        return name
+
+    def _place(self, name: str) -> Path:
+        path = Path(self.path(name))
+        if not path.parent.is_dir():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            sync_folder(path.parent.parent)
+        return path
 
     @cached_property
     def verifier(self) -> Verifier:

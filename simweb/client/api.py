@@ -235,7 +235,7 @@ class Client:
         from simweb.client.downloads import read_file
 
         name = quote(os.fsencode(path))
-        return self.transport.request("GET", f"{task_path(run, task)}units/{unit}/outputs/{name}", read_file)
+        return read_file(self.transport, f"{task_path(run, task)}units/{unit}/outputs/{name}")
 
     def arrays(
         self, run: RunOrId, task: str, path: str, array: str | None = None, unit: int = 0, **options: object

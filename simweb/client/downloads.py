@@ -1,6 +1,7 @@
 """Archives from the server, checked, and unpacked so that no name or link in them leads out of the folder."""
 
 import hashlib
+import io
 import json
 import re
 import shutil
@@ -8,30 +9,67 @@ import tarfile
 import tempfile
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from pathlib import Path
 from typing import IO
 
 from simweb.client.errors import Damaged, Refused
-from simweb.client.transport import Response, Transport, blocks, whole
+from simweb.client.transport import Response, Transport, blocks
 from workers.protocol.files import is_inside
 
 LISTED_FAULTS = 20
+
+
+class _Download:
+    """Writes a reply into a file. After a break it asks only for the rest, which a server may refuse."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.headers: dict[str, str] = {}
+        self.sha256 = ""  # where the reply is one stored file
+        self.digest = hashlib.sha256()
+        self._file = file
+        self._furthest = 0
+
+    def save(self, response: Response) -> None:
+        if response.status != HTTPStatus.PARTIAL_CONTENT and not response.getheader("Resumed-After"):
+            self._file.seek(0)
+            self._file.truncate()
+            self.digest = hashlib.sha256()
+        if tagged := re.search(r"[0-9a-f]{64}", response.getheader("ETag", "")):
+            self.sha256 = tagged[0]
+        for block in blocks(response):
+            self._file.write(block)
+            self.digest.update(block)
+
+    def resume(self) -> bool:
+        size = self._file.tell()
+        if self.sha256:
+            self.headers.update({"Range": f"bytes={size}-", "If-Range": f'"{self.sha256}"'})
+        else:
+            self.headers["Resume-After"] = f"{size} {self.digest.hexdigest()}"
+        got_further = size > self._furthest
+        self._furthest = max(size, self._furthest)
+        return got_further
+
+
+def _fetch(server: Transport, path: str, file: IO[bytes], body: object, query: dict[str, object]) -> None:
+    fetched = _Download(file)
+    sent = None if body is None else json.dumps(body).encode()
+    method = "POST" if sent else "GET"
+    server.request(
+        method, path, fetched.save, query=query, body=sent, headers=fetched.headers, resume=fetched.resume
+    )
+    if fetched.sha256 and fetched.digest.hexdigest() != fetched.sha256:
+        raise Damaged("The file was damaged on its way from the server. Try again.")
 
 
 @contextmanager
 def download(
     server: Transport, path: str, near: Path | None = None, body: object = None, **query: object
 ) -> Iterator[IO[bytes]]:
-    """Fetched whole before it is read, so that a broken transfer can start again. A `body` is posted."""
+    """Fetched whole before it is read, so that a broken transfer can go on. A `body` is posted."""
     with tempfile.TemporaryFile(dir=near) as file:
-
-        def save(response: Response) -> None:
-            file.seek(0)
-            file.truncate()
-            file.writelines(blocks(response))
-
-        sent = None if body is None else json.dumps(body).encode()
-        server.request("POST" if sent else "GET", path, save, query=query, body=sent)
+        _fetch(server, path, file, body, query)
         file.seek(0)
         yield file
 
@@ -44,13 +82,11 @@ def fetch_archive(
         yield archive
 
 
-def read_file(response: Response) -> bytes:
+def read_file(server: Transport, path: str) -> bytes:
     """A stored file, whose ETag is its hash."""
-    content = whole(response)
-    tagged = re.search(r"[0-9a-f]{64}", response.getheader("ETag", ""))
-    if tagged and hashlib.sha256(content).hexdigest() != tagged[0]:
-        raise Damaged("The file was damaged on its way from the server. Try again.")
-    return content
+    content = io.BytesIO()
+    _fetch(server, path, content, None, {})
+    return content.getvalue()
 
 
 @contextmanager

@@ -96,8 +96,13 @@ class Transport:
         repeatable: bool = True,
         patience: float | None = None,
         reply_seconds: float = REPLY_SECONDS,
+        resume: Callable[[], bool] | None = None,
     ) -> T:
-        """`path` is under /api/v1/ unless it starts with a slash. `read` may be called once a try."""
+        """`path` is under /api/v1/ unless it starts with a slash. `read` may be called once a try.
+
+        `resume` is called after a try that failed, and may change `headers` for the next. If it says that
+        the transfer got further, patience starts anew.
+        """
         if not path.startswith("/"):
             path = f"/api/v1/{path}"
         target = self._address.path + path + _query(query)
@@ -108,6 +113,10 @@ class Transport:
                 with self._exchange(method, target, body, headers or {}, reply_seconds) as response:
                     return read(response)
             except _Interrupted as trouble:
+                if trouble.sent and resume and resume():
+                    failing_since = None
+                    backoff.reset()
+                    continue
                 failing_since = failing_since or time.monotonic()
                 unsafe = trouble.sent and not repeatable
                 if unsafe or time.monotonic() - failing_since >= self._seconds_to_try(patience):
@@ -222,10 +231,11 @@ def _advice_on_foreign_error(status: int) -> str:
 def blocks(response: Response) -> Iterator[bytes]:
     """The body. Being cut short makes the request fail, and so be tried again."""
     try:
-        while block := response.read(BLOCK):
+        while block := response.read1(BLOCK):  # `read` would drop what came just before a break
             yield block
         if response.length:
             raise http.client.IncompleteRead(b"", response.length)
+        response.read()  # which frees the connection for the next request
     except _NETWORK_ERRORS as error:
         raise _Interrupted(error, sent=True) from None
 

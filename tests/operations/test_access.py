@@ -186,7 +186,7 @@ def ask(client, method, path, body):
         transaction.set_rollback(True)
     client.cookies = cookies
     writes = [q["sql"] for q in queries if re.match(r"(\d+ times: )?(INSERT|UPDATE|DELETE)", q["sql"])]
-    return reply, [sql for sql in writes if 'SET "last_used_at"' not in sql]
+    return reply, writes
 
 
 def verdict(client, method, path, body=None):

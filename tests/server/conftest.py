@@ -21,7 +21,7 @@ __all__ = ["admin", "api_for", "fleet", "server"]
 
 
 @pytest.fixture
-def server(db, settings, tmp_path, monkeypatch):
+def server(db, settings, tmp_path):
     """Empty folders, and at the end a check of everything that is counted twice."""
     settings.LOGS = tmp_path / "logs"
     settings.STORAGES = settings.STORAGES | {
@@ -30,9 +30,6 @@ def server(db, settings, tmp_path, monkeypatch):
     for cached in (submit._listing, expansion._points, worker_api._hashes_in):
         cached.cache_clear()
     RateLimit._paid_until.clear()
-    monkeypatch.setattr(
-        accounts, "LAST_USE_PRECISION", timedelta(hours=1)
-    )  # no count may depend on the clock
     yield
     for task in Task.objects.all():
         counted = dict(task.units.order_by().values_list("state").annotate(Count("id")))

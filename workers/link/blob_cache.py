@@ -16,7 +16,8 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from workers.link.http import Refused, ServerApi, Unreachable
+from workers.link.draft import Draft
+from workers.link.http import Download, Refused, ServerApi, Unreachable
 from workers.protocol.backoff import Backoff
 from workers.protocol.file_times import FileTimes, read_times
 from workers.protocol.files import EMPTY_TREE, Entry, read_manifest, tree_problems
@@ -64,6 +65,7 @@ class BlobCache:
         self._trimming = threading.Lock()
         self._pins: defaultdict[str, set[str]] = defaultdict(set)
         self._fetching: set[str] = set()
+        self._broken: dict[str, Draft] = {}  # downloads that will go on
         self._remembered: OrderedDict[str, bytes] = OrderedDict()
         self._remembered_size = 0
         self._expired_at = 0.0
@@ -125,9 +127,14 @@ class BlobCache:
         return self.add_blocks(lease, iter(lambda: file.read(1 << 18), b""), keep)
 
     def add_blocks(self, lease: str, blocks: Iterable[bytes], keep: bool = False) -> Blob:
-        with self._receive(blocks, keep) as (path, sha256, size):
-            self._enter(lease, path, sha256, size, keep)
-        return Blob(sha256, size)
+        draft = Draft(self._partial)
+        try:
+            draft.extend(blocks, sync=keep)
+            self._enter(lease, draft.path, draft.sha256, draft.size, keep)
+        except BaseException:
+            draft.discard()
+            raise
+        return Blob(draft.sha256, draft.size)
 
     def adopt(self, lease: str, file: IO[bytes], keep: bool = False) -> Blob:
         """Like `add`, but without a copy, for a file that will never be written again."""
@@ -182,6 +189,9 @@ class BlobCache:
         with self._lock:
             for lease in self._pins.keys() - set(leases):
                 del self._pins[lease]
+            for sha256 in list(self._broken):
+                if sha256 not in self._fetching and not self._is_pinned(sha256):
+                    self._broken.pop(sha256).discard()
 
     def trim(self, limit: int) -> None:
         """Evict the least recently used blobs until the cache holds at most `limit` bytes."""
@@ -267,35 +277,38 @@ class BlobCache:
         if not hashes:
             return
         absent = set(hashes)
-        for name, blocks in self._server.download(lease, hashes):
-            with self._receive(_until(stop, blocks), sync=False) as (path, sha256, size):
-                if sha256 != name:
-                    raise Unavailable(f"the server's file {name} is damaged; run `simweb admin verify` there")
-                self._enter(lease, path, sha256, size, keep=False)
-            if size >= LARGE:
-                self._verifier.vouch(f"{self._cache}/{sha256}", sha256)
-            absent.discard(name)
+        start = 0
+        if broken := next((sha256 for sha256 in hashes if sha256 in self._broken), None):
+            hashes = [broken, *(sha256 for sha256 in hashes if sha256 != broken)]
+            start = self._broken[broken].size
+        for download in self._server.download(lease, hashes, start):
+            self._take(lease, download, stop)
+            absent.discard(download.sha256)
         # An archive that was cut between two members looks whole, so only an empty answer is final.
         if len(absent) == len(hashes):
             raise Unavailable(f"neither the server nor this host has the file {min(absent)}")
 
-    @contextmanager
-    def _receive(self, blocks: Iterable[bytes], sync: bool) -> Iterator[tuple[str, str, int]]:
-        path = f"{self._partial}/{threading.get_ident()}-{time.monotonic_ns()}"
-        digest = hashlib.sha256()
+    def _take(self, lease: str, download: Download, stop: threading.Event) -> None:
+        sha256 = download.sha256
+        draft = self._broken.pop(sha256, None)
+        if draft and not download.start:
+            draft.discard()
+            draft = None
+        draft = draft or Draft(self._partial)
         try:
-            with open(path, "xb") as file:
-                for block in blocks:
-                    digest.update(block)
-                    file.write(block)
-                size = file.tell()
-                if sync:
-                    file.flush()
-                    os.fsync(file.fileno())
-            yield path, digest.hexdigest(), size
-        except BaseException:
-            Path(path).unlink(missing_ok=True)
+            draft.extend(_until(stop, download.blocks))
+            if draft.sha256 != sha256:
+                raise Unavailable(f"the server's file {sha256} is damaged; run `simweb admin verify` there")
+            self._enter(lease, draft.path, sha256, draft.size, keep=False)
+        except Unreachable:
+            self._broken[sha256] = draft
             raise
+        except BaseException:
+            draft.discard()
+            raise
+        # The start of a resumed file has lain on the disk meanwhile, so it is read again before its use.
+        if draft.size >= LARGE and not download.start:
+            self._verifier.vouch(f"{self._cache}/{sha256}", sha256)
 
     def _enter(self, lease: str, path: str, sha256: str, size: int, keep: bool) -> None:
         with self._lock:

@@ -1,8 +1,11 @@
 """Sends the files that are too large for a report, on a thread of its own so that heartbeats go on."""
 
 import logging
+import os
 import queue
 import time
+from http import HTTPStatus
+from typing import IO
 
 from workers.link.blob_cache import BlobCache
 from workers.link.http import Refused, ServerApi, Unreachable
@@ -44,22 +47,32 @@ class Uploader:
         large = [sha256 for sha256, size in pending.files.items() if size > INLINE_BYTES]
         for start in range(0, len(large), HASHES_A_REQUEST):
             batch = large[start : start + HASHES_A_REQUEST]
-            missing = set(self._server.missing(batch))
+            missing = self._server.missing(batch)
             for sha256 in batch:
                 if sha256 in missing:
-                    self._upload_one(pending, sha256)
+                    self._upload_one(pending, sha256, missing[sha256])
                 pending.files.pop(sha256, None)
 
-    def _upload_one(self, pending: Pending, sha256: str) -> None:
+    def _upload_one(self, pending: Pending, sha256: str, offset: int) -> None:
         try:
             with self._cache.open(sha256) as file:
-                self._server.upload(sha256, file)
+                self._send_from(offset, sha256, file)
         except OSError as error:
             give_up(pending, {sha256}, f"the host's copy can't be read ({error.strerror})")
         except Refused as error:
             if error.status not in (400, 413):
                 raise
             give_up(pending, {sha256}, f"the server refused it ({error})")
+
+    def _send_from(self, offset: int, sha256: str, file: IO[bytes]) -> None:
+        if 0 < offset <= file.seek(0, os.SEEK_END):
+            try:
+                self._server.upload(sha256, file, offset)
+                return
+            except Refused as error:
+                if error.status != HTTPStatus.CONFLICT:  # it no longer has the start, or has a wrong one
+                    raise
+        self._server.upload(sha256, file)
 
 
 def give_up(pending: Pending, hashes: set[str], reason: str) -> None:

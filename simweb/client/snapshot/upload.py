@@ -4,8 +4,9 @@ import hashlib
 import io
 import tarfile
 from collections.abc import Callable, Iterator
+from http import HTTPStatus
 
-from simweb.client.errors import Invalid, NotFound
+from simweb.client.errors import Invalid, NotFound, Refused
 from simweb.client.progress import Bar
 from simweb.client.snapshot.tree import Tree
 from simweb.client.transport import BLOCK, Transport, whole
@@ -32,7 +33,7 @@ def upload(server: Transport, tree: Tree, limit: int | None = None, progress: bo
     batch_bytes = min(limit or BATCH_BYTES, BATCH_BYTES)
     with Bar(progress) as bar:
         # A file that changes is frozen, which changes the tree; no file is frozen twice.
-        while changed := _send(server, tree, _missing(server, tree), batch_bytes, bar):
+        while changed := _send(server, tree, batch_bytes, bar):
             for path in changed:
                 tree.freeze(path)
     return server.send("POST", "snapshots/", {"files": list(tree.entries.values())})["id"]
@@ -48,18 +49,22 @@ def upload_times(server: Transport, tree: Tree) -> str:
     return sha256
 
 
-def _missing(server: Transport, tree: Tree) -> list[Entry]:
+def _missing(server: Transport, tree: Tree) -> tuple[list[Entry], dict[str, int]]:
+    """What the server lacks, and how many bytes it has of each file whose upload broke off."""
     by_hash = {entry["sha256"]: entry for entry in tree.entries.values() if "sha256" in entry}
     hashes = list(by_hash)
-    questions = (
-        hashes[start : start + HASHES_A_QUESTION] for start in range(0, len(hashes), HASHES_A_QUESTION)
-    )
-    answers = (server.send("POST", "blobs/missing/", {"sha256": question}) for question in questions)
-    return [by_hash[sha256] for answer in answers for sha256 in answer["missing"]]
+    missing = []
+    partial = {}
+    for start in range(0, len(hashes), HASHES_A_QUESTION):
+        answer = server.send("POST", "blobs/missing/", {"sha256": hashes[start : start + HASHES_A_QUESTION]})
+        missing += [by_hash[sha256] for sha256 in answer["missing"]]
+        partial.update(answer.get("partial", {}))
+    return missing, partial
 
 
-def _send(server: Transport, tree: Tree, entries: list[Entry], batch_bytes: int, bar: Bar) -> list[str]:
+def _send(server: Transport, tree: Tree, batch_bytes: int, bar: Bar) -> list[str]:
     """The paths of the files that turned out to have changed."""
+    entries, partial = _missing(server, tree)
     total = sum(entry["size"] for entry in entries)
     done = 0
     changed: list[str] = []
@@ -69,7 +74,7 @@ def _send(server: Transport, tree: Tree, entries: list[Entry], batch_bytes: int,
 
     for batch in _batches(entries, batch_bytes):
         if len(batch) == 1:
-            changed += _send_one(server, tree, batch[0], advance)
+            changed += _send_one(server, tree, batch[0], partial.get(batch[0]["sha256"], 0), advance)
         else:
             changed += _send_together(server, tree, batch)
         done += sum(entry["size"] for entry in batch)
@@ -95,14 +100,40 @@ def _batches(entries: list[Entry], most: int) -> Iterator[list[Entry]]:
         yield batch
 
 
-def _send_one(server: Transport, tree: Tree, entry: Entry, advance: Callable[[int], None]) -> list[str]:
-    headers = {"Content-Type": "application/octet-stream", "Content-Length": str(entry["size"])}
-    try:
-        path = f"blobs/{entry['sha256']}/"
-        server.request("PUT", path, whole, body=lambda: _verified(tree, entry, advance), headers=headers)
-    except _Changed:
-        return [entry["path"]]
-    return []
+def _send_one(
+    server: Transport, tree: Tree, entry: Entry, offset: int, advance: Callable[[int], None]
+) -> list[str]:
+    """The server has the first `offset` bytes already."""
+    sha256 = entry["sha256"]
+    headers = {"Content-Type": "application/octet-stream"}
+
+    def start_at(position: int) -> None:
+        nonlocal offset
+        offset = position if position <= entry["size"] else 0
+        headers["Upload-Offset"] = str(offset)
+        headers["Content-Length"] = str(entry["size"] - offset)
+
+    def resume() -> bool:
+        before = offset
+        answer = server.send("POST", "blobs/missing/", {"sha256": [sha256]})
+        start_at(answer.get("partial", {}).get(sha256, 0))
+        return offset > before
+
+    def content() -> Iterator[bytes]:
+        return _verified(tree, entry, advance, offset)
+
+    start_at(offset)
+    while True:
+        try:
+            server.request("PUT", f"blobs/{sha256}/", whole, body=content, headers=headers, resume=resume)
+        except _Changed:
+            return [entry["path"]]
+        except Refused as error:
+            if error.status != HTTPStatus.CONFLICT or not offset:
+                raise
+            start_at(0)  # the server no longer has the start, or has a wrong one
+        else:
+            return []
 
 
 def _send_together(server: Transport, tree: Tree, entries: list[Entry]) -> list[str]:
@@ -122,8 +153,8 @@ def _send_together(server: Transport, tree: Tree, entries: list[Entry]) -> list[
     return changed
 
 
-def _verified(tree: Tree, entry: Entry, advance: Callable[[int], None]) -> Iterator[bytes]:
-    """The file's content. The last block is held back until all of it has proved to be right."""
+def _verified(tree: Tree, entry: Entry, advance: Callable[[int], None], start: int = 0) -> Iterator[bytes]:
+    """The file's content from `start`. The last block is held back until all has proved to be right."""
     digest = hashlib.sha256()
     sent = 0
     block = b""
@@ -131,9 +162,9 @@ def _verified(tree: Tree, entry: Entry, advance: Callable[[int], None]) -> Itera
         with open(tree.location(entry["path"]), "rb") as file:
             while following := file.read(min(BLOCK, entry["size"] - sent)):
                 yield block
-                block = following
-                digest.update(block)
-                sent += len(block)
+                block = following[max(start - sent, 0) :]
+                digest.update(following)
+                sent += len(following)
                 advance(sent)
     except FileNotFoundError:
         raise _Changed from None
