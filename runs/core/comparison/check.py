@@ -37,12 +37,13 @@ def check(evidence: Evidence, *, outputs: bool, noise: bool = False) -> Check:
 
 
 def agreement(evidence: Evidence) -> bool | None:
-    """Of the summaries alone. None where some are unreadable, still to come, or weren't aligned."""
+    """Of the summaries alone. None where some are unreadable, still to come, stopped, or weren't aligned."""
     if evidence.differing_runs:
         return False
     unfinished = any(task.counts.get(UNFINISHED) for task in evidence.tasks)
     unreadable = any(task.has_unreadable for task in evidence.tasks)
-    if unfinished or unreadable or not evidence.by_point:
+    stopped = any(task.is_wholly_stopped for task in evidence.tasks)
+    if unfinished or unreadable or stopped or not evidence.by_point:
         return None
     return True
 
@@ -104,6 +105,8 @@ def _doubts(evidence: Evidence, outputs: bool) -> Iterator[str]:
         if record.state in ACTIVE:
             yield f"Run {record.id} is still {record.state}."
     yield from omissions.unreadable_summaries(evidence)
+    if stopped := [task.task for task in evidence.tasks if task.is_wholly_stopped]:
+        yield f"Nothing of {some(dict.fromkeys(stopped))} was compared, as it was stopped before it finished."
     if not evidence.by_point:
         yield "The sweeps were not compared point by point."
     if outputs:

@@ -19,6 +19,7 @@ from runs.core.comparison.values import (
     UNREADABLE,
     distance,
 )
+from runs.core.states import STOPPED
 from simweb_formats.findings import PENDING
 
 Keys = dict[str, None]  # a set that keeps its order
@@ -122,6 +123,11 @@ class TaskTally:
         if not self.swept and self.has_lone_points:  # a task that only one run has matters by its results
             return bool(self.keys)
         return bool(self.counts[DIFFERENT] or self.has_lone_points or self.largest)
+
+    @property
+    def is_wholly_stopped(self) -> bool:
+        """Its runs may have succeeded, yet no point finished in both."""
+        return not self.compared and any(trouble.word == STOPPED for trouble in self.troubles)
 
     @property
     def has_unreadable(self) -> bool:
