@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from django.db.models import Count, F, QuerySet
+from django.db.models import Count, F, Max, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect, JsonResponse
 from django.urls import reverse
 
@@ -79,19 +79,24 @@ def task(request: HttpRequest, **address: Any) -> HttpResponse:
 
 
 def _replicates(found: Task) -> int:
-    return found.spec.sweep.count if found.spec.sweep else 1
+    """The most that a point has."""
+    spec = found.spec
+    if spec.stems_from or spec.from_run:  # it has those of the earlier task too
+        highest: int | None = found.units.aggregate(highest=Max("replicate"))["highest"]
+        return (highest or 0) + 1
+    return spec.sweep.count if spec.sweep else 1
 
 
 def _by_point(found: Task, columns: list[str]) -> dict[str, Any]:
-    """The first points' means and intervals, in the chosen columns. A point's replicates lie together."""
-    points = by_point.points_of(found, most_units=SHOWN_POINTS * _replicates(found))
+    """The first points' means and intervals, in the chosen columns."""
+    points = by_point.points_of(found, most=SHOWN_POINTS)
     keys = [key.removeprefix("summary.") for key in columns if key.startswith("summary.")]
     keys = [key for key in keys if any(key in point.values for point in points)]
     rows = [
         {"point": point_text(point.point), "cells": [_estimate_cell(point, key) for key in keys]}
         for point in points
     ]
-    return {"keys": keys, "rows": rows, "total": math.ceil((found.total or 0) / _replicates(found))}
+    return {"keys": keys, "rows": rows, "total": found.units.filter(replicate=0).count()}
 
 
 def _estimate_cell(point: PointValues, key: str) -> dict[str, Any]:

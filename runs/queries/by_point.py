@@ -8,8 +8,12 @@ from runs.core.states import SUCCEEDED
 from runs.models import Task
 
 
-def points_of(task: Task, most_units: int | None = None) -> list[PointValues]:
-    rows = task.units.values_list("point", "state", "summary")[:most_units].iterator()
+def points_of(task: Task, most: int | None = None) -> list[PointValues]:
+    """Each of the first `most` has all its replicates, which in a later stage don't lie together."""
+    units = task.units.all()
+    if most:
+        units = units.filter(point__in=task.units.filter(replicate=0).values("point")[:most])
+    rows = units.values_list("point", "state", "summary").iterator()
     return replicates.by_point(
         (point, summary if state == SUCCEEDED else None) for point, state, summary in rows
     )
