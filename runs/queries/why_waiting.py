@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from runs.core.placement import estimates, explain
@@ -34,6 +35,7 @@ def outlooks(tasks: Sequence[Task], *, whole_queue: bool = False) -> dict[int, O
     runs = {task.run_id for task in active}
     situation = Situation(None if whole_queue else runs)
     rivals = situation.queue if whole_queue else []
+    everyone = cache(lambda: Situation().queue)
     # Reading an uneven task's next units takes queries of its own, which a list of runs can't afford.
     in_detail = whole_queue or len(runs) == 1
     states = {(task.run_id, task.name): task.state for task in tasks}
@@ -52,6 +54,11 @@ def outlooks(tasks: Sequence[Task], *, whole_queue: bool = False) -> dict[int, O
                 with suppress(Invalid):
                     demand = for_next_units(demand)
             explanation = explain.explain(demand, situation.hosts, rivals, now)
+            has_room = any(not host.reasons for host in explanation.hosts)
+            if (
+                has_room and demand.resources.licences and not whole_queue
+            ):  # its seats may be kept for another
+                explanation = explain.explain(demand, situation.hosts, everyone(), now)
             outlook.waiting_for += explanation.sentences
             outlook.hosts = by_host(explanation.hosts)
         outlook.eta_seconds = _task_eta(task, demand, situation, now)

@@ -155,3 +155,19 @@ def test_the_command_refuses_what_makes_no_sense(server, words):
     with pytest.raises(CommandError):
         licence(*words)
     assert not LicencePool.objects.exists()
+
+
+def test_the_queue_page_does_not_speak_of_room_while_the_free_seats_are_kept(admin, fleet):
+    licence("set", "cae", "2")
+    box = fleet.add(cpus=8)
+    one_seat = "tasks: [{id: a, run: solve, resources: {licences: {cae: 1}}, preemptible: false}]"
+    admin.submit(one_seat)
+    box.start(box.lease())
+    ahead = admin.submit(one_seat.replace("cae: 1", "cae: 2"))
+    admin.submit(one_seat, priority=-5)
+    assert not box.leases()
+    browser = Client()
+    browser.force_login(admin.identity)
+    page = browser.get("/queue/").text
+    assert f"are kept for run {ahead}" in page
+    assert "There is room" not in page
