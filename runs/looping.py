@@ -4,18 +4,19 @@ All that it goes by is in the database, so after a restart it simply goes on.
 """
 
 import logging
+from collections.abc import Mapping
 
 from django.db import Error as DatabaseError
 
 from runs import submit
 from runs.bodies import Rerun
-from runs.core import expressions
+from runs.core import decisions, expressions
 from runs.core.problems import Invalid
 from runs.core.spec import Repeat
 from runs.core.states import ACTIVE
 from runs.core.wording import counted
 from runs.errors import Forbidden, Refusal
-from runs.models import Run, prepared
+from runs.models import Run, Task, prepared
 from runs.models.fields import storable
 from runs.scheduling import run_priority
 from runs.transitions import changing
@@ -70,10 +71,10 @@ def _advance(run: Run) -> None:
 
 
 def _values(run: Run, until: expressions.Expression) -> dict[str, object]:
-    values = dict(run.params)
+    values: dict[str, object] = {}
     for task in run.tasks.filter(name__in=until.tasks):
         values |= expressions.result_values(task.summary, task.name)
-    return values
+    return values | until.with_parts(run.params)
 
 
 def _is_due(run: Run) -> bool:
@@ -103,7 +104,34 @@ def _go_on(judged: Run, reason: str) -> None:
         conclude(change, run, Run.FOLLOWED, storable(f"{reason} with run {following.id}"))
 
 
+def _refuse_fresh_start(run: Run) -> None:
+    """A program would take an empty input for round 0's, and the loop would lose all its rounds so far."""
+    tasks = {task.name: task for task in run.tasks.all()}
+    stopped = _stopped_short(tasks)
+    for task in tasks.values():
+        for given in task.spec.previous.values():
+            if given.task in stopped:
+                cause = stopped[given.task]
+                raise Invalid(
+                    f"previous.{given.task} would be empty, as {cause} was stopped before it finished"
+                )
+
+
+def _stopped_short(tasks: Mapping[str, Task]) -> dict[str, str]:
+    """For each task that a stop has left with no result, the task that was stopped."""
+    found: dict[str, str] = {}
+    for name, task in tasks.items():
+        if task.succeeded:
+            continue
+        if task.stopped:
+            found[name] = name
+        for needed in sorted(decisions.needs_results_of(task.spec) & found.keys()):
+            found.setdefault(name, found[needed])
+    return found
+
+
 def _next_round(run: Run) -> submit.CheckedSubmission:
+    _refuse_fresh_start(run)
     by = run.submitter
     if not (by.is_active and by.responsible.is_active):
         raise Forbidden(f"{by} may no longer submit runs.")

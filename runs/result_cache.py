@@ -19,7 +19,7 @@ from django.db.models.functions import Coalesce
 from pathspec import GitIgnoreSpec
 
 from runs import working_trees
-from runs.core import taken_results
+from runs.core import decisions, taken_results
 from runs.core.spec import TaskSpec
 from runs.core.states import FAILED, SUCCEEDED
 from runs.core.summary_warnings import MISSING_RESULT
@@ -68,6 +68,8 @@ def keys(run: Run, task: Task, grant: Grant, units: list[UnitOrder]) -> list[str
     ]
     if names := task.spec.work.secrets:  # another account or licence may give another result
         shared.append({"secrets": giving.versions(run.owner_id, names)})
+    if task.spec.on_stop == "succeed":  # a unit that ran to its end may stop short under another rule
+        shared.append({"stop": decisions.stopping_rule(task.spec, run.params)})
     prefix = _digest(shared)
     params = task.params_in(run)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from runs.core import expressions, summaries
+from runs.core import derivation, expressions, summaries
 from runs.core.expressions import ExpressionError, MissingValue, NotANumber
 from runs.core.spec import TaskSpec
 from runs.core.states import FAILED, STOPPED, SUCCEEDED
@@ -15,7 +15,8 @@ class Stop(NamedTuple):
 
 
 def read_by_when(spec: TaskSpec) -> list[str]:
-    return expressions.parse(spec.when).tasks if spec.when else []
+    named = expressions.parse(spec.when).tasks if spec.when else []
+    return [name for name in named if name in spec.depends_on]  # the others are parameters with parts
 
 
 def needs_results_of(spec: TaskSpec) -> set[str]:
@@ -28,9 +29,10 @@ def needs_results_of(spec: TaskSpec) -> set[str]:
     return needed
 
 
-def why_not_run(spec: TaskSpec, values: Mapping[str, Any]) -> str:
+def why_not_run(spec: TaskSpec, params: Mapping[str, str], results: Mapping[str, Any]) -> str:
     """Empty if its `when` holds. Raises ExpressionError."""
     when = expressions.parse(spec.when)
+    values = {**results, **when.with_parts(params)}
     if when.holds(values):
         return ""
     return _with_values(f"`when: {when.text}` is false", when.account(values))
@@ -47,9 +49,25 @@ def ruled_out(specs: Sequence[TaskSpec], params: Mapping[str, str]) -> set[str]:
 
 def _is_false(spec: TaskSpec, params: Mapping[str, str]) -> bool:
     try:
-        return bool(spec.when and why_not_run(spec, params))
+        return bool(spec.when and why_not_run(spec, params, {}))
     except ExpressionError:
         return False
+
+
+def stopping_params(spec: TaskSpec, params: Mapping[str, str], point: dict[str, str]) -> dict[str, str]:
+    """What its `stop_when` can read of the unit at this point, beside the live values."""
+    return expressions.parse(spec.stop_when).with_parts({**params, **spec.known_at(point)})
+
+
+def stopping_rule(spec: TaskSpec, params: Mapping[str, str]) -> list[Any]:
+    """All that decides where its units are stopped, but for their points. It can be written as JSON."""
+    if not spec.stop_when:
+        return []
+    names = derivation.uses(expressions.parse(spec.stop_when))
+    derived = None
+    if spec.derivation and not spec.derivation.formulas.keys().isdisjoint(names):
+        derived = [spec.derivation.formulas, spec.derivation.params]
+    return [spec.on_stop, spec.stop_when, [params.get(name) for name in names], derived]
 
 
 def stop_for(spec: TaskSpec, values: Mapping[str, Any]) -> Stop | None:

@@ -5,14 +5,12 @@ and leave it without a partner in comparisons.
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 
 from runs.core import expressions
 from runs.core.expressions import Expression, ExpressionError
 from runs.core.expressions.operations import CONSTANTS
 from runs.core.problems import Invalid
 from runs.core.wording import listed
-from workers.protocol import placeholders
 from workers.protocol.message import Message
 
 
@@ -62,10 +60,8 @@ def missing(formula: Expression, known: Collection[str]) -> list[str]:
 
 
 def work_out(name: str, formula: Expression, params: Mapping[str, str]) -> str:
-    values = {}
-    for used in formula.names:
-        with suppress(KeyError):  # the formula may not need it, and says so if it does
-            values[used] = placeholders.value_of(used, params)
+    known = formula.with_parts(params)
+    values = {used: known[used] for used in formula.names if used in known}
     try:
         return formula.as_parameter(values)
     except ExpressionError as error:

@@ -53,7 +53,7 @@ def resolve(run: Run, task: Task) -> dict[str, str]:
 
 
 def _of_previous_round(run: Run, name: str, given: Input) -> Iterable[Entry]:
-    """Nothing in round 0, or if the task was skipped or stopped in the round before."""
+    """Nothing in round 0, or if the task was skipped in the round before."""
     if run.previous_round is None:
         return ()
     source = task_named(run.previous_round, given.task)

@@ -57,7 +57,8 @@ def why_unwatched(run: Run, task: Task, lease: str, index: int) -> str:
     names = [name for name in stop_when.names if name not in rules and name not in CONSTANTS]
     if not names:
         return ""
-    params = run.params | task.spec.known_at(task.units.values_list("point", flat=True).get(index=index))
+    point = task.units.values_list("point", flat=True).get(index=index)
+    params = decisions.stopping_params(task.spec, run.params, point)
     wanted = [name for name in names if name not in params]
     reads_only_params = not wanted and rules.keys().isdisjoint(stop_when.names)
     reported = _reported(Log(run.id, lease, index, "progress"))

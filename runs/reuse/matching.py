@@ -163,12 +163,22 @@ def _objection_to_shared_inputs(task: Task, earlier: Task) -> str:
         before = _digest(Version.of(_sibling(earlier, given_before.task)), given_before.folder)
         if now != before:
             return f'its input "{name}" changed'
-    for name in waited_for(task.spec):
+    for name in _through_skipped(task, waited_for(task.spec)):
         if not _makers(_sibling(task, name)) <= _makers(inputs.task_named(earlier.run_id, name)):
             return f"{name} ran anew"
         if _makers(inputs.task_named(earlier.run_id, name)) and not _sibling(task, name).succeeded:
             return f"{name} has no results this time"
     return ""
+
+
+def _through_skipped(task: Task, names: list[str]) -> list[str]:
+    """With what those that were passed over came after, since the task counts on that order too."""
+    found = list(names)
+    for name in found:
+        waited = _sibling(task, name)
+        if waited.passed_over:
+            found += [earlier for earlier in waited.depends_on if earlier not in found]
+    return found
 
 
 def waited_for(spec: TaskSpec) -> list[str]:

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from runs.core.decisions import stopping_rule
 from runs.core.notes import Note, first_few
 from runs.core.spec import TaskSpec
 from runs.models import Run
 from runs.reuse.forecast import Forecast
-from runs.reuse.objections import TaskInRun, changed_files, changed_parameters, read_by
+from runs.reuse.objections import TaskInRun, changed_files, changed_parameters, files_reading_all, read_by
 
 
 def reuse_notes(
     run: Run, specs: Sequence[TaskSpec], earlier: Run, forecasts: Mapping[str, Forecast]
 ) -> Iterator[Note]:
+    yield from _why_all_parameters_count(run, specs, earlier, forecasts)
     taking = [spec for spec in specs if not spec.from_run and _may_take(forecasts[spec.id])]
     if not taking:
         yield Note(
@@ -34,6 +36,32 @@ def reuse_notes(
                 f"{first_few(keys)}. If that matters, give --from {spec.id}"
             )
             yield Note("reused_other_command", message, run.file, spec.line)
+        if spec.stop_when and stopping_rule(spec, run.params) != stopping_rule(before.spec, earlier.params):
+            message = (
+                f"Units of {spec.id} that finished in run {earlier.id} are taken, though its `stop_when` "
+                "or a parameter in that has changed, and might now stop them. "
+                f"If that matters, give --from {spec.id}"
+            )
+            yield Note("reused_other_stop", message, run.file, spec.line)
+
+
+def _why_all_parameters_count(
+    run: Run, specs: Sequence[TaskSpec], earlier: Run, forecasts: Mapping[str, Forecast]
+) -> Iterator[Note]:
+    """Or nobody could tell why a task runs anew for a parameter that it has nothing to do with."""
+    if not changed_parameters(run.params, earlier.params):
+        return
+    for spec in specs:
+        own = forecasts[spec.id]
+        if spec.from_run or spec.cache_params is not None or not (own.earlier and own.not_taken):
+            continue
+        if files := files_reading_all(TaskInRun(run, spec, specs)):
+            message = (
+                f"Every parameter counts for {spec.id}, as {first_few(files)} may read any. "
+                "List those that it reads under cache.params, or send fewer files with --source"
+            )
+            yield Note("reads_every_param", message, run.file, spec.line)
+            return
 
 
 def _may_take(forecast: Forecast) -> bool:

@@ -1,13 +1,15 @@
 """Why none of an earlier task's units can stand for those of a new one."""
 
-from collections.abc import Collection, Mapping, Sequence
+import posixpath
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from runs import result_cache
-from runs.core import expressions
+from runs.core import decisions
 from runs.core.notes import first_few
 from runs.core.reuse import parameters
+from runs.core.reuse.plans import followed
 from runs.core.spec import TaskSpec
 from runs.core.sweeps.points import canonical
 from runs.core.wording import listed
@@ -17,9 +19,11 @@ from runs.models.task import read_spec
 from runs.result_cache import SEARCHED_BYTES, SEARCHED_FILES
 from runs.secrets import giving
 from runs.store import blobs, trees
+from workers.protocol import structured
 
 # These decide what a unit is given or what is kept of it, whatever its code.
 _DECISIVE_KEYS = ("data", "outputs", "results", "keep")
+Search = Callable[[TaskSpec, Sequence[TaskSpec], Mapping[str, str], Collection[str]], set[str]]
 
 
 class TaskInRun(NamedTuple):
@@ -36,6 +40,10 @@ class TaskInRun(NamedTuple):
     @property
     def spec_json(self) -> str:
         return self.spec.model_dump_json(exclude_defaults=True)
+
+    @property
+    def stopping_rule(self) -> object:
+        return decisions.stopping_rule(self.spec, self.run.params)
 
     @classmethod
     def of(cls, task: Task) -> "TaskInRun":
@@ -66,18 +74,10 @@ def _objection_to_shape(new: TaskInRun, earlier: TaskInRun) -> str:
         return "it is a sweep in only one of the runs"
     if _shape_of_inputs(new.spec) != _shape_of_inputs(earlier.spec):
         return "it has other inputs"
-    if earlier.spec.on_stop == "succeed" and _stopping_rule(new) != _stopping_rule(earlier):
+    # Under `on_stop: succeed` the rule decides where a unit ends, and so what its results are.
+    if "succeed" in (new.spec.on_stop, earlier.spec.on_stop) and new.stopping_rule != earlier.stopping_rule:
         return "its `stop_when` changed, or a parameter that this reads"
     return ""
-
-
-def _stopping_rule(task: TaskInRun) -> object:
-    """Under `on_stop: succeed` it decides where a unit ends, and so what its results are."""
-    names = expressions.parse(task.spec.stop_when).names if task.spec.stop_when else ()
-    derivation = task.spec.derivation
-    if derivation and derivation.formulas.keys().isdisjoint(names):
-        derivation = None
-    return task.spec.on_stop, task.spec.stop_when, [task.run.params.get(name) for name in names], derivation
 
 
 def objection_to_parameters(new: TaskInRun, earlier: TaskInRun) -> str:
@@ -87,7 +87,24 @@ def objection_to_parameters(new: TaskInRun, earlier: TaskInRun) -> str:
             counting |= (
                 read_by(task, changed) if task.spec.cache_params is None else changed & set(task.params)
             )
+    if changed := _changed_columns(new, earlier) - counting:
+        for task in (new, earlier):
+            counting |= read_by(task, changed, parameters.columns_read_by)
     return _have_changed(counting)
+
+
+def _changed_columns(new: TaskInRun, earlier: TaskInRun) -> frozenset[str]:
+    """Of the `units.csv` of sweeps that it reads. They hold parameters that it may not be given itself."""
+
+    def columns(task: TaskInRun, name: str) -> dict[str, str]:
+        source = next(spec for spec in task.specs if spec.id == task.spec.inputs[name].task)
+        return source.given(task.run.params) if source.sweep else {}
+
+    changed: frozenset[str] = frozenset()
+    for name in new.spec.inputs.keys() & earlier.spec.inputs.keys():
+        if new.spec.inputs[name].task != followed(new.spec):
+            changed |= changed_parameters(columns(new, name), columns(earlier, name))
+    return changed
 
 
 def objection_to_derived(new: TaskInRun, earlier: TaskInRun, point: dict[str, str]) -> str:
@@ -161,33 +178,49 @@ def _filled_in(new: TaskInRun, earlier: TaskInRun, changed: frozenset[str]) -> s
     """Some keys have their placeholders filled at submission, so only the values show what they named."""
 
     def text(task: TaskInRun) -> str:
-        return task.spec.work.model_dump_json(include={"environment", "templates"})
+        return "\n".join(
+            [*task.spec.work.templates, *map(str, task.spec.work.environment.model_dump().values())]
+        )
+
+    def shows(task: TaskInRun, name: str) -> bool:
+        parts = structured.single_values(task.run.params.get(name, ""))
+        # A template's path is stored in its plainest spelling.
+        return any(part in text(task) or posixpath.normpath(part) in text(task) for part in parts)
 
     if text(new) == text(earlier):
         return set()
-    return {
-        name
-        for name in changed
-        if new.run.params.get(name, "") in text(new) and earlier.run.params.get(name, "") in text(earlier)
-    }
+    return {name for name in changed if shows(new, name) and shows(earlier, name)}
 
 
-def read_by(task: TaskInRun, names: frozenset[str]) -> frozenset[str]:
+def read_by(task: TaskInRun, names: frozenset[str], search: Search = parameters.read_by) -> frozenset[str]:
+    """Those of `names` that the search finds in its sources. All, if they can't be searched."""
+    found = _search(task, names, search)
+    return names if found is None else found
+
+
+def files_reading_all(task: TaskInRun) -> list[str]:
+    """Those of its sources for which every parameter counts."""
+    found = _search(task, frozenset(), parameters.files_reading_all) or ()
+    return sorted(path.partition("/")[2] for path in found)
+
+
+def _search(task: TaskInRun, names: frozenset[str], search: Search) -> frozenset[str] | None:
     specs = tuple(spec.model_dump_json(exclude_defaults=True) for spec in task.specs)
     try:
-        return _read_in_sources(task.spec.id, specs, task.run.code, task.run.workflow_path, names)
+        return _search_sources(task.spec.id, specs, task.run.code, task.run.workflow_path, names, search)
     except (Damaged, NotFound):
-        return names
+        return None
 
 
 @lru_cache(maxsize=256)
-def _read_in_sources(
+def _search_sources(
     task: str,
     spec_texts: tuple[str, ...],
     snapshots: tuple[str, ...],
     workflow_file: str,
     names: frozenset[str],
-) -> frozenset[str]:
+    search: Search,
+) -> frozenset[str] | None:
     entries = {
         f"{position}/{entry['path']}": entry
         for position, snapshot in enumerate(snapshots)
@@ -195,7 +228,7 @@ def _read_in_sources(
         if "sha256" in entry and (position > 0 or entry["path"] != workflow_file)
     }
     if len(entries) > SEARCHED_FILES or sum(entry["size"] for entry in entries.values()) > SEARCHED_BYTES:
-        return names
+        return None
     # Without NULs, as a deck may be UTF-16.
     files = {
         path: blobs.read(entry["sha256"]).replace(b"\0", b"").decode("latin-1")
@@ -203,7 +236,7 @@ def _read_in_sources(
     }
     specs = [read_spec(text) for text in spec_texts]
     spec = next(spec for spec in specs if spec.id == task)
-    return frozenset(parameters.read_by(spec, specs, files, names))
+    return frozenset(search(spec, specs, files, names))
 
 
 def changed_files(run: Run, earlier: Run) -> list[str]:

@@ -26,7 +26,7 @@ class _Watch:
 
     def __init__(self, task: Task, unit: Unit, lease: str) -> None:
         self._spec = task.spec
-        self._values: dict[str, Any] = task.run.params | task.spec.known_at(unit.point)
+        self._values: dict[str, Any] = decisions.stopping_params(task.spec, task.run.params, unit.point)
         self._names = expressions.parse(task.spec.stop_when).names
         self._progress = live_values.Progress(Log(task.run_id, lease, unit.index, "progress"))
         self._stop: Stop | None = None  # kept, in case it can't be recorded at the first try

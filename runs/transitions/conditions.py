@@ -48,12 +48,12 @@ def why_passed_over(change: Change, task: Task, earlier: Mapping[str, Dependency
     read = decisions.read_by_when(task.spec)
     if any(earlier[name].state in ACTIVE for name in read):
         return None
-    values: dict[str, Any] = dict(change.run(task.run_id).params)
+    results: dict[str, Any] = {}
     for name in read:
         stored = inputs.task_named(task.run_id, name)
         assert stored
-        values |= expressions.result_values(change.tasks.get(stored.id, stored).summary, name)
-    return decisions.why_not_run(task.spec, values)
+        results |= expressions.result_values(change.tasks.get(stored.id, stored).summary, name)
+    return decisions.why_not_run(task.spec, change.run(task.run_id).params, results)
 
 
 def stops_in_words(task: Task) -> str:

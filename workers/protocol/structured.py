@@ -38,6 +38,21 @@ def part(text: str, path: list[str]) -> Any:
     return value
 
 
+def single_values(text: str) -> list[str]:
+    """The text itself, and that of each single value within it."""
+    found = [text]
+    unopened = [_load(text)]
+    while unopened:
+        value = unopened.pop()
+        if isinstance(value, dict):
+            unopened += value.values()
+        elif isinstance(value, list):
+            unopened += value
+        else:
+            found.append(as_text(value))
+    return found
+
+
 @lru_cache(maxsize=64)
 def _load(text: str) -> Any:
     try:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -12,6 +13,7 @@ from runs.core.expressions.syntax import Node, name_of, tree_of
 from runs.core.expressions.values import ExpressionError, Operand
 from runs.core.summaries import leaves
 from runs.core.wording import listed, quoted, suggestion
+from workers.protocol import placeholders
 
 Values = Mapping[str, Any]
 _COMPUTE_NO_TRUTH = ("number", "text", "sum", "product", "signed", "power")
@@ -25,8 +27,16 @@ class Expression:
 
     @property
     def tasks(self) -> list[str]:
-        """The TASK of each TASK.KEY."""
+        """The TASK of each TASK.KEY, or else the parameter of a part such as `mesh.nx`."""
         return list(dict.fromkeys(name.partition(".")[0] for name in self.names if "." in name))
+
+    def with_parts(self, params: Mapping[str, str]) -> dict[str, str]:
+        """The parameters, and those parts of lists and maps among them that it names."""
+        found = dict(params)
+        for name in self.names:
+            with suppress(KeyError):
+                found[name] = placeholders.value_of(name, params)
+        return found
 
     def check(self, params: Collection[str], tasks: Collection[str] = ()) -> None:
         """Refuses a name that is neither one of `params`, nor TASK.KEY for one of `tasks`."""

@@ -14,7 +14,8 @@ from workers.protocol.orders import Work
 
 _PROSE = (".md", ".rst", ".tex", ".html", ".lock")
 # A variable whose name is put together as the program runs, or the file that lists all parameters.
-_READS_ANY = re.compile(r"SIMWEB_PARAM(?!_[A-Za-z_])|SIMWEB_PROVENANCE")
+# SIMWEB_PARAM_<name> is how a comment speaks of them, and builds nothing.
+_READS_ANY = re.compile(r"SIMWEB_PARAM(?!_[A-Za-z_]|_<\w+>)|SIMWEB_PROVENANCE")
 
 
 def read_by(
@@ -41,6 +42,20 @@ def read_by(
     if _reads_a_whole_sweep(spec, specs):  # whose units.csv has a column for each parameter
         read |= {name for name in names if _names_column(text, name)}
     return read.intersection(names)
+
+
+def columns_read_by(
+    spec: TaskSpec, specs: Sequence[TaskSpec], files: Mapping[str, str], names: Collection[str]
+) -> set[str]:
+    """Those of `names` that it may look up in a `units.csv`."""
+    text = "\n".join([command_text(spec.work), *_own_files(spec, specs, files).values()])
+    return {name for name in names if _names_column(text, name)}
+
+
+def files_reading_all(
+    spec: TaskSpec, specs: Sequence[TaskSpec], files: Mapping[str, str], _: Collection[str]
+) -> set[str]:
+    return {path for path, text in _own_files(spec, specs, files).items() if _READS_ANY.search(text)}
 
 
 def command_text(work: Work) -> str:

@@ -25,7 +25,7 @@ def read_derive(reader: Reader, node: Node | None) -> None:
     for name, child in reader.named(node, "derive").items():
         if name in reader.params:
             reader.refuse(child.key_line, f'"{name}" is both a parameter and derived; keep one')
-        elif expression := read_expression(reader, child, f"derive.{name}", None):
+        elif expression := read_expression(reader, child, f"derive.{name}"):
             formulas[name] = Formula(expression, child.line)
         else:
             reader.params[name] = ""  # so that its uses aren't refused as well

@@ -137,7 +137,7 @@ def _check_references(reader: Reader, draft: Draft, by_id: dict[str, Draft]) -> 
 def _read_when(reader: Reader, draft: Draft, by_id: dict[str, Draft]) -> None:
     """The tasks that it reads become dependencies. Its names are checked once the sweep's are known."""
     node = draft.keys.get("when")
-    draft.when = read_expression(reader, node, "when", None, is_condition=True)
+    draft.when = read_expression(reader, node, "when", is_condition=True)
     if not (node and draft.when):
         return
     for task in draft.when.tasks:

@@ -41,7 +41,7 @@ def read_repeat(
     if "max" not in keys:
         reader.refuse(node.key_line, 'repeat needs "max": the most rounds that it may run')
     most = reader.value(keys.get("max"), "max", partial(whole_number, least=1, most=MOST_ROUNDS), 1)
-    until = read_expression(reader, keys.get("until"), "until", reader.params, by_id, is_condition=True)
+    until = read_expression(reader, keys.get("until"), "until", by_id, is_condition=True)
     if not until:
         return Repeat(max=most)
     for name in until.tasks:
