@@ -6,6 +6,15 @@ from pathlib import Path
 import pytest
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A machine that can't run these tests must not seem to pass them."""
+    report = yield
+    if report.skipped:
+        report.outcome = "failed"
+    return report
+
+
 @pytest.fixture
 def site():
     """Its worker is not yet started."""

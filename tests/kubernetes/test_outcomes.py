@@ -48,6 +48,7 @@ def test_one_process_that_is_killed_for_memory_is_told_from_any_other_kill(site)
     assert "signal 9" in site.run_one("kill -KILL $$", outcome="failed").message
 
 
+@pytest.mark.short_part
 def test_a_unit_that_is_evicted_as_by_a_drain_saves_its_checkpoint(site):
     lease, pod = running(site.start())
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}

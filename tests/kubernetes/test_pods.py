@@ -11,6 +11,7 @@ from tests.stack import ROOT, until
 pytestmark = pytest.mark.kubernetes
 
 
+@pytest.mark.short_part
 def test_a_unit_runs_with_no_python_no_token_and_none_of_the_workers_folders(site):
     script = f"""
         cat model.txt; id -u

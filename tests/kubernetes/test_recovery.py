@@ -1,5 +1,7 @@
 """The worker is killed, or loses the API server, and no unit is lost or repeated."""
 
+import shutil
+
 import pytest
 
 from tests.contract.test_launchers import gate
@@ -8,6 +10,7 @@ from tests.stack import until
 pytestmark = pytest.mark.kubernetes
 
 
+@pytest.mark.short_part
 def test_a_restarted_worker_makes_no_job_twice(site):
     lease = site.start(kubernetes={"queue": "lab"}).lease("true")
     name = site.waiting(lease, "Suspended").id
@@ -22,8 +25,11 @@ def test_a_restarted_worker_makes_no_job_twice(site):
 
 
 def test_a_restarted_worker_deletes_the_jobs_that_it_no_longer_needs(site):
-    site.start(kubernetes={"idle": "10m"}).run_one("true")
+    # With so long a grace, a pod ends in time only if it is told that its folders aren't wanted.
+    lease = site.start(kubernetes={"idle": "10m"}).lease({"shell": "echo up; sleep 600", "grace": 600})
+    site.wait_for_log(lease, "up")
     site.stop_worker()
+    shutil.rmtree(site.data / "spool")
     assert site.namespace.jobs()
     site.start()
     until(site.namespace.is_tidy)

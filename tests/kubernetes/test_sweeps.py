@@ -49,6 +49,7 @@ def cloud(server, tmp_path_factory):
     made.namespace.close()
 
 
+@pytest.mark.short_part
 def test_the_ode_example_agrees_with_a_local_run(server, cloud, tmp_path):
     folder = shutil.copytree(ROOT / "examples/oscillator", tmp_path / "oscillator")
     files = {path.name: path.read_bytes() for path in folder.glob("*.py")}

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import ssl
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -43,7 +44,7 @@ class Refused(Exception):
 
     @property
     def is_for_lack_of_rights(self) -> bool:
-        return self.status == HTTPStatus.UNAUTHORIZED or " cannot " in str(self)
+        return self.status == HTTPStatus.UNAUTHORIZED or bool(re.search(r" cannot \w+ resource ", str(self)))
 
 
 class Listing(NamedTuple):

@@ -174,7 +174,7 @@ def _placement(lease: Lease, settings: Kubernetes) -> Object:
     choices: list[Nodes] = [settings]
     choices += [settings.tags[tag] for tag in sorted(set(lease.tags)) if tag in settings.tags]
     selector: dict[str, str] = {}
-    tolerations = []
+    tolerations: list[Object] = []
     for nodes in choices:
         for label, value in nodes.node_selector.items():
             if selector.setdefault(label, value) != value:

@@ -1,5 +1,6 @@
 """A pod, in the part that a cluster's login node plays."""
 
+from contextlib import closing, suppress
 from typing import NamedTuple, Self
 
 from workers.clusters.config import ClusterFile, Pack
@@ -9,10 +10,13 @@ from workers.clusters.kubernetes.manifests import Object
 from workers.clusters.kubernetes.shells import PodSession
 from workers.clusters.kubernetes.standing import image_digest, image_name
 from workers.clusters.login_node import LoginNode
-from workers.clusters.transports.session import Session
+from workers.clusters.transports.session import OutOfReach, ScriptFailed, Session
 from workers.protocol.orders import Lease
 
 FOR_EVER = 10 * 365 * 86400
+# These files tell `pod.sh` that the worker is there, and that it is done with the pod.
+NEED = f": >{POD_FOLDER}/needed"
+RELEASE = f": >{POD_FOLDER}/released"
 # An image seldom has a home folder for the user that it is run as.
 _LOGIN_SETUP = f"[[ -d $HOME && -w $HOME ]] || {{ export HOME={POD_FOLDER}/home && mkdir -p ~; }}"
 
@@ -60,6 +64,12 @@ class PodNode(LoginNode):
         work = lease.work.model_copy(update={"environment": environment})
         grant = lease.grant.model_copy(update={"time": lease.grant.time or self._longest_time})
         return lease.model_copy(update={"work": work, "grant": grant})
+
+
+def release(api: Api, pod: str) -> None:
+    """Let a pod end at once. If it can't be told, it ends when its grace is over."""
+    with closing(PodSession(api, pod, "")) as session, suppress(OutOfReach, ScriptFailed):
+        session.run(RELEASE)
 
 
 def _as_one_machine(cluster: KubernetesFile, cpus: float) -> ClusterFile:

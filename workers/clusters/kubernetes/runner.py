@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from workers.clusters import recovery
 from workers.clusters.files.download import Download
-from workers.clusters.kubernetes.pod_node import PodNode
+from workers.clusters.kubernetes.pod_node import NEED, RELEASE, PodNode
 from workers.clusters.kubernetes.sharing import AHEAD_SECONDS
 from workers.clusters.kubernetes.standing import OUT_OF_MEMORY, VANISHED, Stage, Standing
 from workers.clusters.launcher import ClusterLauncher
@@ -232,12 +232,12 @@ class PodRunner(ClusterLauncher):
             # A kubelet says why it ended a pod only when that has ended.
             self._release()
         elif now - self._needed_at > NEEDED_SECONDS:
-            self._channel.ask(": >../needed")
+            self._channel.ask(NEED)
             self._needed_at = now
 
     def _release(self) -> None:
         if self._pod.found and not self._is_released:
-            self._channel.ask(": >../released")
+            self._channel.ask(RELEASE)
             self._is_released = True
 
     def _arrange_jobs(self, now: float) -> None:

@@ -1,6 +1,8 @@
 """Makes the Jobs that waiting units need, and deletes those that are of no more use."""
 
 import logging
+import math
+import threading
 import time
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -11,7 +13,8 @@ from workers.clusters.kubernetes.config import KubernetesFile
 from workers.clusters.kubernetes.held import Held
 from workers.clusters.kubernetes.jobs import KubeJob, KubeJobs
 from workers.clusters.kubernetes.manifests import new_job
-from workers.clusters.kubernetes.standing import cause_of_refusal, is_lasting_refusal
+from workers.clusters.kubernetes.pod_node import release
+from workers.clusters.kubernetes.standing import Stage, cause_of_refusal, is_lasting_refusal
 from workers.protocol.quantities import format_time
 
 log = logging.getLogger(__name__)
@@ -116,6 +119,10 @@ class Supply:
     def _delete(self, job: KubeJob) -> None:
         self._api.delete_job(job.name)
         job.is_deleted = True
+        has_had_runner = job.first_used_at < math.inf
+        if not has_had_runner and job.standing.stage in (Stage.READY, Stage.ENDING):
+            # It may hold folders that an earlier worker was done with, and wait for those to be fetched.
+            threading.Thread(target=release, args=(self._api, job.pod_name), daemon=True).start()
 
     def _create(self, job: KubeJob) -> None:
         assert job.unsent
