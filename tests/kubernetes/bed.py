@@ -90,6 +90,8 @@ class Namespace:
         until(lambda: self.admin.get(f"{self.path}/serviceaccounts/default").is_success, 180, "its account")
         self.door = Door(self.bed.control_plane)
         self.kubeconfig = self.kubeconfig_of("simweb-worker", folder / "kubeconfig")
+        # For its workers, so that nothing in this machine's own settings can send one anywhere else.
+        self.env = {"KUBECONFIG": str(self.kubeconfig), "no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
 
     def shipped(self, name):
         text = (MANIFESTS / name).read_text().replace("namespace: simweb", f"namespace: {self.name}")
@@ -151,6 +153,7 @@ class KubeSite(Rig):
         self.namespace = Namespace(folder)
         self.bed = self.namespace.bed
         super().__init__(folder)
+        self.env |= self.namespace.env
 
     def start(self, *flags, kubernetes=None, **settings):
         cluster_file = self.namespace.cluster_file(self.folder / "cluster.yaml", kubernetes, **settings)

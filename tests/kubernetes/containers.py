@@ -15,6 +15,7 @@ import signal
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
 import psutil
@@ -127,8 +128,10 @@ class Container:
             os.kill(pid, signal.SIGKILL)
 
     def _has_begun(self):
-        with suppress(psutil.Error):
-            return psutil.Process(self.pid).name() != "bwrap"
+        """A first process ignores a signal that it doesn't catch yet, and would then wait out its grace."""
+        with suppress(OSError):
+            caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{self.pid}/status").read_text())[1]
+            return bool(int(caught, 16) >> (signal.SIGTERM - 1) & 1)
         return False
 
     def _isolation(self):

@@ -67,12 +67,12 @@ class Kubelet:
         return task
 
     async def call(self, method, path, body=None):
-        """Waits out an outage of the API server."""
+        """Waits out an outage of the API server, which also refuses some calls while it starts."""
         while True:
             with suppress(httpx.TransportError):
                 headers = MERGE if method == "PATCH" else {}
                 response = await self.api.request(method, path, json=body, headers=headers)
-                if response.status_code < 500 and response.status_code != 429:
+                if response.status_code < 500 and response.status_code not in (401, 403, 429):
                     assert response.is_success or response.status_code in (404, 409), response.text
                     return response.json()
             await asyncio.sleep(0.5)

@@ -45,6 +45,17 @@ def test_it_says_when_the_api_server_is_out_of_reach(site):
     assert check(site)[1][-1].startswith(f"FAIL  API server: {site.namespace.door.url}: ")
 
 
+def test_a_kubeconfig_that_cannot_be_used_is_named(site):
+    (site.folder / "broken").write_text("[")
+    for settings in ({"context": "none"}, {"kubeconfig": str(site.folder / "broken")}):
+        path = site.namespace.cluster_file(site.folder / "cluster.yaml", settings)
+        done = subprocess.run(
+            [*SIMWEB, "worker", "--cluster", path, "--check"], env=site.env, capture_output=True
+        )
+        assert done.returncode == 2
+        assert done.stderr.startswith(f"simweb worker: can't use the kubeconfig {site.folder}/".encode())
+
+
 def test_a_worker_without_the_role_takes_no_work_and_says_why(site):
     kubeconfig = site.namespace.kubeconfig_of("default", site.folder / "powerless")
     site.start(kubernetes={"kubeconfig": str(kubeconfig)})

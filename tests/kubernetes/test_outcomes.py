@@ -42,6 +42,16 @@ def test_a_container_that_is_killed_for_memory_still_gives_its_log_and_checkpoin
     until(site.namespace.is_tidy)
 
 
+def test_a_unit_that_waits_in_a_pod_is_not_blamed_for_the_memory_of_the_one_before(site, tmp_path):
+    site.start(kubernetes=site.share(tmp_path) | {"memory": "100MB", "idle": "10m"}).run_one("true")
+    greedy = site.make_lease(GROWS)
+    modest = site.make_lease(f"echo >>{tmp_path}/ran")
+    site.send(greedy, modest)
+    site.result(greedy, "out_of_memory")
+    site.result(modest)
+    assert (tmp_path / "ran").read_text() == "\n"
+
+
 def test_one_process_that_is_killed_for_memory_is_told_from_any_other_kill(site):
     site.start(kubernetes=site.bed.add_node(labels={KILLS_ONE_PROCESS: "yes"}) | {"memory": "100MB"})
     site.run_one("tail < <(head -c 300M /dev/zero; sleep 600)", outcome="out_of_memory")

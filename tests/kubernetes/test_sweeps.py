@@ -28,7 +28,7 @@ class Cloud:
 
     def start(self, **kubernetes):
         cluster_file = self.namespace.cluster_file(self._folder / "cloud.yaml", kubernetes)
-        self.worker = self._server.add_worker(self.name, "--cluster", cluster_file)
+        self.worker = self._server.add_worker(self.name, "--cluster", cluster_file, env=self.namespace.env)
         return self
 
     def sweep(self, count, command):
@@ -84,10 +84,22 @@ def test_a_tasks_tags_and_its_runs_priority_reach_its_pod(server, cloud):
     assert pod.manifest["spec"]["priorityClassName"] == classes[7]
 
 
+def test_why_gives_the_reason_for_which_a_pod_waits(server, cloud):
+    task = {"id": "one", "run": "true", "requires": {"host": cloud.name}, "resources": {"cpus": 100}}
+    cloud.start()
+    run = server.submit({"tasks": [task]}, {})
+    sentence = f"On {cloud.name}, it is Pending (Unschedulable: "
+    until(lambda: sentence in server.cli("why", run["id"]).stdout)
+    server.cli("cancel", run["id"], check=True)
+    assert server.wait(run)["state"] == "cancelled"
+    until(cloud.namespace.is_tidy)
+
+
 def test_500_short_units_use_at_most_8_pods(server, cloud):
     run = server.wait(cloud.start().sweep(500, "true"), 600)
     assert run["state"] == "succeeded"
     assert [len(unit["attempts"]) for unit in server.units(run, "sweep")] == [1] * 500
+    print("pods:", len(cloud.namespace.pods_ever_run()))
     assert len(cloud.namespace.pods_ever_run()) <= 8
     until(cloud.namespace.is_tidy)
 
