@@ -144,9 +144,9 @@ class View(APIView):
 
     def slice(self, found: Iterable[Any], present: Callable[[list[Any]], Sequence[Any]] = list) -> Response:
         start = self.number("cursor") or 0
-        return self._paged(
-            list(islice(found, start, start + self.limit + 1)), present, lambda: start + self.limit
-        )
+        end = start + self.limit + 1
+        listed = found[start:end] if isinstance(found, list) else list(islice(found, start, end))
+        return self._paged(listed, present, lambda: start + self.limit)
 
     @property
     def limit(self) -> int:

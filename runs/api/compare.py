@@ -1,6 +1,9 @@
 """`compare/`, `compare/units/` and `diff/`."""
 
-from django.http import HttpResponseBase, QueryDict
+from collections.abc import Iterator
+from itertools import chain
+
+from django.http import HttpResponse, HttpResponseBase, QueryDict
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -12,10 +15,14 @@ from runs.core.comparison import display, environments, unit_lines
 from runs.core.comparison.run_table import Options
 from runs.core.comparison.values import MISSING
 from runs.core.problems import Invalid
+from runs.core.strict_json import strict_json
 from runs.core.wording import quoted, suggestion
 from runs.pages.responses import csv_download
+from runs.store import blobs
+from runs.store.spooling import Spooled, SpooledRecords
 
 FORMATS = ("json", "csv", "markdown")
+MARKDOWN = "text/markdown; charset=utf-8"
 _SHARED: dict[str, type] = {
     "runs": str,
     "differences": bool,
@@ -38,7 +45,7 @@ def _format(query: QueryDict) -> str:
 
 def _markdown(text: str) -> HttpResponseBase:
     body = text.encode()
-    return user_content(iter([body]), "text/markdown; charset=utf-8", size=len(body))
+    return user_content(iter([body]), MARKDOWN, size=len(body))
 
 
 class Compare(View):
@@ -74,11 +81,13 @@ class CompareUnits(View):
         "compare_units",
         "Two runs' units, paired by point, with each summary value and output",
         {200: shapes.UnitComparison} | _EXPORTS,
-        query=_SHARED | {"task": str, "unit": int, "values": bool, "patches": str},
+        query=_SHARED | {"task": str, "unit": int, "values": bool, "patches": str, "limit": int},
     )
     def get(self, request: Request) -> HttpResponseBase:
         asked = request.query_params
         form = _format(asked)
+        if form != "json" and asked.get("limit"):
+            raise Invalid("limit goes only with JSON, as a table can't say that it was cut short")
         runs = options.two_runs(asked)
         study = Study(runs, options.options(asked))
         comparison = units.UnitComparison(
@@ -89,13 +98,32 @@ class CompareUnits(View):
             with_outputs=options.flag(asked, "outputs", True),
             with_values=options.flag(asked, "values", True),
             patches=options.choices(asked, "patches", units.PATCHES),
+            limit=self.number("limit"),
         )
-        document = comparison.document()
+        if form == "json":
+            return _units_as_json(comparison)
+        document = {"units": SpooledRecords(comparison.units())} | comparison.totals()
         if form == "csv":
             return csv_download("comparison-by-point.csv", unit_lines.records(document))
-        if form == "markdown":
-            return _markdown(unit_lines.markdown(document))
-        return Response(document)
+        table = Spooled(line.encode() for line in unit_lines.markdown(document))
+        return user_content(table.chunks(), MARKDOWN, size=table.size)
+
+
+def _units_as_json(comparison: units.UnitComparison) -> HttpResponseBase:
+    def listed() -> Iterator[bytes]:
+        separator = b""
+        for unit in comparison.units():
+            yield separator + strict_json(unit)
+            separator = b","
+
+    # All is worked out before anything is sent, so that an error is a refusal and never half a list.
+    spooled = Spooled(listed())
+    head = strict_json(comparison.totals()).removesuffix(b"}") + b',"units":['
+    tail = b"]}"
+    chunks = chain([head], spooled.chunks(), [tail])
+    if spooled.size < blobs.CHUNK:
+        return HttpResponse(b"".join(chunks), content_type="application/json")
+    return user_content(chunks, "application/json", size=len(head) + spooled.size + len(tail))
 
 
 class Diff(View):

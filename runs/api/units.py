@@ -15,7 +15,7 @@ from runs.core.states import STATES
 from runs.core.wording import suggestion
 from runs.errors import NotFound
 from runs.models import Attempt, Run, Task, Unit
-from runs.queries import by_point, lookup, objects, replay, shapes
+from runs.queries import by_point, lookup, objects, output_lists, replay, shapes
 from runs.results import inputs, readings
 from runs.store import archives, blobs
 from runs.store.logs import Log
@@ -147,10 +147,10 @@ class Outputs(UnitView):
     )
     def get(self, request: Request, run: int, task: str, index: int) -> HttpResponseBase:
         _, attempt = self.find(run, task, index)
-        if not attempt or not attempt.outputs:
+        if not attempt:
             return self.slice(())
         return self.slice(
-            attempt.outputs,
+            output_lists.of_attempt(attempt).entries,
             lambda listed: [
                 e if self.on_server(e) else e | {"kept_on": attempt.lease.host.name} for e in listed
             ],
@@ -163,8 +163,7 @@ class Output(UnitView):
     )
     def get(self, request: Request, run: int, task: str, index: int, path: str) -> HttpResponseBase:
         _, attempt = self.find(run, task, index)
-        # A name that isn't UTF-8 reaches Django with its odd bytes still percent-encoded.
-        entries = {_in_url(entry["path"]): entry for entry in (attempt and attempt.outputs) or ()}
+        entries = output_lists.of_attempt(attempt).by_address
         if not attempt or not (entry := entries.get(path)):
             raise NotFound(f'Unit {index} of {task} has no output "{path}"{suggestion(path, entries)}')
         if "link" in entry:
@@ -177,10 +176,6 @@ class Output(UnitView):
         blobs.require_sound([entry])
         name = path.rpartition("/")[2]
         return resuming.stored_file(request, entry["sha256"], kind, name, download=self.wants_download)
-
-
-def _in_url(path: str) -> str:
-    return "".join(f"%{ord(c) - 0xDC00:02X}" if "\udc80" <= c <= "\udcff" else c for c in path)
 
 
 class OutputArchive(UnitView):

@@ -211,7 +211,7 @@ class Chooser:
 
     def _outputs_of(self, task: str) -> list[outputs.Output]:
         pairs = self._comparable(task)[:EXAMINED_POINTS]
-        return list(outputs.of_runs(self.a, self.b, [task], pairs))
+        return list(outputs.of_runs(self.a, self.b, pairs))
 
     def _moved_outputs(self) -> Iterator[Probe]:
         """Of the last task first: what moved most at the cheapest point where anything did."""

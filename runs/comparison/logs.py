@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from runs.comparison import results
 from runs.core.comparison import line_diff
 from runs.core.comparison.line_diff import Hunk
 from runs.core.comparison.points import Pair
-from runs.models import Attempt, Run
+from runs.models import Run
 from runs.store.logs import Log
 
 # How much of each log is compared line by line, and the steps in which their equal start is skipped.
@@ -87,11 +88,17 @@ class LogDiff:
         return line_diff.hunks(texts[0], texts[1], start.lines_before)
 
 
-def of_pairs(runs: Sequence[Run], names: Sequence[str], pairs: Sequence[Pair]) -> list[LogDiff]:
+def of_pairs(runs: Sequence[Run], pairs: Sequence[Pair]) -> list[LogDiff]:
+    """Of a batch of pairs."""
     ids = [run.id for run in runs]
-    attempts = Attempt.objects.counting().filter(unit__task__run__in=ids, unit__task__name__in=names)
-    rows = attempts.order_by().values_list("unit__task__run", "unit__task__name", "index", "lease")
-    logs = {(run, task, index): Log(run, lease, index) for run, task, index, lease in rows}
+    units = [(pair.task, side.index) for pair in pairs for side in pair.sides if side]
+    logs = {
+        (run.id, task, index): Log(run.id, lease, index)
+        for run in runs
+        for task, index, lease in results.attempts_of(run, units).values_list(
+            "unit__task__name", "index", "lease"
+        )
+    }
 
     def sides(pair: Pair) -> list[Log | None]:
         return [

@@ -1,11 +1,11 @@
 """Two runs' output files: the same by hash, or else held against each other by their contents."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from runs.comparison import file_jobs
+from runs.comparison import file_jobs, pairing, results
 from runs.comparison.file_jobs import Job
 from runs.core import summaries
 from runs.core.comparison import values
@@ -15,7 +15,7 @@ from runs.core.comparison.tolerances import FileTolerances
 from runs.core.comparison.values import ADDED, AGREEING, CLOSE, DIFFERENT, IDENTICAL, REMOVED, Tolerance
 from runs.core.wording import listed
 from runs.errors import Damaged, NotFound
-from runs.models import Attempt, Run
+from runs.models import Run
 from runs.store import blobs
 from simweb_formats.findings import BY_HASH, UNREADABLE, Field, Finding, by_hash
 from simweb_formats.tolerances import Allowance, FieldTolerances
@@ -136,12 +136,14 @@ def settle(files: Iterable[Output], seconds: float | None = None) -> None:
         file._finding = found[need] if isinstance(need, Job) else need
 
 
-def of_runs(baseline: Run, other: Run, names: Sequence[str], pairs: Iterable[Pair]) -> Iterator[Output]:
-    before, after = _listings(baseline, names), _listings(other, names)
-    for pair in pairs:
-        old = before.get((pair.task, pair.baseline.index)) if pair.baseline else None
-        new = after.get((pair.task, pair.other.index)) if pair.other else None
-        yield from of_pair(pair, old, new)
+def of_runs(baseline: Run, other: Run, pairs: Iterable[Pair]) -> Iterator[Output]:
+    for batch in pairing.batched(pairs):
+        before = _listings(baseline, [(pair.task, pair.baseline.index) for pair in batch if pair.baseline])
+        after = _listings(other, [(pair.task, pair.other.index) for pair in batch if pair.other])
+        for pair in batch:
+            old = before.get((pair.task, pair.baseline.index)) if pair.baseline else None
+            new = after.get((pair.task, pair.other.index)) if pair.other else None
+            yield from of_pair(pair, old, new)
 
 
 def of_pair(pair: Pair, before: list[Entry] | None, after: list[Entry] | None) -> Iterator[Output]:
@@ -151,7 +153,7 @@ def of_pair(pair: Pair, before: list[Entry] | None, after: list[Entry] | None) -
             yield Output(pair, path, old.get(path), new.get(path), pair.tolerances.of_file(pair.task, path))
 
 
-def _listings(run: Run, names: Sequence[str]) -> dict[tuple[str, int], list[Entry]]:
-    attempts = Attempt.objects.counting().filter(unit__task__run=run.id, unit__task__name__in=names)
-    rows = attempts.exclude(outputs=None).order_by().values_list("unit__task__name", "index", "outputs")
+def _listings(run: Run, units: list[tuple[str, int]]) -> dict[tuple[str, int], list[Entry]]:
+    attempts = results.attempts_of(run, units)
+    rows = attempts.exclude(outputs=None).values_list("unit__task__name", "index", "outputs")
     return {(task, index): entries or [] for task, index, entries in rows}

@@ -6,8 +6,9 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
-from runs.comparison import code, noise_reply, output_tally, records, results
+from runs.comparison import code, noise_reply, output_tally, pairing, records, results
 from runs.comparison.code import CodeDiff
+from runs.comparison.pairing import Pairing
 from runs.core.comparison import check, labels, points
 from runs.core.comparison.evidence import Evidence
 from runs.core.comparison.noise import samples
@@ -44,6 +45,7 @@ class Study:
         self.thorough = thorough or with_outputs or options.noise
         self.with_outputs = with_outputs
         self.tasks = records.tasks_of(runs)
+        self._named = {(task.run_id, task.name): task for own in self.tasks.values() for task in own}
         self.table = Table(
             records.load(list(self.runs.values()), self.tasks), options, code.varying_files(runs)
         )
@@ -93,7 +95,28 @@ class Study:
         tasks = [task for task in self.tasks[run] if task.name in names]
         return {task.name: found for task, found in results.of_tasks(tasks)}
 
+    def pairing(self, other: int, name: str) -> Pairing:
+        before = self._named.get((self.baseline.id, name))
+        return Pairing(name, before, self._named.get((other, name)), self.table.tolerances[other])
+
     def pairs(self, other: Run, names: Sequence[str]) -> Iterator[Pair]:
+        """A large task's units are loaded in batches, and those of small tasks together."""
+        small: list[str] = []
+        size = 0
+        for name in names:
+            task = self.pairing(other.id, name)
+            if size + task.size > pairing.BATCH:
+                yield from self._pairs_at_once(other, small)
+                small = []
+                size = 0
+            if task.is_large:
+                yield from task.pairs()
+            else:
+                small.append(name)
+                size += task.size
+        yield from self._pairs_at_once(other, small)
+
+    def _pairs_at_once(self, other: Run, names: Sequence[str]) -> Iterator[Pair]:
         before = self._results(self.baseline.id, names)
         after = self._results(other.id, names)
         tolerances = self.table.tolerances[other.id]
@@ -104,7 +127,7 @@ class Study:
 
     @cached_property
     def tallies(self) -> list[TaskTally]:
-        """Of each task of each other run. Only the baseline's units, and one other task's, are in memory."""
+        """Of each task of each other run. Of small tasks, the baseline's units are loaded once for all."""
         tallies = {
             (record.id, name): TaskTally(self.baseline.id, record.id, name, swept=name in self.swept)
             for record in self.others
@@ -114,6 +137,8 @@ class Study:
         for at, tally in tallies.items():
             if at not in unaligned:
                 tally.add_values(self._statistics(tally), None)
+            elif (task := self.pairing(*at)).is_large:
+                self._align_in_batches(unaligned.pop(at), task)
         before = self._results(self.baseline.id, list({name for _, name in unaligned}))
 
         def align(tally: TaskTally, after: TaskResults) -> None:
@@ -123,12 +148,20 @@ class Study:
             if self.judges_noise:
                 tally.samples = samples.gather(pairs)
 
-        tasks = [task for own in self.tasks.values() for task in own if (task.run_id, task.name) in unaligned]
+        tasks = [task for at, task in self._named.items() if at in unaligned]
         for task, after in results.of_tasks(tasks):
             align(unaligned.pop((task.run_id, task.name)), after)
         for tally in unaligned.values():  # only the baseline has these tasks
             align(tally, TaskResults())
         return list(tallies.values())
+
+    def _align_in_batches(self, tally: TaskTally, task: Pairing) -> None:
+        survey = samples.Survey()
+        for pairs in pairing.batched(task.pairs()):
+            tally.add_pairs(pairs)
+            if self.judges_noise:
+                survey.add(pairs)
+        tally.samples = survey.gather(task.pairs())
 
     def _statistics(self, tally: TaskTally) -> Iterator[Value]:
         """Of a sweep that is too large to align. Over unequal numbers of points, they would tell nothing."""

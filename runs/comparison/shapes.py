@@ -140,6 +140,7 @@ class UnitComparison(Shape):
     agree: bool
     counts: dict[str, dict[str, int]]
     units: list[ComparedUnit]
+    unlisted: int = 0
 
 
 class ChangedFile(Shape):

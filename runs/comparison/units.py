@@ -1,11 +1,11 @@
 """Two runs unit by unit, as the API gives them: each summary value, output and log, with its status."""
 
-from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from runs.comparison import logs, outputs
+from runs.comparison import logs, outputs, pairing
 from runs.comparison.logs import LogDiff
 from runs.comparison.outputs import Output
 from runs.comparison.overview import Study
@@ -30,39 +30,60 @@ class UnitComparison:
     with_outputs: bool = True
     with_values: bool = True
     patches: Collection[str] = ()
+    limit: int | None = None  # of the units that are listed; all are counted
     _spent: int = 0
+    _wanted: int = 0  # the units that would be listed without a limit
+    _counts: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
-    def document(self) -> dict[str, Any]:
+    @property
+    def runs(self) -> list[Run]:
+        return [self.study.baseline, self.other]
+
+    def units(self) -> Iterator[dict[str, Any]]:
+        """A batch of them is in memory at a time."""
+        for pairs in pairing.batched(self._pairs()):
+            for unit in self._batch(pairs):
+                if self.study.options.differences and not _differs(unit):
+                    continue
+                self._wanted += 1
+                if self.limit is None or self._wanted <= self.limit:
+                    yield unit
+
+    def totals(self) -> dict[str, Any]:
+        """The rest of the reply, once all of `units` has been read."""
+        totals = {
+            "runs": [run.id for run in self.runs],
+            "agree": all(status in AGREEING for status in self._counts["units"]),
+            "counts": {name: points.count(self._counts[name]) for name in ("units", "values", "outputs")},
+        }
+        if self.limit is not None:
+            totals["unlisted"] = max(self._wanted - self.limit, 0)
+        return totals
+
+    def _pairs(self) -> Iterable[Pair]:
         study = self.study
-        runs = (study.baseline, self.other)
         names = study.task_names(self.other, self.task)
-        pairs = self._chosen(list(study.pairs(self.other, names)))
-        files = list(outputs.of_runs(*runs, names, pairs)) if self.with_outputs else []
+        if self.unit is None:
+            return study.pairs(self.other, names)
+        tasks = (study.pairing(self.other.id, name) for name in names)
+        if chosen := [pair for task in tasks if (pair := task.pair_of(min(self.unit, 2**31 - 1)))]:
+            return chosen
+        raise NotFound(f"Run {study.baseline.id} has no unit {self.unit} in {self.task or 'any task'}.")
+
+    def _batch(self, pairs: list[Pair]) -> list[dict[str, Any]]:
+        files = list(outputs.of_runs(self.study.baseline, self.other, pairs)) if self.with_outputs else []
         outputs.settle(files)
         by_pair = defaultdict(list)
         for file in files:
             by_pair[id(file.pair)].append(file)
         units = [self._unit(pair, by_pair[id(pair)]) for pair in pairs]
         if "logs" in self.patches:
-            for unit, log in zip(units, logs.of_pairs(runs, names, pairs), strict=True):
+            for unit, log in zip(units, logs.of_pairs(self.runs, pairs), strict=True):
                 unit["log"] = self._log(log)
-        return {
-            "runs": [run.id for run in runs],
-            "agree": all(unit["status"] in AGREEING for unit in units),
-            "counts": {
-                "units": points.count(unit["status"] for unit in units),
-                "values": points.count(value.status for pair in pairs for value in pair.values),
-                "outputs": points.count(map(_counted_status, files)),
-            },
-            "units": list(filter(_differs, units)) if study.options.differences else units,
-        }
-
-    def _chosen(self, pairs: list[Pair]) -> list[Pair]:
-        if self.unit is None:
-            return pairs
-        if chosen := [pair for pair in pairs if pair.baseline and pair.baseline.index == self.unit]:
-            return chosen
-        raise NotFound(f"Run {self.study.baseline.id} has no unit {self.unit} in {self.task or 'any task'}.")
+        self._counts["units"].update(unit["status"] for unit in units)
+        self._counts["values"].update(value.status for pair in pairs for value in pair.values)
+        self._counts["outputs"].update(map(_counted_status, files))
+        return units
 
     def _unit(self, pair: Pair, files: list[Output]) -> dict[str, Any]:
         listed_values = [
@@ -98,9 +119,9 @@ class UnitComparison:
         }
         if file.same_bytes:
             return found
-        moved = [field for field in file.fields if field.status != IDENTICAL]
+        moved = [column for column in file.fields if column.status != IDENTICAL]
         if moved or file.is_table:
-            found["columns"] = [asdict(field) for field in moved[:MOST_COLUMNS]]
+            found["columns"] = [asdict(column) for column in moved[:MOST_COLUMNS]]
         if "outputs" in self.patches:
             change = file.change
             is_text = file.is_readable and self._affords(change.size) and not change.is_binary

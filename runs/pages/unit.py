@@ -20,6 +20,7 @@ from runs.models import Attempt, Task
 from runs.pages import environment, log_search, previews
 from runs.pages.place import Place, find_unit
 from runs.pages.responses import page, paged, viewer
+from runs.queries import output_lists
 from runs.results import failures
 from runs.reuse import lineage
 from runs.store.logs import Log
@@ -118,7 +119,7 @@ def _numbers_in(line: bytes) -> dict[str, float]:
 
 def outputs(request: HttpRequest, **address: Any) -> HttpResponse:
     place, path = find_unit(request, **address), request.GET.get("path", "")
-    entries = (place.attempt and place.attempt.outputs) or []
+    entries = output_lists.of_attempt(place.attempt).entries
     if not path:
         path = _worth_showing(entries)
     shown = _browse(request, entries, path)

@@ -1,8 +1,10 @@
 """A long answer that is drawn from the database, written down so that it can go out at a client's pace."""
 
+import json
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from django.conf import settings
 
@@ -32,3 +34,13 @@ class Spooled:
         self._file.seek(0)
         while line := self._file.readline():
             yield line
+
+
+class SpooledRecords:
+    """JSON values, which can be read any number of times, one reading after another."""
+
+    def __init__(self, records: Iterable[Any]) -> None:
+        self._spooled = Spooled(f"{json.dumps(record)}\n".encode() for record in records)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(json.loads, self._spooled.lines())

@@ -15,6 +15,8 @@ from simweb.client.records import FINAL, Document
 from simweb.client.transport import whole
 
 SHOWN_POINTS = 20
+# Of a run with more units, `reproduce` prints only those that differ, and at most so many.
+REPRODUCED_UNITS = 200
 _EXIT_CODES = {"passed": 0, "failed": 1, "cannot_tell": 2}
 _CHECK_WORDS = {
     "passed": "The check passed.",
@@ -157,6 +159,9 @@ def _unit_heading(runs: Sequence[int]) -> list[str]:
 def _print_units(verdict: str, comparison: Document) -> None:
     if lines := list(unit_lines.lines(comparison)):
         print_table(_unit_heading(comparison["runs"]), lines)
+        if unlisted := comparison.get("unlisted"):
+            command = "simweb compare {} {} --units --differences".format(*comparison["runs"])
+            print(f"And {counted(unlisted, 'more unit')}; {command} lists them all.")
         print()
     print(cell(verdict))
     for name, title in (("values", "Summary values"), ("outputs", "Outputs")):
@@ -296,13 +301,21 @@ def run_reproduce(args: argparse.Namespace) -> int:
     def announce(run: Document) -> None:
         note(f"Run {run['id']} repeats run {args.run}, with no cache: {run['url']}")
 
-    report = connect().reproduce(args.run, timeout=args.timeout, submitted=announce, **_tolerances(args))
+    client = connect()
+    options = _tolerances(args)
+    if not args.json and _unit_count(client.status(args.run)) > REPRODUCED_UNITS:
+        options |= {"differences": True, "limit": REPRODUCED_UNITS}
+    report = client.reproduce(args.run, timeout=args.timeout, submitted=announce, **options)
     if args.json:
         print_json(report)
     else:
         _print_units(report["verdict"], report)
         print(_conclusion(report))
     return _EXIT_CODES[report["check"]["result"]]
+
+
+def _unit_count(run: Document) -> int:
+    return sum(sum(task["counts"].values()) for task in run["tasks"])
 
 
 def _conclusion(report: Document) -> str:

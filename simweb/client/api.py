@@ -362,7 +362,7 @@ class Client:
     ) -> Document:
         """Run it again with no cache, and give `compare_units` with `reproduced`, `verdict` and `check`.
 
-        Options: rtol, atol, ignore and differences. `submitted` is called with the new run.
+        Options: rtol, atol, ignore, differences, and the limit on units listed. `submitted` gets the new run.
         """
         # This comes first so that bad options are refused before any work is spent.
         if (state := self.compare([run], **options)["states"][0]) not in FINAL:

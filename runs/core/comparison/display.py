@@ -201,9 +201,14 @@ def markdown(comparison: Mapping[str, Any]) -> str:
 
 
 def markdown_table(names: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [_line(map(_escaped, names)), _line(["---"] * len(names))]
-    lines += [_line(map(_escaped, row)) for row in rows]
-    return "\n".join(lines) + "\n"
+    return "".join(markdown_lines(names, rows))
+
+
+def markdown_lines(names: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    yield _line(map(_escaped, names)) + "\n"
+    yield _line(["---"] * len(names)) + "\n"
+    for row in rows:
+        yield _line(map(_escaped, row)) + "\n"
 
 
 def _line(texts: Iterable[str]) -> str:

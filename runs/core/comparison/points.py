@@ -193,7 +193,7 @@ def align(task: str, baseline: TaskResults, other: TaskResults, tolerances: Tole
         yield Pair(task, None, result, tolerances, awaited=baseline.is_growing)
 
 
-def count(statuses: Iterable[str]) -> dict[str, int]:
+def count(statuses: Iterable[str] | Counter[str]) -> dict[str, int]:
     """The statuses of what wasn't compared are listed only where they occur."""
     counted = Counter(statuses)
     occurring = [status for status in UNCHECKED if counted[status]]

@@ -73,7 +73,7 @@ class TaskTally:
     samples: TaskSamples = field(default_factory=TaskSamples)  # where noise is judged
 
     def add_pairs(self, pairs: Sequence[Pair]) -> None:
-        self.counts = points.count(pair.status for pair in pairs)
+        self.counts = points.count(Counter(self.counts) + Counter(pair.status for pair in pairs))
         for pair in pairs:
             self.ignored.update(pair.ignored_keys)
             self.troubles.update(self._troubles(pair))
@@ -143,7 +143,7 @@ class FieldMove(NamedTuple):
 
 class FileOutcome(NamedTuple):
     name: str  # TASK/PATH
-    unit: Result | None  # None where the task isn't swept
+    unit: Result | None  # None where the task isn't swept, or there is no `largest` move to place
     status: str
     basis: str  # what the status rests on, as in `simweb_formats.findings`
     largest: FieldMove | None = None

@@ -51,8 +51,8 @@ def lines(comparison: Document) -> Iterator[list[str]]:
             yield [display.status_text(file["status"], runs), name, point, *hashes, file["detail"]]
 
 
-def markdown(comparison: Document) -> str:
-    return display.markdown_table(heading(comparison["runs"]), lines(comparison))
+def markdown(comparison: Document) -> Iterator[str]:
+    return display.markdown_lines(heading(comparison["runs"]), lines(comparison))
 
 
 def records(comparison: Document) -> Iterator[list[Any]]:

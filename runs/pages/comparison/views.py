@@ -79,7 +79,7 @@ def output_list(request: HttpRequest) -> HttpResponse:
     scene = Scene(request)
     study = scene.study
     names = study.task_names(scene.other)
-    files = list(outputs.of_runs(study.baseline, scene.other, names, study.pairs(scene.other, names)))
+    files = list(outputs.of_runs(study.baseline, scene.other, study.pairs(scene.other, names)))
     search = request.GET.get("search", "").casefold()
     listed = [file for file in files if search in f"{file.pair.task}/{file.path}".casefold()]
     if study.options.differences:
