@@ -36,6 +36,7 @@ class Settings:
     run_as: str = ""
     cgroup: Path | None = None
     container_runtime: str = ""
+    server_files: Path | None = None  # the store of the server that started this worker
     cache_size: int = 20 * 1000**3
     min_free: int = 200 * 1000**2
     keep_failed: float = 3 * 86400
@@ -108,6 +109,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "run_as": str,
     "cgroup": _path,
     "container_runtime": _runtime,
+    "server_files": _path,
     "cache_size": parse_size,
     "min_free": parse_size,
     "keep_failed": parse_time,

@@ -49,7 +49,7 @@ class Worker:
         self._folder = DataFolder(settings.data)
         server = ServerApi(settings.url, settings.token)
         self._spool = Spool(settings.data / "spool")
-        self._cache = BlobCache(settings.data, server)
+        self._cache = BlobCache(settings.data, server, settings.server_files)
         environ = without_secrets(os.environ) | {"SIMWEB_URL": settings.url}
         self._launcher = make_launcher(
             Services(

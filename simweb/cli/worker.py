@@ -52,6 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--cgroup", metavar="DIR", help="a delegated cgroup to enforce memory with")
     add("--container-runtime", metavar="NAME", help="apptainer, singularity, podman, docker or none")
     add("--cache-size", metavar="SIZE", help="for snapshots and inputs (default: 20GB)")
+    add("--server-files", help=argparse.SUPPRESS)  # given by `simweb up`
     add("--min-free", metavar="SIZE", help="take no work with less disk space than this (default: 200MB)")
     add("--recording", metavar="on|off", help="record what this machine's units use (default: on)")
     add("--keep-failed", metavar="TIME", help="how long failed units' folders stay (default: 3d)")

@@ -154,6 +154,7 @@ class Supervisor:
             ("url", self.url),
             ("data", self.folder.path / "worker"),
             ("token-file", self.folder.host_token_file),
+            ("server-files", self.folder.path / "blobs"),
             ("cpus", self.options.cpus),
             ("memory", self.options.memory),
             *(("tag", tag) for tag in self.options.tag),

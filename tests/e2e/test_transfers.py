@@ -68,3 +68,18 @@ def test_every_transfer_goes_on_after_a_break_and_a_worker_fetches_nothing_that_
         [written] = client.download(run, "make", tmp_path / "out")
         assert written.read_bytes() == made
         assert sum(line.fetched) < 3.5 * SIZE
+
+
+def test_the_local_worker_shares_a_large_output_and_a_unit_harms_only_its_own_copy(stack):
+    spoil = "sha256sum < $SIMWEB_INPUT_made/field; echo spoilt 1<> $SIMWEB_INPUT_made/field"
+    tasks = [
+        {"id": "make", "shell": f"head -c {2 * MIB} /dev/urandom > $SIMWEB_OUT/field"},
+        {"id": "use", "inputs": {"made": "make"}, "shell": spoil, "sweep": {"count": 3}},
+    ]
+    run = stack.wait(stack.submit({"tasks": tasks}))
+    assert run["state"] == "succeeded"
+    content = stack.http.get(f"runs/{run['id']}/tasks/make/units/0/outputs/field").content
+    sha256 = hashlib.sha256(content).hexdigest()
+    assert all(sha256.encode() in stack.unit_log(run, "use", index) for index in range(3))
+    assert not (stack.data / "worker/cache" / sha256).exists()
+    assert (stack.data / "blobs" / sha256[:2] / sha256).stat().st_nlink == 1

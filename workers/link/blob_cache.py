@@ -18,10 +18,11 @@ from typing import IO, NamedTuple
 
 from workers.link.draft import Draft
 from workers.link.http import Download, Refused, ServerApi, Unreachable
+from workers.link.server_store import ServerStore, has_no_writer
 from workers.protocol.backoff import Backoff
 from workers.protocol.file_times import FileTimes, read_times
 from workers.protocol.files import EMPTY_TREE, Entry, read_manifest, tree_problems
-from workers.protocol.verification import LARGE, Verifier
+from workers.protocol.verification import LARGE, Verifier, mark_used
 
 log = logging.getLogger(__name__)
 
@@ -45,14 +46,27 @@ class Blob(NamedTuple):
     size: int
 
 
+class _Version(NamedTuple):
+    """Unlike a verifier's stamp, this stays the same when the file loses one of its names."""
+
+    inode: int
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "_Version":
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
 class BlobCache:
     """Whatever is fetched or added for a lease is safe from eviction until that lease is released.
 
     Whoever lays files out calls `fetch` first, which checks each and replaces any that is damaged.
     """
 
-    def __init__(self, folder: Path, server: ServerApi) -> None:
+    def __init__(self, folder: Path, server: ServerApi, server_files: Path | None = None) -> None:
         self._server = server
+        self._server_store = ServerStore(server_files) if server_files else None
         self._cache = str(folder / "cache")
         self._kept = str(folder / "kept")
         self._partial = str(folder / "partial")
@@ -66,6 +80,7 @@ class BlobCache:
         self._pins: defaultdict[str, set[str]] = defaultdict(set)
         self._fetching: set[str] = set()
         self._broken: dict[str, Draft] = {}  # downloads that will go on
+        self._adopted: dict[str, _Version] = {}  # large files, as they were when they were hashed
         self._remembered: OrderedDict[str, bytes] = OrderedDict()
         self._remembered_size = 0
         self._expired_at = 0.0
@@ -74,10 +89,14 @@ class BlobCache:
     def open(self, sha256: str) -> IO[bytes]:
         if (content := self._remembered.get(sha256)) is not None:
             return io.BytesIO(content)
-        try:
+        with suppress(FileNotFoundError):
             return open(f"{self._cache}/{sha256}", "rb", buffering=0)
-        except FileNotFoundError:
+        try:
             return open(f"{self._kept}/{sha256}", "rb", buffering=0)
+        except FileNotFoundError:
+            if not self._server_store:
+                raise
+        return self._server_store.open(sha256)
 
     def read(self, sha256: str) -> bytes:
         with self.open(sha256) as file:
@@ -130,10 +149,13 @@ class BlobCache:
         draft = Draft(self._partial)
         try:
             draft.extend(blocks, sync=keep)
+            written = _Version.of(os.stat(draft.path))
             self._enter(lease, draft.path, draft.sha256, draft.size, keep)
         except BaseException:
             draft.discard()
             raise
+        if draft.size >= LARGE:
+            self._vouch(self._place(draft.sha256, keep), draft.sha256, written)
         return Blob(draft.sha256, draft.size)
 
     def adopt(self, lease: str, file: IO[bytes], keep: bool = False) -> Blob:
@@ -145,15 +167,53 @@ class BlobCache:
         except OSError:
             return self.add(lease, file, keep)
         try:
+            mark_used(file.fileno())
+            version = _Version.of(os.fstat(file.fileno()))
+            is_still = version.size >= LARGE and has_no_writer(file.fileno())
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
             size = file.tell()
-            os.utime(path)
             if keep:
                 os.fsync(file.fileno())
             self._enter(lease, path, sha256, size, keep)
+            if is_still:
+                self._adopted[sha256] = version
         finally:
             Path(path).unlink(missing_ok=True)
         return Blob(sha256, size)
+
+    def disowned(self, sha256: str, keep: bool) -> None:
+        """An adopted file is gone from its unit's folder. If unchanged, it needn't be hashed again."""
+        if version := self._adopted.pop(sha256, None):
+            self._vouch(self._place(sha256, keep), sha256, version)
+
+    def hand_over(self, sha256: str) -> bool:
+        """Move a large file into the store of a server on this machine. False if it has to be uploaded."""
+        if not self._server_store:
+            return False
+        path = self._place(sha256, keep=False)
+        try:
+            with open(path, "rb", buffering=0) as file:
+                if os.fstat(file.fileno()).st_size < LARGE:
+                    return False
+                os.fsync(file.fileno())
+                if os.fstat(file.fileno()).st_nlink != 1 or not has_no_writer(file.fileno()):
+                    return False
+                if not self._verifier.is_sound(file.fileno(), sha256):
+                    return False
+                with self._lock:  # or another unit's file of this hash could take its place
+                    if not os.path.samestat(os.stat(path), os.fstat(file.fileno())):
+                        return False
+                    self._server_store.move_in(path, sha256)
+            self._server_store.confirm(sha256)
+        except OSError:  # such as a store on another disk
+            return False
+        return True
+
+    def delivered(self, sha256: str) -> None:
+        """The server has a sound copy. If that can be read from here, one is enough."""
+        if self._server_store and self._server_store.holds(sha256):
+            with suppress(OSError):
+                self._remove(self._place(sha256, keep=False))
 
     def has_kept(self, hashes: Iterable[str]) -> bool:
         """Whether all are among the kept outputs, and sound. They then count as just used."""
@@ -189,6 +249,9 @@ class BlobCache:
         with self._lock:
             for lease in self._pins.keys() - set(leases):
                 del self._pins[lease]
+            for sha256 in list(self._adopted):
+                if not self._is_pinned(sha256):
+                    self._adopted.pop(sha256, None)
             for sha256 in list(self._broken):
                 if sha256 not in self._fetching and not self._is_pinned(sha256):
                     self._broken.pop(sha256).discard()
@@ -228,6 +291,16 @@ class BlobCache:
         with self._lock:
             self._size += total
 
+    def _vouch(self, path: str, sha256: str, hashed: _Version) -> None:
+        """Unless the file there is no longer the one that was hashed, or can be written by another name."""
+        with suppress(OSError), open(path, "rb", buffering=0) as file:
+            status = os.fstat(file.fileno())
+            if _Version.of(status) == hashed and status.st_nlink == 1:
+                self._verifier.vouch(f"/proc/self/fd/{file.fileno()}", sha256)
+
+    def _place(self, sha256: str, keep: bool) -> str:
+        return f"{self._kept if keep else self._cache}/{sha256}"
+
     def _is_pinned(self, sha256: str) -> bool:
         return any(sha256 in pins for pins in self._pins.values())
 
@@ -236,7 +309,7 @@ class BlobCache:
         if sha256 in self._remembered:
             return True
         found = [self._check(f"{folder}/{sha256}", sha256) for folder in (self._cache, self._kept)]
-        return any(found)
+        return any(found) or bool(self._server_store and self._server_store.has_sound(sha256))
 
     def _check(self, path: str, sha256: str) -> bool:
         """A damaged copy is removed, so that nothing opens it."""
@@ -313,7 +386,7 @@ class BlobCache:
     def _enter(self, lease: str, path: str, sha256: str, size: int, keep: bool) -> None:
         with self._lock:
             self._pins[lease].add(sha256)
-            os.rename(path, f"{self._kept if keep else self._cache}/{sha256}")
+            os.rename(path, self._place(sha256, keep))
             if self._size is not None and not keep:
                 self._size += size + 4096
 

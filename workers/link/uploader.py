@@ -49,7 +49,9 @@ class Uploader:
             batch = large[start : start + HASHES_A_REQUEST]
             missing = self._server.missing(batch)
             for sha256 in batch:
-                if sha256 in missing:
+                if sha256 not in missing or self._cache.hand_over(sha256):
+                    self._cache.delivered(sha256)
+                else:
                     self._upload_one(pending, sha256, missing[sha256])
                 pending.files.pop(sha256, None)
 
@@ -57,6 +59,7 @@ class Uploader:
         try:
             with self._cache.open(sha256) as file:
                 self._send_from(offset, sha256, file)
+            self._cache.delivered(sha256)
         except OSError as error:
             give_up(pending, {sha256}, f"the host's copy can't be read ({error.strerror})")
         except Refused as error:

@@ -106,6 +106,8 @@ class AttemptReports:
         if report.ending.outcome in FOLDER_STAYS_AFTER:
             self._keep_folder(report)
         self._send(report, inline)
+        if outputs and report.ending.outcome == "succeeded":
+            outputs.remove_large_files()
 
     def _places(self, warnings: list[str]) -> Places:
         return Places(

@@ -19,6 +19,8 @@ from workers.units.folders import remove
 
 KEEPER_IDLE_SECONDS = 10
 FOLDER_IDLE_SECONDS = 600
+# A folder with more input than this goes when its keeper does, as the same input is seldom wanted later.
+BULKY_INPUTS = 64 * 1024**2
 
 
 class Slot:
@@ -137,7 +139,10 @@ class Slots:
         # Even the spare's keeper goes if it holds a harness, which has all of a task's imports in memory.
         keeper_is_wanted = is_spare and not slot.warm
         dismiss = bool(slot.link) and idle_seconds > KEEPER_IDLE_SECONDS and not keeper_is_wanted
-        folder_is_surplus = short_of_space or idle_seconds > FOLDER_IDLE_SECONDS
+        is_bulky = slot.workspace.input_size > BULKY_INPUTS
+        folder_is_surplus = short_of_space or idle_seconds > (
+            KEEPER_IDLE_SECONDS if is_bulky else FOLDER_IDLE_SECONDS
+        )
         clear = folder_is_surplus and os.path.lexists(slot.workspace.root)
         if clear and slot.warm:
             dismiss = True  # the harness has imported from that folder

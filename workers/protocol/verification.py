@@ -37,7 +37,7 @@ class Verifier:
             if not is_known and _digest(descriptor) != sha256:
                 return False
             if renew:
-                _renew(descriptor)
+                mark_used(descriptor)
                 stamp = _stamp(descriptor)
             if renew or not is_known:
                 _write(stamp_file, stamp)
@@ -46,7 +46,7 @@ class Verifier:
     def vouch(self, path: str, sha256: str) -> None:
         """The caller has just written this file, and hashed what it wrote."""
         with open(path, "rb", buffering=0) as file, self._stamp_file(sha256) as stamp_file:
-            _renew(file.fileno())
+            mark_used(file.fileno())
             _write(stamp_file, _stamp(file.fileno()))
 
     def forget(self, descriptor: int, sha256: str) -> None:
@@ -96,7 +96,7 @@ def _write(stamp_file: int | None, stamp: bytes) -> None:
             os.ftruncate(stamp_file, os.pwrite(stamp_file, stamp, 0))
 
 
-def _renew(descriptor: int) -> None:
+def mark_used(descriptor: int) -> None:
     """By the exact clock, so that even a write within the same tick of the coarse one changes the time."""
     now = time.time_ns()
     try:

@@ -5,13 +5,15 @@ import os
 import posixpath
 import stat
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import IO
 
 from workers.link.blob_cache import BlobCache
 from workers.protocol.files import Entry, is_inside
 from workers.protocol.orders import Lease
 from workers.protocol.quantities import format_size
-from workers.units.folders import matches, open_inside, walk
+from workers.protocol.verification import LARGE
+from workers.units.folders import anchored, matches, open_inside, walk
 
 # This much of a unit's files goes straight into the spool's journal, which spares a file for each.
 JOURNALED_BYTES = 16 * 1024
@@ -40,6 +42,7 @@ class Collection:
         self._entries: dict[str, Entry] = {}
         self._folders: set[str] = set()
         self._room = JOURNALED_BYTES
+        self._large: list[tuple[str, str, str]] = []  # of each that is final: its root, path and hash
         self.inline: dict[str, bytes] = {}
         self.warnings: list[str] = []
         self.failure = ""  # set if a file could not be kept
@@ -69,6 +72,13 @@ class Collection:
             if not found:
                 self._warn(f"No file matches {pattern!r} in outputs.")
             self._add_all(root, found.items(), whole=False)
+
+    def remove_large_files(self) -> None:
+        """From the unit's folder, so the cache has them to itself. Call it once their event is spooled."""
+        for root, source, sha256 in self._large:
+            with suppress(OSError), anchored(root, source) as place:
+                os.unlink(place)
+            self._cache.disowned(sha256, self._keep)
 
     def _add_all(self, root: str, found: Iterable[tuple[str, os.stat_result]], whole: bool) -> None:
         earlier = bool(self._entries)
@@ -120,6 +130,8 @@ class Collection:
                 limit = format_size(lease.limits.upload)
                 raise OSError(0, f"it is {size}, and the server takes {limit}; use `keep: host`")
             sha256, length = self._store(file, info.st_size, path, final)
+        if final and length >= LARGE:
+            self._large.append((root, source, sha256))
         self._enter(
             {"path": path, "sha256": sha256, "size": length, "executable": bool(info.st_mode & 0o100)}
         )

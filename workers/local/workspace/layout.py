@@ -37,6 +37,7 @@ class Workspace:
         self._owner = owner
         self._mirrors: dict[str, Mirror] = {}
         self._contents: dict[str, _Contents] = {}
+        self._sizes: dict[str, int] = {}  # of the copies
         self.temporary = TemporaryFolder(root, owner)
         self._last_task: tuple[int, str] | None = None
         self._signatures: dict[str, tuple[int, ...] | None] = {}
@@ -45,6 +46,10 @@ class Workspace:
     @property
     def source(self) -> dict[str, Entry]:
         return self._mirrors["work"].entries
+
+    @property
+    def input_size(self) -> int:
+        return sum(self._sizes.get(name, 0) for name in list(self._mirrors) if name.startswith("inputs/"))
 
     def entry(self, path: str) -> Entry | None:
         """A file of one of the copies, by its path from the root."""
@@ -108,6 +113,7 @@ class Workspace:
                     times = self._cache.file_times(lease.id, contents.times, entries, stop)
                 mirror.restore(fetch, entries, times, contents.newer_than)
                 self._contents[name] = contents
+                self._sizes[name] = sum(entry.get("size", 0) for entry in entries)
             newest = max(newest, mirror.newest)
         self._prepare_temporary(lease)
         if lease.directory:
