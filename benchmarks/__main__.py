@@ -10,12 +10,12 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
-from benchmarks import bisection, ceilings, comparison, fields, growth, recording, speed
+from benchmarks import bisection, ceilings, comparison, fields, growth, recording, speed, transfers
 from benchmarks.bench import ROOT, TOOLS, Bench
 
 WORKLOADS = {
     function.__name__: function
-    for module in (speed, recording, growth, comparison, bisection, fields, ceilings)
+    for module in (speed, recording, growth, comparison, bisection, fields, transfers, ceilings)
     for function in module.WORKLOADS
 }
 
