@@ -1,10 +1,12 @@
 """Reuse, the cache, loops and checks, each with decisions, stages and parameters that have parts."""
 
+import random
+
 import pytest
 from django.test import Client
 
 from runs.models import Attempt
-from tests.reuse.studies import work
+from tests.reuse.studies import results, work
 from tests.server.test_decisions import cancel, check, progress, states, unit_states
 
 
@@ -210,3 +212,45 @@ def test_the_page_of_a_stage_gives_each_point_all_its_replicates(admin, host, mo
     assert [row["cells"][0]["n"] for row in table["rows"]] == [replicates]
     assert table["total"] == admin.task(run, "shear")["counts"]["succeeded"] // replicates
     assert len(browser.get(f"/runs/{run}/tasks/shear/points/").json()["student"]) == replicates + 1
+
+
+STAGES = """
+params: {states: 0, rates: [1], strain: 4, look: {title: a, refine: 0}}
+derive: {steps: strain // rate, fast: rate > 1}
+tasks:
+  - {id: equil, from_run: "{{ states }}"}
+  - id: shear
+    sweep: {each: equil, grid: {rate: "{{ rates }}"}}
+    inputs: {state: equil}
+    run: shear {{ steps }}
+  - {id: mean, run: mean, sweep: {each: shear, by: [%s]}, inputs: {all: shear}}
+  - {id: refine, run: refine, inputs: {all: mean}, when: look.refine > 0}
+  - {id: plot, run: "plot {{ look.title }}", inputs: {all: mean}, after: refine}
+"""
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_study_in_stages_that_reuses_gives_what_it_gives_from_scratch(admin, host, seed):
+    chance = random.Random(seed)
+    equilibrate = "tasks: [{id: equil, run: equil, sweep: {grid: {t: [1]}, count: %d}}]"
+    states = [admin.submit(equilibrate % count) for count in (1, 2)]
+    work(host)
+    choices = {
+        "states": states,
+        "rates": ["[1]", "[3, 1]", "[1, 4, 3]"],
+        "strain": [4, 5],
+        "look": ["{title: a, refine: 1}", "{title: b, refine: 0}"],
+        "by": ["rate", "fast", "t, steps"],
+    }
+    chosen = {name: chance.choice(values) for name, values in choices.items()}
+    reuse = {}
+    for _ in range(3):
+        name = chance.choice(list(choices))
+        chosen[name] = chance.choice([value for value in choices[name] if value != chosen[name]])
+        params = {name: str(value) for name, value in chosen.items() if name != "by"}
+        run = admin.submit(STAGES % chosen["by"], params=params, **reuse)
+        scratch = admin.submit(STAGES % chosen["by"], params=params) if reuse else run
+        work(host)
+        assert admin.run(run)["state"] == "succeeded"
+        assert results(admin, run) == results(admin, scratch)
+        reuse = {"reuse": run}
