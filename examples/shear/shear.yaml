@@ -1,12 +1,12 @@
 # The second stage: shear each state at each rate, average over the seeds, and plot.
-# Copy this folder out of simweb's checkout first. A snapshot there holds simweb's own code, which reads every
-# parameter, so --reuse would take every changed one to count.
+# In this folder, `--source .` sends it alone. simweb's whole checkout has code that reads every parameter, so
+# --reuse would take every changed one to count.
 #
-#   simweb edit "$(simweb submit equilibrate.yaml --wait --id)" --alias equilibrated
-#   run=$(simweb submit shear.yaml --wait --id)
-#   simweb submit shear.yaml --reuse "$run" --from plot                      # after mending plot.py
-#   simweb submit shear.yaml --reuse "$run" -p title=Thinning                # only the plot
-#   simweb submit shear.yaml --reuse "$run" -p 'rates=[0.25, 0.5, 1, 2]'     # only the new rate, and the plot
+#   simweb edit "$(simweb submit equilibrate.yaml --source . --wait --id)" --alias equilibrated
+#   run=$(simweb submit shear.yaml --source . --wait --id)
+#   simweb submit shear.yaml --source . --reuse "$run" --from plot      # after mending plot.py
+#   simweb rerun "$run" --reuse "$run" -p title=Thinning                # only the plot
+#   simweb rerun "$run" --reuse "$run" -p 'rates=[0.25, 0.5, 1, 2]'     # only the new rate, and the plot
 name: shear
 params:
   states: "@equilibrated"
