@@ -1,4 +1,4 @@
-"""`make bench`: the installed product through its public API, beside xargs, HyperQueue and jobd.
+"""`make bench`: the installed product through its public API, beside xargs, HyperQueue, jobd and Dask.
 
 Each workload checks its own results. All run in a network namespace that has only loopback,
 because HyperQueue listens on every interface.
@@ -10,12 +10,12 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
-from benchmarks import bisection, ceilings, comparison, fields, growth, recording, speed, transfers
+from benchmarks import bisection, ceilings, comparison, fields, functions, growth, recording, speed, transfers
 from benchmarks.bench import ROOT, TOOLS, Bench
 
 WORKLOADS = {
     function.__name__: function
-    for module in (speed, recording, growth, comparison, bisection, fields, transfers, ceilings)
+    for module in (speed, functions, recording, growth, comparison, bisection, fields, transfers, ceilings)
     for function in module.WORKLOADS
 }
 
@@ -44,6 +44,7 @@ def main():
         parser.error(f"there is no workload {min(unknown)}")
     if not args.inside:
         install("hyperqueue", "hyperqueue")
+        install("dask", "distributed")
         install("jobd", "jobd[worker]")
         if not args.checkout:
             pins = (f"--constraints={ROOT / name}" for name in ("requirements.txt", "requirements-dev.txt"))

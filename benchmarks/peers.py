@@ -33,6 +33,22 @@ class HyperQueue:
         return next(float(line.split()[1]) for line in self.driver.stdout if line.startswith("seconds "))
 
 
+class Dask:
+    """Two worker processes of one thread each."""
+
+    def __init__(self, bench):
+        argv = [TOOLS / "dask/bin/python", "-P", Path(__file__).with_name("dask_driver.py")]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        self.driver = bench.cleanup.enter_context(
+            subprocess.Popen(argv, cwd=bench.folder(), text=True, **pipes)
+        )
+        self.loop()
+
+    def loop(self):
+        print(file=self.driver.stdin, flush=True)
+        return next(float(line.split()[1]) for line in self.driver.stdout if line.startswith("seconds "))
+
+
 class Jobd:
     def __init__(self, bench):
         self.folder, port = bench.folder(), free_port()

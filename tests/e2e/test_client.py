@@ -160,7 +160,7 @@ def test_an_exception_comes_back_with_its_remote_traceback(client):
 
 def test_another_version_of_python_is_refused(client, monkeypatch):
     pack = packing.pack
-    monkeypatch.setattr(packing, "pack", lambda *args: pack(*args[:3], args[3] | {"version": "3.0"}))
+    monkeypatch.setattr(packing, "pack", lambda *args: pack(*args[:2], args[2] | {"version": "3.0"}))
     with pytest.raises(simweb.Refused, match=r"pickled by Python 3\.0"):
         client.map(abs, [1])
 
@@ -184,6 +184,24 @@ def test_the_executor_gives_results_crashes_and_cancellations(client):
     assert client.status(endless.run)["state"] == "cancelled" and len(client.runs(group=executor.group)) == 5
     with pytest.raises(RuntimeError, match="after shutdown"):
         executor.submit(abs, 1)
+
+
+def test_an_executors_call_takes_no_new_python_and_three_requests(client, requests):
+    def parent(x):
+        return x, os.getppid(), os.environ["MODE"]
+
+    with client.executor(sources={}, env={"MODE": "fast"}) as executor:
+        first = executor.submit(parent, 1).result()
+        requests.clear()
+        assert executor.submit(parent, 2).result() == (2, first[1], "fast")
+        assert requests == ["POST runs/", "GET runs/", "GET runs/"]
+        assert executor.submit(len, "x" * 10_000).result() == 10_000
+
+
+def test_an_executor_follows_more_calls_than_it_has_long_polls(client, monkeypatch):
+    monkeypatch.setattr("simweb.client.calls.executor.MOST_AWAITED", 1)
+    with client.executor(sources={}) as executor:
+        assert list(executor.map(abs, [-1, -2, -3])) == [1, 2, 3]
 
 
 def test_map_can_return_each_calls_exception_beside_the_good_results(client):

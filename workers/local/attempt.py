@@ -102,9 +102,12 @@ class Attempt:
             if reused := self._reuse(memory):
                 self._spool.add(reused)
                 return True
+            if invocation.spans_runs:
+                # The process must not have imported other packages or data than this run is said to have.
+                invocation.warm += f" {hash(str(memory.facts))}"
             if self._host.tracing.is_on:
                 self._trace = self._host.tracing.of_slot(self.slot.name, workspace.root)
-                self._trace.start(self.lease, invocation)
+                self._trace.start(self.lease, invocation, self.slot.warm)
             self.slot.warm = bool(invocation.warm)
             self._hand_over(unit_job(self._host, self.slot, self.lease, self.unit, invocation))
         except Interrupted:

@@ -114,6 +114,9 @@ class SlotTrace:
         self._invocation: Invocation | None = None
         self._warm = ""
         self._started_at = 0.0
+        # A process that serves several runs is recorded as if they were all the one that started it.
+        self._spanning = ""  # its key
+        self._first_run = 0
 
         self.offset = 0  # where the running unit's part of the trace begins
         self._unit_starts_at = 0  # later than `offset`, for a unit that shares a harness
@@ -130,8 +133,12 @@ class SlotTrace:
         self._recording: Recording | None = None
         self._check_at = 0.0
 
-    def start(self, lease: Lease, invocation: Invocation) -> None:
+    def start(self, lease: Lease, invocation: Invocation, has_harness: bool) -> None:
         """Just before a unit goes to its keeper. It adds to the invocation."""
+        if invocation.spans_runs:
+            self._span(lease, invocation, has_harness)
+        else:
+            self._spanning = ""
         self._take(lease)
         self._invocation = invocation
         if not invocation.surroundings.container:
@@ -208,16 +215,30 @@ class SlotTrace:
     def _is_in_image(self) -> bool:
         return bool(self._invocation and self._invocation.surroundings.container)
 
+    def _span(self, lease: Lease, invocation: Invocation, has_harness: bool) -> None:
+        """A later run gets the same process only while all that was recorded of it still holds."""
+        self._check_at = 0.0
+        is_same = has_harness and invocation.warm == self._spanning
+        if not (is_same and self._recording and self._is_current(self._recording)):
+            self._first_run = lease.run
+        self._spanning = invocation.warm
+        invocation.warm += f" {self._first_run}"
+
     def _take(self, lease: Lease) -> None:
         if lease.id == self._lease:
             return
         self._lease = lease.id
         self._is_at_end = False
-        if (lease.run, lease.task, lease.work) != self._task:
-            self._task = (lease.run, lease.task, lease.work)
+        run = lease.run
+        task: object = (run, lease.task, lease.work)
+        if self._spanning:
+            run = self._first_run
+            task = (run, self._spanning)
+        if task != self._task:
+            self._task = task
             self._recording = None
         self._check_at = 0.0
-        self._place = Place(lease.run, self._unit_folder, lease.cached)
+        self._place = Place(run, self._unit_folder, lease.cached)
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None

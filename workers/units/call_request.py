@@ -7,6 +7,8 @@ from workers.units.variables import UnitView
 
 # One file that needs only the standard library. `PYTHON harness.py REQUEST.json` runs one unit.
 HARNESS = Path(__file__).with_name("harness.py")
+# What serves the calls of `map` and `executor`. It needs a copy of the harness beside it.
+CALL_SERVER = Path(__file__).with_name("call_server.py")
 # Tried in this order, on the unit's PATH.
 PYTHONS = ("python3", "python")
 

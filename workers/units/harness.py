@@ -419,7 +419,7 @@ class Reads:
     """Notes whether the unit's own code reads any of these variables. A library may well copy them all."""
 
     def __init__(self, names: Any) -> None:
-        self._names = set(names)
+        self._names = names
         self.happened = False
 
     def during(self, action: "Callable[[], Any]") -> Any:
@@ -516,12 +516,15 @@ class WarmProcess:
         self._function = self._randomness.during(
             lambda: self._reads.during(lambda: Function(request["call"]))
         )
-        self._on_term = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
         if not request["reuse"]:
-            # The fork gets the signal too, and this process must live to say how that ended.
-            signal.signal(signal.SIGTERM, lambda *_: None)
-            if hasattr(gc, "freeze"):
-                gc.freeze()
+            self._prepare_to_fork()
+
+    def _prepare_to_fork(self) -> None:
+        self._on_term = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
+        # The fork gets the signal too, and this process must live to say how that ended.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        if hasattr(gc, "freeze"):
+            gc.freeze()
 
     def _fork(self, request: Any) -> None:
         pid = os.fork()

@@ -1,20 +1,24 @@
 """A function and its arguments as files, and the plain arguments as a run's parameters."""
 
 import inspect
+import io
 import json
 import shutil
 import sys
-import zipfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import IO, Any, NamedTuple
 
 import cloudpickle
 
 from runs.core.names import name_problem
+from simweb.client.calls import runner
 from simweb.client.errors import Invalid
 from simweb.client.submission import texts
+from workers.protocol import pickled_calls
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -34,23 +38,64 @@ def as_call(function: Callable[..., Any], point: Any) -> Call:
     return (point,), {}
 
 
-def pack(
-    folder: Path, function: Callable[..., Any], units: Sequence[Sequence[Call]], plan: dict[str, Any]
-) -> None:
-    shutil.copyfile(Path(__file__).with_name("runner.py"), folder / "runner.py")
+class Pickled(NamedTuple):
+    content: bytes
+    modules: list[str]  # those that unpickling it imports
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Notes the modules that it refers to by name."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self.modules: dict[str, None] = {}
+
+    def reducer_override(self, obj: Any) -> Any:
+        reduced = super().reducer_override(obj)
+        if isinstance(obj, ModuleType):
+            self._note(obj.__name__)
+        elif reduced is NotImplemented and isinstance(obj, type | FunctionType | BuiltinFunctionType):
+            self._note(obj.__module__)
+        return reduced
+
+    def _note(self, name: str) -> None:
+        # cloudpickle's own is loaded anyway, and these others travel whole.
+        not_imported = {"cloudpickle", "__main__", *cloudpickle.list_registry_pickle_by_value()}
+        if name in sys.modules and not any(f"{name}.".startswith(f"{other}.") for other in not_imported):
+            self.modules[name] = None
+
+
+def pickled(content: object, what: str) -> Pickled:
+    file = io.BytesIO()
+    pickler = _Pickler(file)
+    try:
+        pickler.dump(content)
+    except Exception as error:
+        raise Invalid(f"{what} can't be sent to a host: {error}") from error
+    return Pickled(file.getvalue(), list(pickler.modules))
+
+
+def shared_modules(function: Pickled, units: Sequence[Pickled]) -> list[str]:
+    """Those that every unit imports, so importing them ahead gives none a module that it wouldn't have."""
+    common = set(units[0].modules).intersection(*(unit.modules for unit in units))
+    of_arguments = [name for name in units[0].modules if name in common]
+    return list(dict.fromkeys([*function.modules, *of_arguments]))
+
+
+def pack(folder: Path, pickles: Sequence[bytes], plan: dict[str, Any]) -> None:
+    """`pickles` are the function, and then each unit's calls."""
+    shutil.copyfile(runner.__file__, folder / "runner.py")
     # Unpickling needs the same cloudpickle, which the host may lack.
     (folder / "cloudpickle").mkdir()
     for module in Path(cloudpickle.__file__).parent.glob("*.py"):
         shutil.copyfile(module, folder / "cloudpickle" / module.name)
     version = ".".join(map(str, sys.version_info[:2]))
     (folder / "plan.json").write_text(json.dumps({"version": version, **plan}))
-    with zipfile.ZipFile(folder / "calls.zip", "w") as archive:
-        for name, content in [("function", function), *enumerate(units)]:
-            try:
-                archive.writestr(zipfile.ZipInfo(str(name)), cloudpickle.dumps(content))
-            except Exception as error:
-                what = "The function, or something that it uses," if name == "function" else "An argument"
-                raise Invalid(f"{what} can't be sent to a host: {error}") from error
+    table_size = (len(pickles) + 1) * runner.OFFSET_BYTES
+    with open(folder / pickled_calls.PICKLES, "wb") as file:
+        for offset in accumulate(map(len, pickles), initial=table_size):
+            file.write(offset.to_bytes(runner.OFFSET_BYTES, "big"))
+        file.writelines(pickles)
 
 
 def params_of(function: Callable[..., Any], call: Call) -> dict[str, str]:

@@ -1,10 +1,12 @@
 """Submit calls as a run, and collect what they returned or raised."""
 
+import base64
+import hashlib
 import os
 import pickle
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -21,9 +23,11 @@ from simweb.client.snapshot.selection import Selection
 from simweb.client.snapshot.tree import scan
 from simweb.client.snapshot.upload import upload
 from simweb.client.submission import Sources, draft
+from workers.protocol import pickled_calls
 
 TASK = "call"
-SOURCE = "calls"
+# Arguments up to this size go in the workflow, so that an executor's calls of one function share a snapshot.
+INLINE_BYTES = 2048
 
 
 class RemoteTraceback(Exception):
@@ -51,6 +55,7 @@ class Caller:
         self._fields = {key: value for key, value in fields.items() if value is not None}
         self._task_keys = checked(task_keys)
         self._submitted: set[int] = set()
+        self._snapshots: dict[str, str] = {}  # by a hash of what they were packed from
 
     def map(
         self,
@@ -142,32 +147,47 @@ class Caller:
         keys: Document,
         keep_going: bool = False,
     ) -> Run:
+        sent = packing.pickled(function, "The function, or something that it uses,")
+        arguments = [packing.pickled(calls, "An argument") for calls in units]
         own_python = [sys.executable, f"python3.{sys.version_info.minor}"]
         plan = {
             "pythons": [] if "environment" in self._task_keys else own_python,
             "paths": self._import_paths(),
+            "modules": packing.shared_modules(sent, arguments),
             "single": all(len(calls) == 1 for calls in units),
             "keep_going": keep_going,
         }
-        with tempfile.TemporaryDirectory(prefix="simweb-calls-") as scratch:
-            folder = Path(scratch)
-            packing.pack(folder, function, units, plan)
-            paths = {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
-            snapshot = upload(self.client.transport, scan(Selection(folder, paths=paths)))
-        task = {
-            "id": TASK,
-            "run": ["python3", f"{{{{ sources.{SOURCE} }}}}/runner.py"],
-            **keys,
-            **self._task_keys,
-        }
+        is_map = "sweep" in keys
+        scope = pickled_calls.WITHIN_RUN if is_map else pickled_calls.WITHIN_GROUP
+        task = {"id": TASK, "run": [*pickled_calls.COMMAND, scope], **keys, **self._task_keys}
+        env = task.get("env", {})
+        pickles = [sent.content]
+        if not is_map and len(arguments[0].content) <= INLINE_BYTES and isinstance(env, Mapping):
+            task["env"] = {**env, pickled_calls.ARGUMENTS: base64.b64encode(arguments[0].content).decode()}
+        else:
+            pickles += [unit.content for unit in arguments]
+        snapshot = self._snapshot(pickles, plan)
         name = self.name or getattr(function, "__name__", type(function).__name__).strip("<>")
         body = (
             self._code | self._fields | {"workflow": dump({"name": name, "params": params, "tasks": [task]})}
         )
-        body["sources"] = [*self._code["sources"], {"name": SOURCE, "snapshot": snapshot}]
+        body["sources"] = [*self._code["sources"], {"name": pickled_calls.SOURCE, "snapshot": snapshot}]
         run = self.client.create("runs/", body)
         self._submitted.add(run["id"])
         return run
+
+    def _snapshot(self, pickles: list[bytes], plan: Document) -> str:
+        digest = hashlib.sha256(str(plan).encode())
+        for content in pickles:
+            digest.update(content)
+        key = digest.hexdigest()
+        if key not in self._snapshots:
+            with tempfile.TemporaryDirectory(prefix="simweb-calls-") as scratch:
+                folder = Path(scratch)
+                packing.pack(folder, pickles, plan)
+                paths = {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+                self._snapshots[key] = upload(self.client.transport, scan(Selection(folder, paths=paths)))
+        return self._snapshots[key]
 
     def _import_paths(self) -> list[str]:
         """The folders of the first source that this process imports from, as a unit would name them."""

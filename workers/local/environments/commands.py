@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from workers.launcher import Services
+from workers.local.environments import warm_calls
 from workers.local.environments.conda import CondaEnvironments
 from workers.local.environments.containers import Container, Containers
 from workers.local.environments.python import PythonEnvironments
@@ -19,7 +20,7 @@ from workers.local.machine.run_as import Account
 from workers.local.workspace.layout import Workspace
 from workers.plugins.discovery import discover
 from workers.units import working_trees
-from workers.units.call_request import HARNESS, PYTHONS, call_request
+from workers.units.call_request import CALL_SERVER, HARNESS, PYTHONS, call_request
 from workers.units.variables import (
     PINNING_VARIABLES,
     UNPINNED,
@@ -55,6 +56,7 @@ class Invocation:
     plugin: dict[str, str] | None = None
     cleanup: list[str] | None = None
     warm: str = ""  # units with the same key may be forks of one process
+    spans_runs: bool = False  # those units may be of several runs
     request: bytes = b""
 
 
@@ -70,7 +72,10 @@ class Commands:
         self._harness = folder / "harness" / "simweb_harness.py"
         self._harness_path = str(self._harness)
         self._import_hook = folder / working_trees.IMPORT_HOOK_NAME
+        self._call_server = folder / "calls" / CALL_SERVER.name
         self._tools = {
+            self._call_server: CALL_SERVER.read_bytes(),
+            self._call_server.with_name(HARNESS.name): HARNESS.read_bytes(),
             self._harness: HARNESS.read_bytes(),
             self._import_hook: working_trees.IMPORT_HOOK.read_bytes(),
         }
@@ -118,6 +123,8 @@ class Commands:
             if not command or not command[0]:
                 raise CannotRun("Its command is empty.")
             invocation = Invocation(wrap(command), around.inherited | own, command[0], wrap, around)
+            if warm_calls.can_be_warm(work):
+                self._use_call_server(invocation, view, workspace, variables | chosen)
         else:
             invocation = Invocation([], around.inherited | own, around.python, wrap, around)
             self._use_harness(invocation, view, variables, chosen, steps)
@@ -125,6 +132,18 @@ class Commands:
             invocation.cleanup = around.container.cleanup(view)
             invocation.env |= around.container.passing(own)
         return invocation
+
+    def _use_call_server(
+        self, invocation: Invocation, view: UnitView, workspace: Workspace, variables: dict[str, str]
+    ) -> None:
+        sharing = warm_calls.sharing(view, workspace)
+        around = invocation.surroundings
+        invocation.warm = f"{sharing.key} {around.given} {around.first}"
+        invocation.spans_runs = sharing.spans_runs
+        invocation.argv += ["--serve", str(self._call_server)]
+        # As the process has them, since a built environment goes before a search path that the task sets.
+        own = {name: invocation.env[name] for name in variables}
+        invocation.request = json.dumps({"env": own, "cwd": invocation.env["PWD"]}).encode() + b"\n"
 
     def _use_harness(
         self,
@@ -183,6 +202,9 @@ class Commands:
         env = self._environ | given | view.env()
         if work.call or work.type or environment.image:
             self._copy_tool(self._harness)
+        if warm_calls.can_be_warm(work):
+            self._copy_tool(self._call_server)
+            self._copy_tool(self._call_server.with_name(HARNESS.name))
         first: dict[str, str] = {}
         if environment.python:
             given["VIRTUAL_ENV"], first = self._environments.provide(view, workspace, steps, env)

@@ -58,6 +58,12 @@ class Workspace:
                 return mirror.entries.get(path[len(name) + 1 :])
         return None
 
+    def entries_of_source(self, lease: Lease, name: str) -> dict[str, Entry]:
+        for place, source in _source_places(lease).items():
+            if source == name:
+                return self._mirrors[place].entries
+        return {}
+
     def holds(self, lease: Lease) -> bool:
         work = self._contents.get("work")
         return work is not None and work.tree == next(iter(lease.sources.values()), EMPTY_TREE)

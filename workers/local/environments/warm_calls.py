@@ -1,0 +1,44 @@
+"""Which calls of `map` and `executor` may be forks of one process."""
+
+from typing import NamedTuple
+
+from workers.local.workspace.layout import Workspace
+from workers.protocol import pickled_calls
+from workers.protocol.orders import Lease, Work
+from workers.units.variables import UnitView
+
+
+class Sharing(NamedTuple):
+    key: str  # equal for the units that may share
+    spans_runs: bool
+
+
+def can_be_warm(work: Work) -> bool:
+    """Setup lines and templates are each call's own, and what they make would be gone after the first."""
+    if work.environment.image or work.environment.setup or work.templates:
+        return False
+    scopes = (pickled_calls.WITHIN_RUN, pickled_calls.WITHIN_GROUP)
+    return any(work.run == [*pickled_calls.COMMAND, scope] for scope in scopes)
+
+
+def sharing(view: UnitView, workspace: Workspace) -> Sharing:
+    lease = view.lease
+    chosen = view.env()
+    chosen.pop(pickled_calls.ARGUMENTS, None)
+    variables = f"{chosen} {hash(tuple(view.secrets.items()))}"
+    # A result that others may reuse is checked against a survey of its own run.
+    if pickled_calls.WITHIN_GROUP not in (lease.work.run or ()) or lease.cached or lease.inputs:
+        return Sharing(f"{lease.run} {lease.task} {variables}", spans_runs=False)
+    submitter = [lease.provenance.get(key) for key in ("owner", "agent", "group")]
+    task = [lease.task, lease.work.data, lease.work.environment]
+    return Sharing(f"{submitter} {task} {_code(lease, workspace)} {variables}", spans_runs=True)
+
+
+def _code(lease: Lease, workspace: Workspace) -> str:
+    """All that an import can find in the unit's folder. The pickles are opened only by a fork."""
+    sources: dict[str, object] = dict(lease.sources)
+    entries = workspace.entries_of_source(lease, pickled_calls.SOURCE)
+    sources[pickled_calls.SOURCE] = [
+        entry for path, entry in entries.items() if path != pickled_calls.PICKLES
+    ]
+    return f"{sources} {lease.directory}"
