@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from runs.core.states import ACTIVE
 from runs.errors import NotFound
-from runs.models import Attempt, Basis, Bisection, Run, Task
+from runs.models import Attempt, Basis, Bisection, Run, Task, prepared
 from runs.results import inputs
 
 
@@ -54,11 +54,22 @@ class Lineage:
     used_by: list[dict[str, Any]] = field(default_factory=list)
 
 
+def _bases(related: Q) -> QuerySet:
+    bases = Basis.objects.filter(related).exclude(kind=Basis.PART)
+    return bases.order_by("run", "earlier", "kind").values_list("run", "earlier", "kind")
+
+
+_bases_of_one = prepared.Prepared(lambda run: _bases(Q(run=run) | Q(earlier=run)), int)
+
+
 def of(run_ids: Collection[int]) -> dict[int, Lineage]:
     """What people chose to build on. A bisection's trials are no part of it."""
     found: dict[int, Lineage] = defaultdict(Lineage)
-    bases = Basis.objects.filter(Q(run__in=run_ids) | Q(earlier__in=run_ids)).exclude(kind=Basis.PART)
-    for run, earlier, kind in bases.order_by("run", "earlier", "kind").values_list("run", "earlier", "kind"):
+    if len(run_ids) == 1:  # as in the answer to every submission and wait
+        bases = _bases_of_one(*run_ids)
+    else:
+        bases = list(_bases(Q(run__in=run_ids) | Q(earlier__in=run_ids)))
+    for run, earlier, kind in bases:
         found[run].built_on.append({"run": earlier, "kind": kind})
         found[earlier].used_by.append({"run": run, "kind": kind})
     return found

@@ -231,13 +231,14 @@ class SlotTrace:
         self._is_at_end = False
         run = lease.run
         task: object = (run, lease.task, lease.work)
-        if self._spanning:
+        if self._spanning:  # `_span` has only just looked at the recorded files
             run = self._first_run
             task = (run, self._spanning)
+        else:
+            self._check_at = 0.0
         if task != self._task:
             self._task = task
             self._recording = None
-        self._check_at = 0.0
         self._place = Place(run, self._unit_folder, lease.cached)
         if self._descriptor is not None:
             os.close(self._descriptor)

@@ -94,8 +94,13 @@ def switch_python(plan: dict[str, Any]) -> None:
     """Prefer the caller's own interpreter, which has the caller's packages, where the host has it too."""
     for candidate in plan["pythons"]:
         found = shutil.which(candidate)
-        if found:
-            os.execv(found, [found, __file__, *sys.argv[1:], "--chosen"])
+        if not found:
+            continue
+        # The folder counts, as the Pythons of all virtual environments are links to one file.
+        is_beside = os.path.dirname(found) == os.path.dirname(sys.executable)
+        if is_beside and os.path.samefile(found, sys.executable):
+            return
+        os.execv(found, [found, __file__, *sys.argv[1:], "--chosen"])
 
 
 def unpack() -> tuple[Any, list[Any]]:
