@@ -7,6 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Some tests run make themselves, which must not take itself for a part of this one.
 PYTEST := env -u MAKELEVEL -u MAKEFLAGS $(BIN)/pytest -n 3 --dist loadfile
 KUBERNETES := .tools-kubernetes
+CWLTOOL := .tools-cwl/bin/cwltool
 BIOME := @biomejs/biome@2.6.11
 
 .PHONY: demo test test-postgres test-installs test-all test-clusters test-kubernetes chaos bench lint lint-scripts requirements auditor
@@ -27,7 +28,7 @@ test-installs: $(VENV)/.dev  ## The demo on conda-forge's Python, and at the low
 	@scripts/need redis-server conda
 	$(BIN)/pytest -n 2 tests/installations $(or $(ARGS),-m 'installs and not slow')
 
-test-all: $(VENV)/.dev  ## With the long runs too, and every Python, an old SQLite and Redis, and PgBouncer
+test-all: $(VENV)/.dev $(CWLTOOL)  ## With the long runs too, and every Python, an old SQLite and Redis, and PgBouncer
 	@scripts/need icoFoam
 	$(MAKE) test ARGS="-m 'not clusters and not installs and not kubernetes' --timeout 1800"
 	$(MAKE) test-postgres ARGS=tests
@@ -74,6 +75,11 @@ $(KUBERNETES)/.installed:
 	"$$(command -v micromamba || command -v mamba || command -v conda)" create --yes --quiet \
 		--prefix $(CURDIR)/$(KUBERNETES) --override-channels --channel conda-forge kubernetes-server=1.34 etcd bubblewrap
 	@touch $@
+
+# In an environment of its own, as only slow tests use it and it has pins of its own.
+$(CWLTOOL): | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(VENV) .tools-cwl
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .tools-cwl 'cwltool>=3.1'
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

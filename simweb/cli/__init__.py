@@ -47,7 +47,7 @@ SECTIONS = {
         "checkout": ("compare", "Write a run's code into a folder"),
         "replay": ("replaying", "Write one unit into a folder, to run or debug it with no server"),
         "reproduce": ("compare", "Run a run again and check that the results agree"),
-        "export": ("compare", "Write a run, its code and its results to one file"),
+        "export": ("compare", "Write a run, its code and its results to one file, or as CWL"),
     },
     "Change a run": {
         "cancel": ("changing", "Stop a run, or one of its units"),

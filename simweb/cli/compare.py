@@ -1,6 +1,7 @@
 """`simweb compare`, `diff`, `checkout`, `reproduce` and `export`."""
 
 import argparse
+import shlex
 import sys
 from collections.abc import Iterator, Sequence
 
@@ -332,14 +333,23 @@ def _conclusion(report: Document) -> str:
 
 def configure_export(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
-    parser.add_argument("file", metavar="FILE", help="the zip to write, a Workflow Run RO-Crate")
+    parser.add_argument(
+        "file", metavar="FILE", help="the zip to write, a Workflow Run RO-Crate; with --cwl, a new folder"
+    )
+    parser.add_argument("--cwl", action="store_true", help="write its workflow and sources as CWL 1.2")
     parser.add_argument("--license", metavar="URL", help="the crate's licence, by its address or name")
 
 
 def run_export(args: argparse.Namespace) -> int:
-    written = connect().export(args.run, args.file, license=args.license)
+    written = connect().export(args.run, args.file, license=args.license, cwl=args.cwl)
     if args.json:
         print_json(written)
+        return 0
+    if args.cwl:
+        command = shlex.join(["cwltool", "--outdir", "results", written["workflow"], written["inputs"]])
+        print(f"Wrote run {args.run} to {cell(args.file)}. To run it: {cell(command)}")
+        for message in written["notes"]:
+            note(message)
         return 0
     print(f"Wrote run {args.run} to {cell(args.file)}, with {counted(written['files'], 'file')}.")
     if written["kept_on_hosts"]:

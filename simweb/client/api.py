@@ -382,8 +382,19 @@ class Client:
         }
         return self.compare_units(runs, **options) | conclusion
 
-    def export(self, run: RunOrId, to: str | os.PathLike[str], *, license: str | None = None) -> Document:
-        """Write the run to a zip, as a Workflow Run RO-Crate."""
+    def export(
+        self, run: RunOrId, to: str | os.PathLike[str], *, license: str | None = None, cwl: bool = False
+    ) -> Document:
+        """Write the run to a zip, as a Workflow Run RO-Crate.
+
+        With `cwl`, write its workflow and sources into a new or empty folder instead, as CWL 1.2.
+        """
+        if cwl:
+            from simweb.client.cwl.export import export as export_cwl
+
+            if license:
+                raise Invalid("A licence is recorded only in a crate. Put a LICENSE file beside the CWL.")
+            return export_cwl(self, self.status(run), Path(to).expanduser())
         from simweb.client.crate import export
 
         return export(self, self.status(run), Path(to).expanduser(), license)

@@ -1,4 +1,4 @@
-"""What `calls` and `crate` need of `simweb.Client`, which imports them and so can't be imported by them."""
+"""What `calls`, `crate` and `cwl` need of `simweb.Client`, which they can't import, as it imports them."""
 
 from typing import Protocol
 

@@ -41,3 +41,10 @@ def fill(text: str, values: Mapping[str, str]) -> str:
     if "{{" not in text:
         return text
     return _PLACEHOLDER.sub(lambda m: "{{" if m[1] == _BRACES else value_of(m[1], values), text)
+
+
+def fill_file(content: bytes, values: Mapping[str, str]) -> bytes:
+    """Any encoding and line ends pass through as they are."""
+    encoding = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(content[:2], "utf-8")
+    errors = "surrogateescape" if encoding == "utf-8" else "replace"
+    return fill(content.decode(encoding, errors), values).encode(encoding, errors)

@@ -1,12 +1,12 @@
 """What a unit is told: the values of its placeholders, its variables, and its command."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, AnyStr
 
 from workers.protocol.orders import Lease, UnitOrder
-from workers.protocol.placeholders import fill
+from workers.protocol.placeholders import fill, fill_file
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -83,19 +83,18 @@ class UnitView:
     def fill(self, text: str, place: str = "The task") -> str:
         if "{{" not in text:
             return text
+        return self._filled(fill, text, place)
+
+    def fill_template(self, content: bytes, path: str) -> bytes:
+        return self._filled(fill_file, content, f"The template {path!r}")
+
+    def _filled(self, filler: Callable[[AnyStr, dict[str, str]], AnyStr], text: AnyStr, place: str) -> AnyStr:
         if self._values is None:
             self._values = self._placeholder_values()
         try:
-            return fill(text, self._values)
+            return filler(text, self._values)
         except KeyError as error:
             raise CannotRun(f"{place} has the unknown placeholder {{{{ {error.args[0]} }}}}.") from None
-
-    def fill_template(self, content: bytes, path: str) -> bytes:
-        """Any encoding and line ends pass through as they are."""
-        mark = content[:2]
-        encoding = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(mark, "utf-8")
-        errors = "surrogateescape" if encoding == "utf-8" else "replace"
-        return self.fill(content.decode(encoding, errors), f"The template {path!r}").encode(encoding, errors)
 
     def fill_settings(self, value: Any) -> Any:
         if isinstance(value, dict):
