@@ -3,13 +3,13 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from runs.core.loose_json import LooseReader
 from runs.core.notes import assumed_encoding, first_few
 from runs.core.summary_warnings import PARTLY_UNREADABLE
-from simweb_formats.decoding import decode_text
+from simweb_formats.decoding import Decoded, decode_text
 
 Summary = dict[str, Any]
 
@@ -18,9 +18,9 @@ MOST_WARNINGS = 5
 _NONZERO = re.compile(r"[-+]?[0.]*[1-9](?!\.#)")  # Microsoft's 1.#INF is no finite number
 
 
-def parse(data: bytes) -> tuple[Summary | None, list[str]]:
+def parse(data: bytes, decode: Callable[[bytes], Decoded] = decode_text) -> tuple[Summary | None, list[str]]:
     """The summary, and warnings. Nothing in the file can make this raise."""
-    reading = _Reading()
+    reading = _Reading(decode)
     try:
         value = reading.read(data)
         too_deep = _is_deeper(value, MAX_DEPTH)
@@ -36,7 +36,8 @@ def parse(data: bytes) -> tuple[Summary | None, list[str]]:
 
 
 class _Reading:
-    def __init__(self) -> None:
+    def __init__(self, decode: Callable[[bytes], Decoded]) -> None:
+        self._decode = decode
         self.warnings: dict[str, None] = {}
 
     def read(self, data: bytes) -> Any:
@@ -48,7 +49,7 @@ class _Reading:
             return self._read_loosely(data, error)
 
     def _read_loosely(self, data: bytes, complaint: ValueError) -> Any:
-        decoded = decode_text(data)
+        decoded = self._decode(data)
         reader = LooseReader(decoded.text, self._float, self._mapping)
         value = reader.read()
         if value is None or (value == {} and reader.left_out):

@@ -25,7 +25,7 @@ seed: 7
 environment: {setup: export FROM_SETUP=yes}
 tasks:
   - id: first-step
-    data: {table: DATA}
+    data: {table: ITS_PATH}
     env: {CHOSEN: "{{ mesh.nx }} {{ dt }}"}
     shell: |
       mkdir -p deep "$SIMWEB_OUT/part"
@@ -115,7 +115,7 @@ def test_stages_templates_and_odd_text_give_the_same_outputs(stack, client, cwlt
     files = {
         "table": "data\n",
         "extra/other.txt": "other\n",
-        "code/study/workflow.yaml": ODD.replace("DATA", str(tmp_path / "table")),
+        "code/study/workflow.yaml": ODD.replace("ITS_PATH", str(tmp_path / "table")),
         "code/study/points.csv": "cores;label\n1;no\n2;007\n",
         "code/study/deck.txt": "{{ label }} {{ rate }} {{ scaled }} {{ unit_seed }} {{ path }} $(x)\r\n",
         "code/study/solve.sh": SOLVE,

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from runs.core import csv_writer, summaries
+from simweb_formats.decoding import Decoded
 from workers.protocol.placeholders import fill, fill_file
 from workers.units.folders import matches
 
@@ -219,10 +220,18 @@ def results_in(outputs: Path) -> dict[str, Any]:
     file = outputs / "summary.json"
     if not file.is_file():
         return {}
-    summary, warnings = summaries.parse(file.read_bytes())
+    summary, warnings = summaries.parse(file.read_bytes(), as_unicode)
     for warning in warnings:
         print(warning, file=sys.stderr)
     return dict(summaries.leaves(summary))
+
+
+def as_unicode(data: bytes) -> Decoded:
+    """simweb reads other encodings through a package. Going on without the results would be a wrong table."""
+    try:
+        return Decoded(data.decode(json.detect_encoding(data)))
+    except UnicodeError:
+        sys.exit("A unit's summary.json is not in UTF-8. Have the task write it so.")
 
 
 def gather(arguments: Arguments) -> int:
