@@ -11,7 +11,8 @@ import time
 import uuid
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext, suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -170,7 +171,9 @@ class BlobCache:
             mark_used(file.fileno())
             version = _Version.of(os.fstat(file.fileno()))
             is_still = version.size >= LARGE and has_no_writer(file.fileno())
-            sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+            will_stay = keep or bool(self._server_store)
+            with _syncing(file) if will_stay and version.size >= LARGE else nullcontext():
+                sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
             size = file.tell()
             if keep:
                 os.fsync(file.fileno())
@@ -399,6 +402,15 @@ def checked(entries: list[Entry]) -> list[Entry]:
 
 def hashes_of(entries: Iterable[Entry]) -> list[str]:
     return [entry["sha256"] for entry in entries if "link" not in entry]
+
+
+@contextmanager
+def _syncing(file: IO[bytes]) -> Iterator[None]:
+    """The disk writes the file while the caller does something else."""
+    with ThreadPoolExecutor(1) as thread:
+        synced = thread.submit(os.fsync, file.fileno())
+        yield
+    synced.result()
 
 
 def _until(stop: threading.Event, blocks: Iterable[bytes]) -> Iterator[bytes]:
