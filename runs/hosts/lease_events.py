@@ -115,8 +115,9 @@ class LeaseEvents:
     def _describe(self, event: protocol.Described) -> None:
         dependencies = event.dependencies.model_dump() if event.dependencies else None
         key = hashlib.sha256(json.dumps([event.facts, dependencies], sort_keys=True).encode()).hexdigest()
-        if not prepared.get(Platform, key):
+        if key not in self.change.platforms and not prepared.get(Platform, key):
             prepared.create(Platform(key, event.facts, dependencies))
+        self.change.platforms.add(key)
         self.lease.platform_id = key
         self.lease.fingerprint = event.fingerprint
 

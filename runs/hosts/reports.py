@@ -178,13 +178,16 @@ def _record(host: Host, report: protocol.Report, known: KnownLeases, events: Eve
         return
     with changing() as change:
         _update_host(change, host, report)
-        for lease_id in changed:
-            lease = leases.load(change, lease_id)
-            if not lease:  # it closed while this report waited for the lock
-                continue
+        # A busy host's report confirms many leases at once, and for that none need be read.
+        arrived = {
+            key for key in changed if key in held and key not in events and known[key].state == Lease.OPEN
+        }
+        leases.confirm(arrived, report.sent_at)
+        # Some may have closed while this report waited for the lock.
+        for lease in leases.load_each(change, [key for key in changed if key not in arrived]):
             lease.host = host
-            if lease_id in held or lease_id in events:
-                LeaseEvents(change, lease, report).apply(events.get(lease_id, []))
+            if lease.id in held or lease.id in events:
+                LeaseEvents(change, lease, report).apply(events.get(lease.id, []))
             elif lease.state == Lease.OPEN:
                 leases.lose(change, lease, f"the worker on {host} no longer has it")
             else:

@@ -9,7 +9,7 @@ from runs.models.policy import Fleet, LicencePool, Profile, Project
 from runs.models.readings import Readings
 from runs.models.run import Run, RunValue, Snapshot
 from runs.models.secret import Secret
-from runs.models.task import History, Task, Unit
+from runs.models.task import History, Task, TaskChange, Unit
 
 __all__ = [
     "Attempt",
@@ -33,6 +33,7 @@ __all__ = [
     "SignInLink",
     "Snapshot",
     "Task",
+    "TaskChange",
     "Token",
     "Trial",
     "Unit",

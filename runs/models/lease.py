@@ -38,6 +38,7 @@ class Lease(models.Model):
     grant_json = models.TextField()
     order = models.TextField()  # as sent; emptied when it closes
     pending = models.PositiveIntegerField()  # its attempts that have no outcome
+    slot = models.CharField(max_length=32, blank=True, default="")  # see `orders.Lease.slot`
 
     leased_at = models.DateTimeField()
     confirmed_at = models.FloatField(null=True)  # by the host's clock, to order its reports

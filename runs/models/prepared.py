@@ -17,6 +17,7 @@ from runs.models.fields import ExactJSON, storable, to_json
 M = TypeVar("M", bound=models.Model)
 
 _FIELDS: dict[type, type[models.Field]] = {int: models.BigIntegerField, str: models.TextField}
+_KEYS_AT_ONCE = 32
 
 
 class CannotPrepare(TypeError):
@@ -154,6 +155,12 @@ class Fetch(Prepared):
         return [self._model.from_db("default", self._names, row) for row in found]
 
 
+class _Row(models.Func):
+    """A list of values, for `IN`."""
+
+    template = "(%(expressions)s)"
+
+
 @cache
 def _by_key(model: type[models.Model], numbered: bool) -> Fetch:
     kind = int if numbered else str
@@ -164,6 +171,25 @@ def get(model: type[M], key: int | str) -> M | None:
     if isinstance(key, int) and not 0 <= key < 2**63:
         return None
     return next(iter(_by_key(model, isinstance(key, int))(key)), None)
+
+
+@cache
+def _by_keys(model: type[models.Model], kind: type) -> Fetch:
+    return Fetch(
+        model, lambda manager, *keys: manager.filter(pk__in=_Row(*keys)).order_by(), *[kind] * _KEYS_AT_ONCE
+    )
+
+
+def get_each(model: type[M], keys: Sequence[int] | Sequence[str]) -> list[M]:
+    """Those that exist, in no order."""
+    if len(keys) == 1:
+        return list(filter(None, [get(model, keys[0])]))
+    found = []
+    for start in range(0, len(keys), _KEYS_AT_ONCE):
+        some = keys[start : start + _KEYS_AT_ONCE]
+        padding = [some[0]] * (_KEYS_AT_ONCE - len(some))  # so that one statement does for any number
+        found += _by_keys(model, type(some[0]))(*some, *padding)
+    return found
 
 
 def timestamp(moment: datetime | None) -> object:

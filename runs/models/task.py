@@ -10,7 +10,8 @@ from runs.models.fields import ExactJSON, choices
 from runs.models.run import Run
 
 
-@lru_cache(maxsize=256)
+# Room for all the tasks of the largest workflow, each of which is read several times in its short life.
+@lru_cache(maxsize=1200)
 def read_spec(text: str) -> TaskSpec:
     return TaskSpec.model_validate_json(text)
 
@@ -115,6 +116,12 @@ class Task(models.Model):
     @property
     def counts(self) -> dict[str, int]:
         return {state: getattr(self, state) for state in STATES}
+
+
+class TaskChange(models.Model):
+    """Word for the scheduler that a task's row has changed. It deletes those that it has read."""
+
+    task = models.BigIntegerField()  # an id, which outlives that task
 
 
 class Unit(models.Model):

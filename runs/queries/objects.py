@@ -177,7 +177,11 @@ def hosts(listed: Sequence[Host]) -> list[Object]:
     leases = (
         Lease.objects.filter(state=Lease.OPEN, host__in=listed).select_related("task").order_by("leased_at")
     )
-    for lease in leases.only("host", "run", "grant_json", "job", "task__name"):
+    slots = set()
+    for lease in leases.only("host", "run", "grant_json", "job", "slot", "task__name"):
+        if lease.slot in slots:  # it takes turns with one that is listed
+            continue
+        slots.add(lease.slot or lease.id)
         share = {"cpus": lease.grant.cpus, "memory": lease.grant.memory, "gpus": lease.grant.gpus}
         held[lease.host_id].append({"run": lease.run_id, "task": lease.task.name, **share, "job": lease.job})
     return [

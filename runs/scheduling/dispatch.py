@@ -2,24 +2,24 @@
 
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from django.db import InterfaceError, OperationalError
 
 from runs.core.placement import decide, explain
-from runs.core.placement.types import Decisions, Demand, Place, Reserve
+from runs.core.placement.types import Decisions, Place, Reserve
 from runs.core.problems import Invalid
-from runs.core.spec import TaskSpec
 from runs.core.states import ACTIVE, WAITING
 from runs.errors import Damaged, NotFound
 from runs.messaging import notices
 from runs.models import Fleet, Host, Task, prepared
 from runs.scheduling import leasing, sifting
+from runs.scheduling.kept_queue import KeptQueue
 from runs.scheduling.outbox import Outbox
-from runs.scheduling.situation import Situation, for_next_units, open_leases
+from runs.scheduling.situation import open_leases
 from runs.transitions import changing, consequences, leases
+from workers.protocol.capabilities import Capabilities
 
 logger = logging.getLogger(__name__)
 
@@ -41,32 +41,23 @@ class Dispatcher:
 
     def __init__(self, name: str = "") -> None:
         self.name = name
-        self._specs: dict[str, TaskSpec] = {}  # parsed, by their JSON
-        self._served_at: dict[str, float] = {}  # by person
+        self.queue = KeptQueue()
+        self._offers: list[tuple[int, Capabilities]] = []  # of the hosts, at the last pass
         self._put_off_until: dict[int, float] = {}  # by task
         self._outbox = Outbox()
 
     def run_pass(self) -> float | None:
         """Returns the seconds after which there should be another, if sooner than usual."""
         now = time.time()
-        situation = Situation(served=self._served_at, specs=self._specs)
-        self._specs = situation.specs
-        for task_id in situation.uneven:
-            _narrow_to_next_units(situation, task_id)
-        self._put_off_until = {task: until for task, until in self._put_off_until.items() if until > now}
-        demands = [demand for demand in situation.queue if demand.task not in self._put_off_until]
-
-        decisions = decide.place(demands, situation.hosts, now)
-
+        try:
+            decisions = self.decide(now)
+        except BaseException:
+            self.queue.forget()  # it may have taken in only part of what it read
+            raise
+        situation = self.queue.now
         for reserve in decisions.reserve:
             _reserve_host(reserve)
-        places_by_task = defaultdict(list)
-        for place in decisions.place:
-            places_by_task[place.task].append(place)
-        for task_id, places in places_by_task.items():
-            with self._guarding(task_id):
-                self._lease(situation.demands[task_id], places)
-            self._outbox.send()
+        leased = self._lease_all(decisions.place)
         if decisions.preempt or decisions.take_back:
             self._interrupt(decisions)
             situation.leases = open_leases()
@@ -77,10 +68,38 @@ class Dispatcher:
         # Any of these may have brought units to the head of the queue, and no event will say so.
         wrote_units = _expand_large_sweeps()
         sifted_units = self._sift()
-        leased_uneven_task = bool(places_by_task.keys() & situation.uneven)
+        leased_uneven_task = not self.queue.uneven.isdisjoint(leased)
         if wrote_units or sifted_units or leased_uneven_task:
             return 0
         return decisions.again_in
+
+    def decide(self, now: float) -> Decisions:
+        self.queue.refresh()
+        hosts = self.queue.now.hosts
+        offers = [(host.id, host.capabilities) for host in hosts]
+        if offers != self._offers:  # the only host that suited a task's next unit may have gone
+            self._offers = offers
+            for task_id in self.queue.uneven:
+                self.queue.look_again(task_id)
+        refused = [task_id for task_id in self.queue.unnarrowed() if not self._narrow(task_id)]
+        self._put_off_until = {task: until for task, until in self._put_off_until.items() if until > now}
+        demands, lines = self.queue.arrange(left_out={*refused, *self._put_off_until})
+        return decide.place(demands, hosts, now, lines)
+
+    def _narrow(self, task_id: int) -> bool:
+        """An uneven task's units differ in size, so only now can it be told whether the next can ever run."""
+        refusal = None
+        try:
+            demand = self.queue.narrow(task_id)
+            if demand.queued:
+                refusal = explain.impossible(demand, self.queue.now.hosts)
+        except Invalid as error:
+            refusal = str(error)
+        if refusal:
+            self.queue.look_again(task_id)
+            with changing() as change:
+                consequences.refuse_next_unit(change, change.task(task_id), refusal)
+        return not refusal
 
     def _check_still_active(self) -> None:
         """Call this inside a change, so that two schedulers can never both write."""
@@ -104,14 +123,38 @@ class Dispatcher:
             logger.exception("The task with the id %s could not go on", task_id)
             self._put_off_until[task_id] = time.time() + PUT_OFF_SECONDS
 
-    def _lease(self, demand: Demand, places: list[Place]) -> None:
-        trees = leasing.input_trees(demand)
+    def _lease_all(self, places: list[Place]) -> list[int]:
+        """Returns the tasks that had a place."""
+        by_task = leasing.by_task(places)
+        for tasks in leasing.commits(by_task):
+            ready = {}
+            for task_id in tasks:
+                with self._guarding(task_id):
+                    ready[task_id] = leasing.input_trees(self.queue.demand_of(task_id))
+            try:
+                self._lease(ready, by_task)
+            except (Deposed, OperationalError, InterfaceError):
+                raise
+            except Exception:  # nothing was leased, so find the task that is at fault
+                for task_id, trees in ready.items():
+                    with self._guarding(task_id):
+                        self._lease({task_id: trees}, by_task)
+            self._outbox.send()
+        return list(by_task)
+
+    def _lease(self, trees: dict[int, dict[str, str]], turns: dict[int, list[leasing.Turn]]) -> None:
+        """`trees` has the inputs of each task that is to be leased."""
+        if not trees:
+            return
+        made = []
         with changing() as change:
             self._check_still_active()
-            made = leasing.lease_places(change, demand.task, places, trees)
+            change.load_tasks(trees)
+            for task_id, inputs in trees.items():
+                made += leasing.lease_places(change, task_id, turns[task_id], inputs)
         now = time.time()
         for lease in made:
-            self._served_at[demand.claimant.person] = now
+            self.queue.note_served(lease.task_id, now)
             self._outbox.add_new(lease, now)
 
     def _sift(self) -> bool:
@@ -137,22 +180,6 @@ class Dispatcher:
                 leases.recall(take_back.lease, take_back.keep)
                 # It may equal the last recall, which has been answered.
                 self._outbox.forget(take_back.lease)
-
-
-def _narrow_to_next_units(situation: Situation, task_id: int) -> None:
-    """An uneven task's units differ in size, so only now can it be told whether the next could ever run."""
-    refusal = None
-    try:
-        demand = for_next_units(situation.demands[task_id])
-        situation.demands[task_id] = demand
-        if demand.queued:
-            refusal = explain.impossible(demand, situation.hosts)
-    except Invalid as error:
-        refusal = str(error)
-    if refusal:
-        del situation.demands[task_id]
-        with changing() as change:
-            consequences.refuse_next_unit(change, change.task(task_id), refusal)
 
 
 def _reserve_host(reserve: Reserve) -> None:

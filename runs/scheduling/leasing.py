@@ -1,6 +1,8 @@
 """Turns the places that a task was given into leases, each with the order that its host will get."""
 
 import secrets
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from django.conf import settings
@@ -20,6 +22,18 @@ from workers.protocol import orders
 from workers.protocol.dependencies import Dependencies
 from workers.protocol.files import tree_id
 
+# Tasks are leased together until one commit has this many of them, or of their units.
+TASKS_A_COMMIT = 60
+UNITS_A_COMMIT = 2000
+
+
+class Turn(NamedTuple):
+    """A place, as one task has it."""
+
+    place: Place
+    slot: str = ""  # names the place, if other tasks share it
+    follows: bool = False
+
 
 class _QueuedUnit(NamedTuple):
     """Its fields are columns of `Unit`."""
@@ -38,6 +52,31 @@ _next_units = prepared.Prepared(
 )
 
 
+def by_task(places: list[Place]) -> dict[int, list[Turn]]:
+    turns = defaultdict(list)
+    for place in places:
+        slot = secrets.token_hex(12) if place.followers else ""
+        turns[place.task].append(Turn(place, slot))
+        for task_id in place.followers:
+            turns[task_id].append(Turn(place, slot, follows=True))
+    return turns
+
+
+def commits(turns: dict[int, list[Turn]]) -> Iterator[list[int]]:
+    """The tasks, in groups that are each small enough for one transaction."""
+    group = []
+    units = 0
+    for task_id, own in turns.items():
+        group.append(task_id)
+        units += sum(turn.place.count for turn in own)
+        if len(group) == TASKS_A_COMMIT or units >= UNITS_A_COMMIT:
+            yield group
+            group = []
+            units = 0
+    if group:
+        yield group
+
+
 def input_trees(demand: Demand) -> dict[str, str]:
     """Call this outside the transaction, as listing a large sweep's outputs takes a while."""
     if not (demand.spec.inputs or demand.spec.previous):
@@ -50,7 +89,7 @@ def input_trees(demand: Demand) -> dict[str, str]:
     return inputs.resolve(run, task)
 
 
-def lease_places(change: Change, task_id: int, places: list[Place], trees: dict[str, str]) -> list[Lease]:
+def lease_places(change: Change, task_id: int, turns: list[Turn], trees: dict[str, str]) -> list[Lease]:
     """The task may have changed since the places were chosen, so there may be fewer leases than places."""
     task = change.task(task_id)
     if task.halted or task.state not in ACTIVE:
@@ -58,15 +97,18 @@ def lease_places(change: Change, task_id: int, places: list[Place], trees: dict[
     if task.input_trees is None:
         task.input_trees = trees
     run = change.run(task.run_id)
-    wanted = sum(place.count for place in places)
+    wanted = sum(turn.place.count for turn in turns)
     queued = [_QueuedUnit._make(row) for row in _next_units(task.id, limit=wanted)]
-    provenance = _provenance(run, task)
+    provenance = _provenance(run, task, change.identity)
     made = []
-    for place in places:
+    for turn in turns:
+        place = turn.place
         if task.bind and not task.bound_host_id:
             bind(change, task, place.host)
         if queued and task.bound_host_id in (None, place.host):
-            made.append(_lease(change, run, task, place, queued[: place.count], provenance))
+            made.append(_lease(change, run, task, turn, queued[: place.count], provenance))
+            if not turn.follows:  # which may be given back, and must then not have lost its place in line
+                task.served_at = change.now
             queued = queued[place.count :]
     return made
 
@@ -82,25 +124,18 @@ def bind(change: Change, task: Task, host_id: int) -> None:
         tasks[name].bound_host_id = host_id
 
 
-def _provenance(run: Run, task: Task) -> dict[str, Any]:
+def _provenance(run: Run, task: Task, identity: Callable[[int], Identity]) -> dict[str, Any]:
     """The run's part of what each unit finds in its provenance file."""
     return {
         "run": run.id,
         "name": run.name,
         "group": run.group,
-        "owner": _name_of(run.owner_id),
-        "agent": _name_of(run.agent_id),
+        "owner": identity(run.owner_id).name,
+        "agent": identity(run.agent_id).name if run.agent_id else None,
         "submitted_at": run.submitted_at.isoformat(),
         "params": task.params_in(run),
         "sources": [_without_left_out(source) for source in run.sources],
     }
-
-
-def _name_of(identity_id: int | None) -> str | None:
-    if identity_id is None:
-        return None
-    identity = prepared.get(Identity, identity_id)
-    return identity.name if identity else None
 
 
 def _without_left_out(source: dict[str, Any]) -> dict[str, Any]:
@@ -108,8 +143,9 @@ def _without_left_out(source: dict[str, Any]) -> dict[str, Any]:
 
 
 def _lease(
-    change: Change, run: Run, task: Task, place: Place, units: list[_QueuedUnit], provenance: dict[str, Any]
+    change: Change, run: Run, task: Task, turn: Turn, units: list[_QueuedUnit], provenance: dict[str, Any]
 ) -> Lease:
+    place = turn.place
     unit_orders = _unit_orders(run, task, units)
     cache_keys = [""] * len(units)
     cached = task.spec.cache
@@ -133,7 +169,8 @@ def _lease(
             for unit_order, key in zip(unit_orders, cache_keys, strict=True)
         ]
     order = _order(run, task, place.grant, task.input_trees, provenance, unit_orders, dependencies)
-    order = order.model_copy(update={"tags": list(task.spec.requires.tags), "priority": place.priority})
+    tags = list(task.spec.requires.tags)
+    order = order.model_copy(update={"tags": tags, "priority": place.priority, "slot": turn.slot})
     lease = Lease(
         id=order.id,
         host_id=place.host,
@@ -143,6 +180,7 @@ def _lease(
         grant_json=place.grant.model_dump_json(),
         order=broker.encode(order),
         pending=len(units),
+        slot=turn.slot,
     )
     attempts = [
         _new_attempt(unit, unit_order, key)
@@ -158,7 +196,8 @@ def order_of_one(
     """What a host would be told to run this unit alone. Nothing is leased."""
     queued = _QueuedUnit._make(getattr(unit, column) for column in _QueuedUnit._fields)
     unit_orders = _unit_orders(run, task, [queued._replace(next_attempt=attempt)])
-    return _order(run, task, grant, trees, _provenance(run, task), unit_orders, {})
+    provenance = _provenance(run, task, lambda key: Identity.objects.get(id=key))
+    return _order(run, task, grant, trees, provenance, unit_orders, {})
 
 
 def _order(

@@ -35,6 +35,7 @@ class ActiveTask(NamedTuple):
     """Its fields are columns of `Task`."""
 
     id: int
+    state: str
     spec_json: str
     queued: int
     running: int
@@ -52,8 +53,14 @@ class ActiveTask(NamedTuple):
     run__owner: int
     run__agent: int | None
     run__reserve: int | None
+    history: str
     history__peaks: list[int]
     history__seconds: list[float]
+
+    @property
+    def unleased(self) -> int:
+        """Its units that wait for a lease."""
+        return 0 if self.halted else self.queued + self.running - self.leased
 
 
 class OpenLease(NamedTuple):
@@ -71,6 +78,26 @@ class OpenLease(NamedTuple):
     stop: str
     drop: list[int]
     keep: int | None
+    slot: str
+
+
+class Kept(NamedTuple):
+    """What the scheduler knows already, so that it needn't read the queue."""
+
+    leases: list[OpenLease]
+    tasks: list[ActiveTask]  # those that hold the leases
+    learned: Mapping[str, tuple[int | None, float | None]]  # memory and seconds, by kind of task
+    is_empty: bool
+    names_licences: bool
+    streaks: Mapping[int, int]  # by person
+
+
+class NextUnits(NamedTuple):
+    """Those of an uneven task that ask for the same."""
+
+    resources: Resources
+    count: int  # type: ignore[assignment]
+    raised_memory: int | None
 
 
 class _Caps(NamedTuple):
@@ -134,7 +161,7 @@ def quotas_of(*identities: tuple[str, int | None, int | None]) -> tuple[Quota, .
     return tuple(quotas)
 
 
-def _active_tasks(runs: Collection[int] | None) -> list[ActiveTask]:
+def active_tasks(runs: Collection[int] | None) -> list[ActiveTask]:
     rows: Iterable[Any]
     if runs is None:
         rows = _all_tasks()
@@ -152,26 +179,27 @@ class Situation:
         self,
         runs: Collection[int] | None = None,
         *,
-        served: Mapping[str, float] | None = None,
+        served: Mapping[int, float] | None = None,
         specs: Mapping[str, TaskSpec] | None = None,
+        kept: Kept | None = None,
     ) -> None:
         """`served` is when each person last got a lease. `specs` are the last pass's, to save parsing."""
-        self.leases = open_leases()
-        tasks = _active_tasks(runs)
+        self.leases = kept.leases if kept else open_leases()
+        tasks = kept.tasks if kept else active_tasks(runs)
+        self._kept = kept
         self.specs: dict[str, TaskSpec] = {}
         self._known_specs = specs or {}
         self._served = served or {}
         self._identities: dict[int, _Caps] = {}
-        if tasks:
+        if tasks or (kept and not kept.is_empty):
             self._identities = {key: _Caps(*columns) for key, *columns in _identities()}
         self._claimants: dict[int, Claimant] = {}
         self.pools: dict[str, Pool] = {}
-        if any(self._spec(task.spec_json).names_licences for task in tasks):
+        if (kept and kept.names_licences) or any(self._spec(task.spec_json).names_licences for task in tasks):
             self.pools = licences.pools()
-        self.demands = {task.id: self._demand(task) for task in tasks}
-        self.uneven = [task.id for task in tasks if task.uneven and self.demands[task.id].queued]
+        self.demands = {task.id: self.demand_of(task, *self._learned(task)) for task in tasks}
         held = defaultdict(list)
-        for lease in self.leases:
+        for lease in holders(self.leases):
             held[lease.host].append(self._held(lease))
         self.hosts = host_views(held)
 
@@ -184,23 +212,25 @@ class Situation:
             self.specs[spec_json] = self._known_specs.get(spec_json) or read_spec(spec_json)
         return self.specs[spec_json]
 
-    def _demand(self, task: ActiveTask) -> Demand:
+    def _learned(self, task: ActiveTask) -> tuple[int | None, float | None]:
+        """The memory and the seconds that such units have needed."""
+        if self._kept:
+            return self._kept.learned[task.history]
+        return estimates.learned_memory(task.history__peaks), estimates.typical_seconds(task.history__seconds)
+
+    def demand_of(self, task: ActiveTask, learned_memory: int | None, unit_seconds: float | None) -> Demand:
         spec = self._spec(task.spec_json)
-        unit_seconds: float | None
         if task.measured:
             unit_seconds = task.measured_seconds / task.measured
-        else:
-            unit_seconds = estimates.typical_seconds(task.history__seconds)
-        without_lease = task.queued + task.running - task.leased
         return Demand(
             task=task.id,
             claimant=self._claimant(task),
             spec=spec,
             resources=spec.resources,
-            queued=0 if task.halted else without_lease,
+            queued=task.unleased,
             ready_at=task.ready_at.timestamp(),
             served_at=_epoch(task.served_at),
-            learned_memory=estimates.learned_memory(task.history__peaks),
+            learned_memory=learned_memory,
             unit_seconds=unit_seconds,
             measured=task.measured,
             bound_host=task.bound_host,
@@ -219,7 +249,8 @@ class Situation:
                 identity=submitter.name,
                 person=person.name,
                 quotas=quotas_of(submitter, person),
-                served_at=self._served.get(person.name),
+                served_at=self._served.get(task.run__owner),
+                short_streak=self._kept.streaks.get(task.run__owner, 0) if self._kept else 0,
             )
         return self._claimants[task.run]
 
@@ -242,8 +273,26 @@ class Situation:
         )
 
 
+def holders(leases: list[OpenLease]) -> list[OpenLease]:
+    """Leases that take turns in a slot hold one share of the host. The one whose turn it is stands for it."""
+    by_slot: defaultdict[str, list[OpenLease]] = defaultdict(list)
+    for lease in leases:
+        by_slot[lease.slot or lease.id].append(lease)
+    return [min(sharers, key=_turn) for sharers in by_slot.values()]
+
+
+def _turn(lease: OpenLease) -> tuple[bool, bool, int]:
+    return not lease.running_since, bool(lease.stop) or not lease.pending, lease.task
+
+
 def for_next_units(demand: Demand) -> Demand:
     """An uneven task's demand, narrowed to its next units that ask for the same. May raise Invalid."""
+    units = next_units(demand)
+    learned_memory = units.raised_memory or demand.learned_memory
+    return replace(demand, resources=units.resources, queued=units.count, learned_memory=learned_memory)
+
+
+def next_units(demand: Demand) -> NextUnits:
     params = Run.objects.values_list("params", flat=True).get(id=demand.claimant.run)
     units = Unit.objects.filter(task=demand.task, state=QUEUED, lease=None).values_list("point", "memory")
     spec = demand.spec
@@ -252,7 +301,7 @@ def for_next_units(demand: Demand) -> Demand:
     )
     first = next(asked, None)
     if first is None:
-        return replace(demand, queued=0)
+        return NextUnits(demand.resources, 0, None)
     queued = 1
     for other in asked:
         if other != first:
@@ -262,8 +311,7 @@ def for_next_units(demand: Demand) -> Demand:
     resources, raised_memory = first
     if raised_memory and resources.memory:
         resources = resources.model_copy(update={"memory": raised_memory})
-    learned_memory = raised_memory or demand.learned_memory
-    return replace(demand, resources=resources, queued=queued, learned_memory=learned_memory)
+    return NextUnits(resources, queued, raised_memory)
 
 
 def _epoch(moment: datetime | None) -> float | None:

@@ -1,16 +1,17 @@
 """One transaction's view of the rows that it changes."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
 from django.db import models
 from django.utils import timezone
 
-from runs.core.states import IllegalMove, check_move
+from runs.core.states import QUEUED, RUNNING, IllegalMove, check_move
 from runs.errors import NotFound
 from runs.messaging import notices
-from runs.models import Event, History, Run, Task, Unit, prepared
+from runs.models import Event, History, Identity, Run, Task, TaskChange, Unit, prepared
 from runs.models.fields import storable
 
 M = TypeVar("M", bound=models.Model)
@@ -41,6 +42,29 @@ class Tracked(NamedTuple):
     before: dict[str, Any]  # its attributes when it was loaded
 
 
+class _Update(NamedTuple):
+    tracked: Tracked
+    statement: tuple[type[models.Model], tuple[str, ...], tuple[str, ...]]  # as `prepared.update` takes it
+    values: tuple[Any, ...]
+
+    @property
+    def order(self) -> str:
+        return self.statement[0].__name__
+
+
+def _update_of(tracked: Tracked) -> _Update | None:
+    row, before = tracked
+    differing = {name for name, value in vars(row).items() if value is not before.get(name, ...)}
+    changed = [field for field in row._meta.concrete_fields if field.attname in differing]
+    if not changed:
+        return None
+    where = {row._meta.pk.name: row.pk}
+    if "state" in before:  # so that a move made behind this change's back is noticed, not overwritten
+        where["state"] = before["state"]
+    statement = (type(row), tuple(field.name for field in changed), tuple(where))
+    return _Update(tracked, statement, (*prepared.values_of(row, changed), *where.values()))
+
+
 class Change:
     """Holds one copy of each row, and at the end writes the fields that differ."""
 
@@ -56,6 +80,9 @@ class Change:
         self.wake = False  # whether the scheduler should make a pass after the commit
         self.afterwards: list[Callable[[], object]] = []  # called after the commit
         self._histories: dict[str, History] = {}
+        self.platforms: set[str] = set()  # that are known to be stored
+        self._identities: dict[int, Identity] = {}
+        self._requeued: list[tuple[int]] = []  # tasks that the scheduler must read again
         self._tracked: list[Tracked] = []
         self._events: list[NewEvent] = []
 
@@ -82,6 +109,11 @@ class Change:
             self.track(task)
         return self.tasks[task_id]
 
+    def load_tasks(self, task_ids: Iterable[int]) -> None:
+        """Many at once, which costs less than `task` does for each."""
+        for task in prepared.get_each(Task, [key for key in set(task_ids) if key not in self.tasks]):
+            self.track(task)
+
     def tasks_of(self, run: Run) -> list[Task]:
         return [self.tasks.get(task.id) or self.track(task) for task in Task.objects.filter(run=run)]
 
@@ -91,6 +123,14 @@ class Change:
             assert history
             self._histories[history.kind] = self.track(history)
         return self._histories[task.history_id]
+
+    def identity(self, identity_id: int) -> Identity:
+        """For reading only."""
+        if identity_id not in self._identities:
+            identity = prepared.get(Identity, identity_id)
+            assert identity
+            self._identities[identity_id] = identity
+        return self._identities[identity_id]
 
     def move(self, row: Run | Task, state: str) -> None:
         check_move("run" if isinstance(row, Run) else "task", row.state, state)
@@ -137,29 +177,26 @@ class Change:
         self._events.append(event)
 
     def write(self) -> None:
-        for row, before in self._tracked:
-            now = vars(row)
-            changed = [
-                field
-                for field in row._meta.concrete_fields
-                if field.attname in now and now[field.attname] is not before.get(field.attname, ...)
-            ]
-            if changed:
-                self._write(row, changed, before)
+        """Rows that changed alike share a statement."""
+        updates = sorted(filter(None, map(_update_of, self._tracked)), key=lambda update: update.order)
+        for (model, names, where), alike in groupby(updates, key=lambda update: update.statement):
+            values = [update.values for update in alike]
+            if prepared.update(model, names, where, values) != len(values):
+                raise IllegalMove(f"a {model._meta.model_name} changed under this transaction")
+        for update in updates:
+            self._tell_of(update.tracked)
         prepared.insert_each(Event, self._events)
+        prepared.insert(TaskChange, ("task",), self._requeued)
 
-    def _write(self, row: models.Model, changed: list[Any], before: dict[str, Any]) -> None:
-        where = {row._meta.pk.name: row.pk}
-        if "state" in before:  # so that a move made behind this change's back is noticed, not overwritten
-            where["state"] = before["state"]
-        values = prepared.values_of(row, changed)
-        names = tuple(field.name for field in changed)
-        if prepared.update(type(row), names, tuple(where), [(*values, *where.values())]) != 1:
-            raise IllegalMove(f"{row._meta.model_name} {row.pk} changed under this transaction")
+    def _tell_of(self, tracked: Tracked) -> None:
+        row, before = tracked
         if isinstance(row, Run):
             self.groups |= {notices.RUNS, notices.run_group(row.id)}
+            if row.priority != before["priority"]:
+                self._requeued += row.tasks.filter(state__in=(QUEUED, RUNNING)).values_list("id")
         elif isinstance(row, Task):
             self.groups |= {notices.RUNS, notices.run_group(row.run_id)}
+            self._requeued.append((row.id,))
 
     def announce(self) -> None:
         for action in self.afterwards:

@@ -29,7 +29,7 @@ from runs.core.states import (
 )
 from runs.errors import Damaged
 from runs.messaging import notices
-from runs.models import Delivery, Host, Identity, Lease, Run, Task, Unit, prepared
+from runs.models import Delivery, Host, Lease, Run, Task, Unit, prepared
 from runs.models.task import read_plan
 from runs.results import sort_index, stems
 from runs.results.failures import first_failure
@@ -60,6 +60,19 @@ class Glance(NamedTuple):
 
 
 _glances = prepared.Repeated(lambda run: Task.objects.filter(run=run).values_list(*Glance._fields), int)
+_one_that_waits = prepared.Prepared(
+    lambda run: (
+        Task.objects.filter(Q(ready_at=None) | ~Q(each=""), run=run)
+        .exclude(state__in=FINAL)
+        .order_by()
+        .values_list("id")
+    ),
+    int,
+)
+# The state is negated so that the query goes by the run, and not through the whole queue.
+_unended = prepared.Prepared(
+    lambda run: Task.objects.filter(run=run).exclude(state__in=FINAL).order_by().values_list("id"), int
+)
 
 
 def settle(change: Change) -> None:
@@ -71,7 +84,19 @@ def settle(change: Change) -> None:
             if not task.each:  # a follower's state depends on the followed task, so `_review` sets it
                 _refresh(change, task)
     for run_id in sorted(change.review):
-        _review(change, change.run(run_id))
+        run = change.run(run_id)
+        if not _goes_on_as_it_is(change, run):
+            _review(change, run)
+
+
+def _goes_on_as_it_is(change: Change, run: Run) -> bool:
+    """Whether no task of the run waits for another, and some have yet to end. Then none need be read."""
+    loaded = [task for task in change.tasks.values() if task.run_id == run.id]
+    if any(task.depends_on or task.each or not task.ready_at for task in loaded) or _one_that_waits(
+        run.id, limit=1
+    ):
+        return False
+    return any(task_id not in change.tasks for (task_id,) in _unended(run.id, limit=len(loaded) + 1))
 
 
 def halt(change: Change, task: Task, reason: str) -> None:
@@ -356,8 +381,7 @@ def _end_run(change: Change, run: Run, state: str, causes: list[Task | Glance]) 
 def _owe_notifications(change: Change, run: Run) -> None:
     """Write down whom to tell of the run's end. They are told later, outside the transaction."""
     for identity_id in filter(None, (run.owner_id, run.agent_id)):
-        identity = prepared.get(Identity, identity_id)
-        assert identity
+        identity = change.identity(identity_id)
         addresses = {}
         if identity.notify_by_email and identity.email:
             addresses[Delivery.EMAIL] = identity.email

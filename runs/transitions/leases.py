@@ -1,6 +1,6 @@
 """A lease's life: granted, stopped or recalled, and closed; or lost, and perhaps back again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from runs.core.states import FAILED, FINAL, LOST, PREEMPTED, QUEUED, RUNNING, SUCCEEDED, IllegalMove
@@ -22,6 +22,13 @@ def load(change: Change, lease_id: str) -> Lease | None:
     """The lease, unless it has closed. Load each at most once in a change."""
     found = _unfinished(lease_id)
     return change.track(found[0]) if found else None
+
+
+def load_each(change: Change, lease_ids: Sequence[str]) -> list[Lease]:
+    """The same for many, in their order, with their tasks."""
+    found = {lease.id: lease for lease in prepared.get_each(Lease, lease_ids) if lease.state != Lease.CLOSED}
+    change.load_tasks(lease.task_id for lease in found.values())
+    return [change.track(found[lease_id]) for lease_id in lease_ids if lease_id in found]
 
 
 class NewAttempt(NamedTuple):
@@ -61,8 +68,13 @@ def grant(change: Change, task: Task, lease: Lease, attempts: Sequence[NewAttemp
         raise IllegalMove(f"units of task {task.id} were leased twice")
     prepared.insert(Attempt, ("lease", *NewAttempt._fields), [(lease.id, *new) for new in attempts])
     task.leased += len(attempts)
-    task.served_at = change.now
     change.groups.add(notices.HOSTS)
+
+
+def confirm(lease_ids: Collection[str], sent_at: float) -> None:
+    """Their host has them. One that has been lost meanwhile is left for the host's next report to revive."""
+    rows = [(sent_at, lease_id, Lease.OPEN) for lease_id in lease_ids]
+    prepared.update(Lease, ("confirmed_at",), ("id", "state"), rows)
 
 
 def preempt(change: Change, lease_id: str, for_run: int) -> None:

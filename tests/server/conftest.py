@@ -1,5 +1,6 @@
 """The server in this process, on the test database, with hosts that tests move by hand."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -9,11 +10,13 @@ from django.utils import timezone
 from runs import accounts, looping, submit
 from runs.api import worker as worker_api
 from runs.api.access import RateLimit
+from runs.core.placement import decide
 from runs.core.states import STATES
 from runs.hosts import liveness
 from runs.messaging import broker
 from runs.models import Attempt, Host, Lease, Task, Unit
 from runs.scheduling.dispatch import Dispatcher
+from runs.scheduling.situation import Situation, for_next_units
 from runs.transitions import expansion
 from tests.server.fleet import Api, FakeHost
 
@@ -60,6 +63,21 @@ def api_for(server):
 def admin(api_for):
     """The API, as the fleet's owner."""
     return api_for("admin", admin=True)
+
+
+class CheckedDispatcher(Dispatcher):
+    """Holds each pass to one that reads the whole queue afresh."""
+
+    def decide(self, now):
+        decisions = super().decide(now)
+        whole = Situation(served=self.queue.served_at)
+        uneven = set(Task.objects.filter(uneven=True).values_list("id", flat=True))
+        queue = [
+            for_next_units(each) if each.task in uneven and each.queued else each for each in whole.queue
+        ]
+        alone = [replace(place, followers=()) for place in decisions.place]
+        assert replace(decisions, place=alone) == decide.place(queue, whole.hosts, now)
+        return decisions
 
 
 class Fleet:

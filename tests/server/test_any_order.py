@@ -7,6 +7,7 @@ import pytest
 from runs.core.states import ACTIVE
 from runs.models import Lease, Run, Task, Unit
 from runs.scheduling import outbox
+from tests.server.conftest import CheckedDispatcher
 
 WORKFLOWS = [
     """
@@ -36,6 +37,7 @@ WORKFLOWS = [
     - {id: d, run: d, sweep: {count: 2}, after: c, when: a.by != "nobody"}
     - {id: e, run: e, sweep: {each: d}, inputs: {x: d}}
     """,
+    "".join(f"\n    - {{id: t{n}, run: t{n}, retries: 1}}" for n in range(8)),
 ]
 OUTCOMES = ["succeeded"] * 12 + ["failed", "timed_out", "out_of_memory", "lost", "preempted"]
 
@@ -118,7 +120,8 @@ def assert_consistent(results):
 def test_every_run_ends_and_no_result_changes(admin, api_for, fleet, monkeypatch, seed):
     monkeypatch.setattr(outbox, "RESEND_SECONDS", -1)
     dice, results, runs = random.Random(seed), {}, []
-    workers = [Worker(fleet.add(name, cpus=2), dice) for name in ("one", "two")]
+    workers = [Worker(fleet.add(name, cpus=2, shares_slots=name == "one"), dice) for name in ("one", "two")]
+    fleet.dispatcher = CheckedDispatcher()
     people = [admin, api_for("ada")]
     for _ in range(250):
         worker, roll = dice.choice(workers), dice.random()
@@ -133,7 +136,11 @@ def test_every_run_ends_and_no_result_changes(admin, api_for, fleet, monkeypatch
             fleet.silence(worker.host, 100)
         elif roll < 0.24:
             worker.cut = False
-        elif roll < 0.28 and (active := list(Unit.objects.filter(state__in=ACTIVE).order_by("id"))):
+        elif roll < 0.25:
+            admin.patch(
+                f"/api/v1/runs/{dice.choice(runs)}/", {"priority": dice.randrange(999)}, "application/json"
+            )
+        elif roll < 0.29 and (active := list(Unit.objects.filter(state__in=ACTIVE).order_by("id"))):
             unit = dice.choice(active)
             admin.call("POST", f"runs/{unit.task.run_id}/tasks/{unit.task.name}/units/{unit.index}/cancel/")
         else:

@@ -249,7 +249,7 @@ def test_a_task_that_cannot_be_leased_does_not_stall_the_others(admin, fleet, mo
     host, broken = fleet.add(cpus=2), admin.submit(ONE)
     sound, provenance = admin.submit(ONE), leasing._provenance
     monkeypatch.setattr(
-        leasing, "_provenance", lambda run, task: 1 / 0 if run.id == broken else provenance(run, task)
+        leasing, "_provenance", lambda run, *rest: 1 / 0 if run.id == broken else provenance(run, *rest)
     )
     assert host.lease().run == sound
 

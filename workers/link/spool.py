@@ -149,7 +149,9 @@ class Spool:
             pending = self.outboxes[lease].pending if lease in self.outboxes else []
             return {sha256 for item in pending for sha256 in list(item.files)}
 
-    def add(self, event: Event, inline: Mapping[str, bytes] | None = None) -> None:
+    def add(
+        self, event: Event, inline: Mapping[str, bytes] | None = None, delay: Delay | None = None
+    ) -> None:
         """Queue an event. The files that it names are in `inline`, by hash, or in the blob cache."""
         encoded = {sha256: base64.b64encode(data).decode() for sha256, data in (inline or {}).items()}
         with self.lock:
@@ -162,7 +164,7 @@ class Spool:
                 self._record(outbox, pending)
             if event.kind == "closed":
                 outbox.closed = True
-            self.hurry(DELAYS.get(event.kind, EVENT_DELAY))
+            self.hurry(delay or DELAYS.get(event.kind, EVENT_DELAY))
 
     def note(self, lease: str, note: Mapping[str, Any], sync: bool = False) -> None:
         """Write down what a restarted launcher must know. `sync` makes it outlast a power cut too."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from workers.launcher import Services, Status
-from workers.link.spool import Recovered
+from workers.link.spool import RESULT_DELAY, Recovered
 from workers.local.environments.commands import Commands
 from workers.local.facts import Describer
 from workers.local.lease_runner import Adoption, LeaseRunner
@@ -17,11 +17,12 @@ from workers.local.machine.run_as import find_account
 from workers.local.peek import peek
 from workers.local.recovery import Recovery
 from workers.local.resources import HostResources
+from workers.local.shared_slots import SharedSlots
 from workers.local.slots import Slots
 from workers.local.tracing import Tracing
 from workers.local.workspace.scratch import Scratch
 from workers.protocol.orders import Lease, Peek, Recall, Stop, UnitOrder
-from workers.protocol.reports import Peeked, Released
+from workers.protocol.reports import Closed, Peeked, Released
 from workers.settings import CannotStart
 
 log = logging.getLogger(__name__)
@@ -48,6 +49,8 @@ class LocalLauncher:
             services, self._scratch, commands, self._describer, tracing, account, cgroup, self._make_room
         )
         self._offers = {**commands.offers(), "memory_enforcement": "cgroup" if cgroup else "watch"}
+        self._offers["shares_slots"] = True
+        self._shared = SharedSlots(lambda lease: self._run(lease, lease.units, None), self._give_back)
         self._scratch_size = 0
         self._runners: dict[str, LeaseRunner] = {}
         self._closing = False
@@ -64,6 +67,11 @@ class LocalLauncher:
                 resumed.append(recovery.resume(recovered))
         recovery.clear_out_the_rest()
         for lease, units, adoption in resumed:
+            if lease.slot and not adoption:  # it was waiting for its turn, or has had it
+                self._give_back(lease)
+                continue
+            if lease.slot:
+                self._shared.occupy(lease)
             self._run(lease, units, adoption)
 
     def status(self, check_paths: Sequence[str]) -> Status:
@@ -82,9 +90,13 @@ class LocalLauncher:
         return Status(capabilities, self._scratch.shortage(), self._probe.load(), self._probe.memory_used())
 
     def start(self, lease: Lease) -> None:
-        self._run(lease, lease.units, None)
+        if lease.slot:
+            self._shared.offer(lease)
+        else:
+            self._run(lease, lease.units, None)
 
     def stop(self, order: Stop) -> None:
+        self._shared.withdraw(order.lease)
         if runner := self._runners.get(order.lease):
             runner.stop(order.outcome, float("inf"), order.indexes)
 
@@ -108,11 +120,13 @@ class LocalLauncher:
         threading.Thread(target=answer, daemon=True).start()
 
     def forget(self, lease: str) -> None:
+        self._shared.withdraw(lease)
         if runner := self._runners.get(lease):
             runner.stop("cancelled", 0)
 
     def shut_down(self, end_units: bool) -> None:
         self._closing = True
+        self._shared.withdraw_all()
         if end_units:
             deadline = time.monotonic() + SHUTDOWN_SECONDS
             runners = list(self._runners.values())
@@ -146,7 +160,18 @@ class LocalLauncher:
 
     def _run(self, lease: Lease, units: list[UnitOrder], adoption: Adoption | None) -> None:
         self._runners[lease.id] = runner = LeaseRunner(self._host, self._slots, lease, units)
-        runner.start(lambda: self._runners.pop(lease.id, None), adoption)
+        runner.start(lambda: self._close(lease), adoption)
+
+    def _close(self, lease: Lease) -> None:
+        # While its slot goes on to another lease, the server has nothing to fill, and the news can wait.
+        delay = RESULT_DELAY if self._shared.has_more(lease) else None
+        self._services.spool.add(Closed(lease=lease.id), delay=delay)
+        self._runners.pop(lease.id, None)
+        if lease.slot:
+            self._shared.ended(lease)
+
+    def _give_back(self, lease: Lease) -> None:
+        self._services.spool.add(Closed(lease=lease.id))
 
 
 def _delegated_cgroup(services: Services) -> cgroups.Delegated | None:

@@ -13,7 +13,7 @@ from workers.local.keeper.messages import KeeperState
 from workers.local.resources import HostResources
 from workers.local.slots import Slot, Slots
 from workers.protocol.orders import Lease, UnitOrder
-from workers.protocol.reports import INLINE_BYTES, Closed, Released
+from workers.protocol.reports import INLINE_BYTES, Released
 from workers.units.probing import Facts
 
 log = logging.getLogger(__name__)
@@ -90,7 +90,6 @@ class LeaseRunner:
         finally:
             # The slot first, so that the lease which follows this one finds it free.
             self._slots.give_back(slot)
-            self._spool.add(Closed(lease=self._lease.id))
             on_close()
 
     def _prefetch(self) -> None:

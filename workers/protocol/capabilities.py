@@ -61,6 +61,7 @@ class Capabilities(Message):
     takes_results: bool = False  # `results`
     masks_secrets: bool = False  # `secrets`
     watches_results: bool = False  # `Work.watched`
+    shares_slots: bool = False  # `Lease.slot`
     container_runtime: str = ""  # `environment.image`
     memory_enforcement: str = ""  # "cgroup", "watch" or "scheduler"
     cluster: Cluster | None = None

@@ -110,6 +110,9 @@ class Lease(Message):
     task: str
     work: Work
     grant: Grant = Grant()
+    # Leases that name the same slot have one grant between them, so the host runs one at a time. It closes
+    # any that would wait long for its turn. Only a host with `Capabilities.shares_slots` is sent such.
+    slot: str = ""
     # For a host that has machines and a queue of its own to choose by them.
     tags: list[str] = []  # those that the task requires
     priority: int = 0  # the run's

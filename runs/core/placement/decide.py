@@ -1,18 +1,21 @@
 """What to start, take back and stop: a pure function of the queue, the fleet and the time."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from enum import Enum, auto
+from typing import NamedTuple
 
-from runs.core.placement import batches, fit, seat_eviction
+from runs.core.placement import batches, fit, seat_eviction, sharing
 from runs.core.placement.capacity import Need, Share
 from runs.core.placement.fair_share import FairShareQueue, Request, latest_moment
 from runs.core.placement.host_search import HostSearch, Slot
 from runs.core.placement.host_state import BackfillWindow, HostState
+from runs.core.placement.lines import Line, Reading
 from runs.core.placement.preemption import Departure, Eviction, EvictionPlanner, Way
 from runs.core.placement.seats import Limit, covers
 from runs.core.placement.types import Decisions, Demand, Held, HostView, Place, Preempt, Reserve, TakeBack
-from runs.core.placement.usage import Usage
+from runs.core.placement.usage import QuotaCheck, Usage
 from workers.protocol.orders import Grant
 
 # Making room means looking at every lease, so among requests that suit the same hosts, only the
@@ -20,10 +23,29 @@ from workers.protocol.orders import Grant
 _MOST_EVICTION_SEARCHES = 16
 
 
-def place(queue: Sequence[Demand], hosts: Sequence[HostView], now: float) -> Decisions:
-    if not queue:
+class _Room(Enum):
+    """What came of trying to make room."""
+
+    CLAIMED = auto()
+    NONE = auto()
+    NOT_SOUGHT = auto()  # too many requests ahead have tried
+
+
+class _Waiter(NamedTuple):
+    """A request that found no free slot."""
+
+    priority: int
+    person: str
+    search: HostSearch
+
+
+def place(
+    queue: Sequence[Demand], hosts: Sequence[HostView], now: float, lines: Sequence[Line] = ()
+) -> Decisions:
+    """The tasks in `lines` fare just as they would in `queue`, except that short ones may share slots."""
+    if not queue and not lines:
         return Decisions()
-    return PlacementPass(queue, hosts, now).decide()
+    return PlacementPass(queue, hosts, now, lines).decide()
 
 
 def in_order(queue: Sequence[Demand], hosts: Sequence[HostView], now: float | None = None) -> list[Demand]:
@@ -42,25 +64,30 @@ def in_order(queue: Sequence[Demand], hosts: Sequence[HostView], now: float | No
 class PlacementPass:
     """Goes through the queue once. Each request gets a free slot, makes room, or waits."""
 
-    def __init__(self, queue: Sequence[Demand], hosts: Sequence[HostView], now: float) -> None:
+    def __init__(
+        self, queue: Sequence[Demand], hosts: Sequence[HostView], now: float, lines: Sequence[Line] = ()
+    ) -> None:
         self.now = now
         self.hosts = {host.id: HostState(host) for host in hosts}
         self._decisions = Decisions()
         self._matcher = fit.Matcher(hosts)
         self._usage = Usage(hosts)
         self.seats = self._usage.seats
-        self._queue = FairShareQueue(queue, self._usage, now)
+        self._queue = FairShareQueue(queue, self._usage, now, lines)
         self._planner = EvictionPlanner(self._usage, now)
         self._runs_with_leases = {lease.claimant.run for host in hosts for lease in host.leases}
         self._runs_with_a_host = {host.reserved_by for host in hosts}
         self._awaited_quotas: set[tuple[str, str]] = set()  # that a request ahead is waiting for
         self._interrupted: set[str] = set()  # leases already asked to give something up
+        self._waiters: set[_Waiter] = set()
+        self._openings: defaultdict[Line, list[sharing.Opening]] = defaultdict(list)
 
         # Answers that many requests share. They keep a pass over a long queue quick.
         self._suited: dict[Hashable, list[HostState]] = {}
         self._maybe_free: dict[Hashable, list[HostState]] = {}
         self._searches: dict[Hashable, HostSearch] = {}
         self._eviction_searches: Counter[Hashable] = Counter()
+        self._done_with_evictions: set[Hashable] = set()
         self._backlogs: dict[int, list[Held]] = {}
         self._unstarted: dict[int, int] = {}
 
@@ -68,18 +95,21 @@ class PlacementPass:
         for request in self._queue:
             if request.unplaced or self._leases_with_backlog(request):
                 self._serve(request)
+        self._share_slots()
         return self._decisions
 
     def _serve(self, request: Request) -> None:
         demand = request.demand
         if lacking := self.seats.lacking(demand):
             self._wait_for_seats(request, lacking)
+            _hold_up_line(request)
             return  # so it claims no room, reserves no host and awaits no quota
         if demand.reserve in self.hosts:
             self._reserve(request, self.hosts[demand.reserve])
         requirements = self._requirements(demand)
         search = self._search_for(demand, requirements)
         if demand.claimant.quotas and not self._within_quotas(request, search):
+            _hold_up_line(request)
             return
         slot = search.free_slot(request)
         if slot and request.unplaced:
@@ -89,7 +119,25 @@ class PlacementPass:
             if self._rebalance(request):
                 self._book(request, slot)
         elif request.unplaced:
-            self._make_room(request, search, requirements)
+            self._waiters.add(_Waiter(request.priority, demand.claimant.person, search))
+            room = self._make_room(request, search, requirements)
+            if request.reading and self._rest_would_wait(demand, request.reading, search, room):
+                _hold_up_line(request)
+
+    def _rest_would_wait(self, demand: Demand, reading: Reading, search: HostSearch, room: _Room) -> bool:
+        """Whether the rest of a line is sure to get nothing, now that its front has found no slot."""
+        if not search.usable:
+            return True
+        # Where others take the last seats meanwhile, a later task of the line will await them.
+        if room == _Room.CLAIMED or demand.resources.licences:
+            return False
+        if reading.line.is_uniform:
+            return not search.may_yet_backfill
+        # A task that has needed less memory or time might fit, unless the hosts are full for any.
+        reading.memories_without_room.add(demand.learned_memory)
+        if room == _Room.NONE and len(reading.memories_without_room) < len(reading.line.memories):
+            return False
+        return not self._maybe_free_hosts(replace(demand, learned_memory=None), self._requirements(demand))
 
     # Finding hosts
 
@@ -137,17 +185,17 @@ class PlacementPass:
         return self._maybe_free[key]
 
     def _within_quotas(self, request: Request, search: HostSearch) -> bool:
-        within = True
-        for check in self._usage.quota_checks(request.demand):
-            quota = (check.identity, check.noun)
-            if quota in self._awaited_quotas:
-                within = False
-            elif not check.fits_now:
-                within = False
-                # Smaller requests behind it must not use up the quota as it comes free.
-                if request.unplaced and not check.can_never_fit and search.usable:
-                    self._awaited_quotas.add(quota)
-        return within
+        checks = list(self._usage.quota_checks(request.demand))
+        if any(check.can_never_fit or self._is_awaited(check) for check in checks):
+            return False
+        exceeded = [(check.identity, check.noun) for check in checks if not check.fits_now]
+        # Smaller requests behind it must not use up the quota as it comes free.
+        if exceeded and request.unplaced and search.usable:
+            self._awaited_quotas.update(exceeded)
+        return not exceeded
+
+    def _is_awaited(self, check: QuotaCheck) -> bool:
+        return (check.identity, check.noun) in self._awaited_quotas
 
     # Waiting for seats
 
@@ -157,7 +205,8 @@ class PlacementPass:
             if not limit.pool or limit.can_never_fit or self.seats.is_awaited(limit):
                 return
         # A unit that couldn't start with the seats either must not keep them from others.
-        if not request.unplaced or not all(check.fits_now for check in self._usage.quota_checks(demand)):
+        checks = self._usage.quota_checks(demand)
+        if not request.unplaced or any(self._is_awaited(check) or not check.fits_now for check in checks):
             return
         search = self._search_for(demand, self._requirements(demand))
         if not search.usable:
@@ -181,11 +230,11 @@ class PlacementPass:
     def _place(self, request: Request, search: HostSearch, slot: Slot) -> None:
         demand = request.demand
         count = self._batch_size(request, search, slot)
-        self._decisions.place.append(
-            Place(
-                demand.task, slot.state.host.id, _grant(demand, slot.share), count, demand.claimant.priority
-            )
-        )
+        grant = _grant(demand, slot.share)
+        place = Place(demand.task, slot.state.host.id, grant, count, demand.claimant.priority)
+        self._decisions.place.append(place)
+        if request.reading and demand.claimant.short_streak:
+            self._openings[request.reading.line].append(sharing.Opening(place, slot.state))
         request.unplaced -= count
         _bind(request, slot.state)
 
@@ -227,15 +276,49 @@ class PlacementPass:
         self._take_back(lease, batches.units_to_keep(lease, self.now))
         return True
 
+    # Sharing slots
+
+    def _share_slots(self) -> None:
+        placed = {place.task for place in self._decisions.place}
+        shared = {}
+        for line, openings in self._openings.items():
+            openings = [
+                each for each in openings if sharing.may_lead(line.demand_of(each.place.task), each.state)
+            ]
+            if not openings:
+                continue
+            demand = line.demand_of(openings[0].place.task)
+            contested = self._hosts_that_others_await(demand)
+            for opening in openings:
+                opening.is_contested = opening.state in contested
+            sharing.fill(line, openings, self._search_for(demand, self._requirements(demand)), placed)
+            shared |= {opening.place.task: opening.shared_place for opening in openings}
+        self._decisions.place = [shared.get(place.task, place) for place in self._decisions.place]
+
+    def _hosts_that_others_await(self, demand: Demand) -> set[HostState]:
+        """Those whose next free slot might not go to this demand's person."""
+        claimant = demand.claimant
+        awaited = set()
+        for waiter in self._waiters:
+            is_rival = waiter.priority == claimant.priority and waiter.person != claimant.person
+            if is_rival or waiter.priority > claimant.priority:
+                awaited.update(waiter.search.usable)
+        return awaited
+
     # Making room
 
-    def _make_room(self, request: Request, search: HostSearch, requirements: Hashable) -> None:
+    def _make_room(self, request: Request, search: HostSearch, requirements: Hashable) -> _Room:
         run = request.demand.claimant.run
         # A run never preempts itself, so each run that holds leases has its own choice of victims.
         viewpoint = run if run in self._runs_with_leases else None
+        # Once one of a person's requests has had to do without a search, their later ones wait behind it.
+        turn = (requirements, request.priority, request.demand.claimant.person)
+        if turn in self._done_with_evictions:
+            return _Room.NOT_SOUGHT
         if not search.has_planned_evictions(viewpoint):
             if self._eviction_searches[requirements] == _MOST_EVICTION_SEARCHES:
-                return
+                self._done_with_evictions.add(turn)
+                return _Room.NOT_SOUGHT
             if search.usable:
                 self._eviction_searches[requirements] += 1
             for state in search.usable:
@@ -243,7 +326,7 @@ class PlacementPass:
 
         found = search.cheapest_eviction(request, self._planner, viewpoint)
         if not found:
-            return
+            return _Room.NONE
         state, eviction = found
         state.claim([departure.lease for departure in eviction.departures], search.need, run)
         self._evict(eviction, run)
@@ -251,11 +334,12 @@ class PlacementPass:
             seconds = self._planner.backfill_seconds(request, eviction)
             state.window = BackfillWindow(run, request.priority, seconds)
             self.seats.keep(request.demand)
-            return
+            return _Room.CLAIMED
         # Its unit is as good as placed: the pass that follows the departures will lease it.
         request.unplaced -= 1
         _bind(request, state)
         self._queue.served(request, state.host, requeue=request.unplaced > 0)
+        return _Room.CLAIMED
 
     def _evict(self, eviction: Eviction, run: int) -> None:
         # Nothing is preempted while the request would have to wait for something else anyway.
@@ -307,6 +391,11 @@ class PlacementPass:
                 departure = self._planner.departure(request, lease)
                 departures.append(departure._replace(take_back=lease.unstarted > 0 and not lease.stopping))
         self._evict(Eviction(departures), run)
+
+
+def _hold_up_line(request: Request) -> None:
+    if request.reading:
+        request.reading.is_stuck = True
 
 
 def _bind(request: Request, state: HostState) -> None:

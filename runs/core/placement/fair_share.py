@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from runs.core.placement.lines import Line, Member, Reading
 from runs.core.placement.types import Demand, HostView
 from runs.core.placement.usage import EXTRA_UNIT_DISCOUNT, Usage
 
@@ -23,6 +24,7 @@ class Request:
     unplaced: int  # queued units that this pass hasn't found a place for yet
     in_flight: int  # leases, with those of this pass
     waiting_since: float  # when it last got a lease, or became ready
+    reading: Reading | None = None  # of its line, while it is at the front of that
 
     @property
     def priority(self) -> int:
@@ -58,20 +60,30 @@ class _PersonRank(NamedTuple):
 class FairShareQueue:
     """Yields requests in order. One that is `served` meanwhile comes up again, in its new place."""
 
-    def __init__(self, queue: Sequence[Demand], usage: Usage, now: float) -> None:
+    def __init__(self, queue: Sequence[Demand], usage: Usage, now: float, lines: Sequence[Line] = ()) -> None:
         self._usage = usage
         self._now = now
         self._by_priority: defaultdict[int, list[Request]] = defaultdict(list)
         self._requeue_current = False
-        for demand in queue:
-            waiting_since = demand.ready_at
-            if demand.served_at is not None:
-                waiting_since = max(waiting_since, demand.served_at)
-            in_flight = len(usage.in_flight.get(demand.task, ()))
-            request = Request(demand, demand.queued, in_flight, waiting_since)
+        self._charged_quota = False
+        requests = [self._request(demand) for demand in queue]
+        requests += filter(None, (self._front(Reading(line)) for line in lines))
+        for request in requests:
+            demand = request.demand
             self._by_priority[request.priority].append(request)
             usage.note_served(demand.claimant.person, demand.served_at)
             usage.note_served(demand.claimant.person, demand.claimant.served_at)
+
+    def _request(self, demand: Demand, reading: Reading | None = None) -> Request:
+        waiting_since = demand.ready_at
+        if demand.served_at is not None:
+            waiting_since = max(waiting_since, demand.served_at)
+        in_flight = len(self._usage.in_flight.get(demand.task, ()))
+        return Request(demand, demand.queued, in_flight, waiting_since, reading)
+
+    def _front(self, reading: Reading) -> Request | None:
+        demand = reading.next_demand()
+        return self._request(demand, reading) if demand else None
 
     def served(self, request: Request, host: HostView | None, requeue: bool = True) -> None:
         """Charge one more unit of the request that was yielded last."""
@@ -83,6 +95,7 @@ class FairShareQueue:
         request.in_flight += 1
         request.waiting_since = self._now
         self._requeue_current = requeue
+        self._charged_quota = bool(claimant.quotas)
 
     def __iter__(self) -> Iterator[Request]:
         # Negated, since a heap gives its lowest first.
@@ -109,17 +122,43 @@ class FairShareQueue:
         people = [self._rank_person(own[0].request, smallest) for own in by_person.values()]
         heapq.heapify(people)
 
+        stuck: defaultdict[str, list[Reading]] = defaultdict(list)  # by person
         while people:
-            own = by_person[heapq.heappop(people).person]
+            person = heapq.heappop(people).person
+            own = by_person[person]
             request = heapq.heappop(own).request
             self._requeue_current = False
+            self._charged_quota = False
             yield request
+            self._move_lines_on(request, own, stuck[person])
             if self._requeue_current and request.priority == priority:
                 heapq.heappush(own, _OwnRank.of(request))
             elif self._requeue_current:
                 self._by_priority[request.priority].append(request)
             if own:
-                heapq.heappush(people, self._rank_person(own[0].request, smallest))
+                # The tasks that are passed over would have had to take their turns first.
+                in_turn = [*self._pass_over(stuck[person], own[0]), own[0].request]
+                heapq.heappush(people, max(self._rank_person(each, smallest) for each in in_turn))
+
+    def _move_lines_on(self, request: Request, own: list[_OwnRank], stuck: list[Reading]) -> None:
+        moving = []
+        if reading := request.reading:
+            request.reading = None
+            (stuck if reading.is_stuck else moving).append(reading)
+        if self._charged_quota:  # a stuck line's next task may now lack the quota, and would await it
+            moving += stuck
+            stuck.clear()
+        for reading in moving:
+            reading.is_stuck = False
+            if front := self._front(reading):
+                heapq.heappush(own, _OwnRank.of(front))
+
+    def _pass_over(self, stuck: list[Reading], upcoming: _OwnRank) -> Iterator[Request]:
+        """Of each stuck line, the last task that is ahead of the upcoming request."""
+        limit = Member(math.inf if upcoming.in_flight else upcoming.waiting_since, upcoming.task)
+        for reading in stuck:
+            if last := reading.skip_to(limit):
+                yield self._request(last)
 
     def _size(self, request: Request) -> float:
         asked = request.demand.resources

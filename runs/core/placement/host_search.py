@@ -100,6 +100,11 @@ class HostSearch:
             return Slot(state, share, math.inf)
         return self._backfill_slot(request)
 
+    @property
+    def may_yet_backfill(self) -> bool:
+        """A host has room that is kept for a request ahead, and a later one may open a window there."""
+        return any(not state.window and not state.free.lacks(self.need) for state in self._backfill_only)
+
     def has_planned_evictions(self, viewpoint: Hashable) -> bool:
         return viewpoint in self._evictions
 

@@ -59,6 +59,7 @@ class Claimant:
     person: str
     quotas: tuple[Quota, ...] = ()
     served_at: float | None = None  # when the person last got a lease, for any task, even one that has ended
+    short_streak: int = 0  # how many of the person's tasks in a row have just turned out short
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,7 @@ class Place:
     grant: Grant
     count: int  # how many of the task's next queued units
     priority: int = 0  # its run's, which the host is told
+    followers: tuple[int, ...] = ()  # tasks of one unit each, which have the slot in turn after it
 
 
 @dataclass(frozen=True)
