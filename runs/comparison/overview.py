@@ -137,8 +137,8 @@ class Study:
         for at, tally in tallies.items():
             if at not in unaligned:
                 tally.add_values(self._statistics(tally), None)
-            elif (task := self.pairing(*at)).is_large:
-                self._align_in_batches(unaligned.pop(at), task)
+            elif (paired := self.pairing(*at)).is_large:
+                self._align_in_batches(unaligned.pop(at), paired)
         before = self._results(self.baseline.id, list({name for _, name in unaligned}))
 
         def align(tally: TaskTally, after: TaskResults) -> None:

@@ -12,7 +12,7 @@ from simweb.cli.connection import add_run, connect, count, run_number, seconds
 from simweb.cli.printing import cell, note, print_json, print_table
 from simweb.client.api import Client
 from simweb.client.errors import Invalid, Refused
-from simweb.client.records import FINAL, Document
+from simweb.client.records import FINAL, Document, Run
 from simweb.client.transport import whole
 
 SHOWN_POINTS = 20
@@ -315,7 +315,7 @@ def run_reproduce(args: argparse.Namespace) -> int:
     return _EXIT_CODES[report["check"]["result"]]
 
 
-def _unit_count(run: Document) -> int:
+def _unit_count(run: Run) -> int:
     return sum(sum(task["counts"].values()) for task in run["tasks"])
 
 

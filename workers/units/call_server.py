@@ -59,7 +59,7 @@ def unshareable_state() -> Any:
     return threads, open_files, os.getcwd(), files
 
 
-class CallServer(harness.WarmProcess):  # type: ignore[name-defined,misc]
+class CallServer(harness.WarmProcess):  # type: ignore[name-defined]
     def __init__(self) -> None:
         super().__init__(Varying())
 

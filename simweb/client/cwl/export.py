@@ -147,5 +147,6 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def _as_yaml(document: Document) -> str:
-    options = {"sort_keys": False, "default_flow_style": None, "allow_unicode": True, "width": math.inf}
-    return yaml.dump(document, Dumper=_Dumper, **options)  # type: ignore[call-overload]
+    return yaml.dump(
+        document, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=math.inf
+    )

@@ -141,7 +141,7 @@ class Unit:
         variables |= {f"SIMWEB_{name.upper()}": number for name, number in self.numbers.items()}
         kinds = {"PARAM": self.params, "INPUT": self.inputs, "DATA": self.data, "SOURCE": self.sources}
         for kind, values in kinds.items():
-            variables |= {f"SIMWEB_{kind}_{name}": str(value) for name, value in values.items()}  # type: ignore[attr-defined]
+            variables |= {f"SIMWEB_{kind}_{name}": str(value) for name, value in values.items()}
         return variables
 
     def _command(self, values: dict[str, str]) -> list[str]:
