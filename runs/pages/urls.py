@@ -6,10 +6,12 @@ has hundreds of links, as a sweep's grid and a run's timeline do, reverse their 
 
 from django.urls import URLPattern, path
 
-from runs.pages import account, actions, fleet, new_run, run, run_list, sign_in, sweep, unit
+from runs.pages import account, actions, fleet, run, run_list, sign_in, sweep, unit
 from runs.pages.bisection import views as bisection
 from runs.pages.comparison import sweeps as compared_sweeps
 from runs.pages.comparison import views as comparison
+from runs.pages.editor import uploads
+from runs.pages.editor import views as editor
 from runs.pages.responses import View, explained
 
 _RUN = "runs/<int:run>/"
@@ -62,8 +64,9 @@ urlpatterns = [
     _page("hosts/<int:host>/arrival/", fleet.arrival, "host-arrival"),
     _page("queue/", fleet.queue, "queue"),
     _page("events/", fleet.events, "events"),
-    _page("new/", new_run.new_run, "new-run"),
-    _page("new/check/", new_run.check, "new-run-check"),
+    _page("new/", editor.new_run, "new-run"),
+    _page("new/check/", editor.check, "new-run-check"),
+    _page("new/upload/<str:snapshot>/", uploads.survey, "new-run-upload"),
     _page("account/", account.account, "account"),
     _page("sign-in/", sign_in.by_password, "sign-in"),
     _page("sign-in/<str:secret>/", sign_in.by_link, "sign-in-link"),

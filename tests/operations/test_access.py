@@ -116,6 +116,7 @@ TABLE = {
     "hosts/add/": get(ADMIN_BROWSER) | post(ADMIN_BROWSER, {"name": "new"}),
     "hosts/<int:host>/drain/": post(ADMIN_BROWSER, {"draining": "true"}),
     "new/": get(BROWSERS) | post(BROWSERS, {"workflow": ONE}),
+    "new/upload/<str:snapshot>/": get(BROWSERS),
     "new/check/": post(BROWSERS, {"workflow": ONE}),
     "account/": get(BROWSERS) | post(BROWSERS, {"action": "token"}),
     **each("sign-in/", ["", "<str:secret>/"], get(ANYONE) | post(ANYONE)),

@@ -1,3 +1,4 @@
+import pytest
 from django.template.loader import render_to_string
 
 from runs.models import Run
@@ -11,6 +12,7 @@ FORM = {
     "default.b": "two",
     "param.b": "two",
 }
+FORM_OF_B = {"default.b": "two", "param.b": "mine"}
 
 
 def test_only_changed_fields_override_and_an_empty_one_counts(web):
@@ -56,7 +58,7 @@ def test_a_rerun_keeps_the_overrides_and_the_reserved_host(web, admin, fleet):
     fleet.add()
     first = admin.submit(WORKFLOW, params={"a": "1e-3"}, reserve="box")
     shown = web.get("/new/", {"from": first}).context
-    fields = {f"param.{name}": text for name, text, _, _ in shown["params"]}
+    fields = {f"param.{field.name}": field.text for field in shown["params"]}
     web.post("/new/", FORM | shown["form"] | fields | {"param.b": "three"})
     run = Run.objects.get(rerun_of=first)
     assert (run.params, run.reserve.name) == ({"a": "1e-3", "b": "three"}, "box")
@@ -64,3 +66,34 @@ def test_a_rerun_keeps_the_overrides_and_the_reserved_host(web, admin, fleet):
 
 def test_the_page_for_a_crash_needs_no_request():
     assert "Something went wrong" in render_to_string("500.html")
+
+
+def test_an_override_holds_only_against_the_default_that_it_was_made_against(web):
+    def shown(text, fields):
+        field = web.post("/new/check/", {"workflow": text} | fields).context["params"][-1]
+        return field.text, field.set_aside
+
+    aside = {"aside.b": "mine", "aside_against.b": "two"}
+    assert shown(WORKFLOW.replace("two", "3"), FORM_OF_B) == ("3", ("mine", "two"))
+    assert shown(WORKFLOW.replace(", b: two", ""), FORM_OF_B) == ("", ("mine", "two"))
+    assert shown(WORKFLOW, aside) == ("mine", None)
+
+
+@pytest.mark.parametrize(
+    ("files", "query", "workflows", "directory"),
+    [
+        ({"environment.yml": "name: tasks", "a.json": '{"tasks": []}'}, "", ["a.json"], ""),
+        ({"a.yaml": "tasks: [", "b/workflow.yml": "tasks: []"}, "", ["b/workflow.yml", "a.yaml"], ""),
+        ({"a.yaml": "\ufefftasks: []\r\n", ".ci/b.yaml": "tasks: []"}, "", ["a.yaml"], ""),
+        ({"proj/solve": "", "__MACOSX/proj/._solve": ""}, "archive", [], "proj"),
+        ({"proj/case/solve": ""}, "archive&directory=case", [], "proj/case"),
+        ({"case/solve": ""}, "directory=proj/case", [], "case"),
+        ({"src/solve": ""}, "", [], ""),
+    ],
+)
+def test_an_upload_is_searched_for_workflows_and_its_starting_folder(
+    web, admin, files, query, workflows, directory
+):
+    snapshot = admin.run(admin.submit(WORKFLOW, files))["sources"][0]["snapshot"]
+    found = web.get(f"/new/upload/{snapshot}/?{query}").json()
+    assert ([each["path"] for each in found["workflows"]], found["directory"]) == (workflows, directory)

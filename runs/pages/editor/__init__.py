@@ -1,0 +1,1 @@
+"""The editor: writing a workflow in the browser, and submitting it."""
