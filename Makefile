@@ -8,9 +8,10 @@ unexport PYTHONDONTWRITEBYTECODE
 PYTEST := env -u MAKELEVEL -u MAKEFLAGS $(BIN)/pytest -n 3 --dist loadfile
 KUBERNETES := .tools-kubernetes
 CWLTOOL := .tools-cwl/bin/cwltool
+CONTAINERS := .tools-containers
 BIOME := @biomejs/biome@2.6.11
 
-.PHONY: demo test test-postgres test-installs test-all test-clusters test-kubernetes chaos bench lint lint-scripts requirements auditor
+.PHONY: demo test test-postgres test-installs test-all test-clusters test-kubernetes test-containers chaos bench lint lint-scripts requirements auditor
 
 demo: $(VENV)/.runtime  ## Start simweb, run the example twice, find what moved its result, and print a link
 	@scripts/need redis-server
@@ -30,7 +31,7 @@ test-installs: $(VENV)/.dev  ## The demo on conda-forge's Python, and at the low
 
 test-all: $(VENV)/.dev $(CWLTOOL)  ## With the long runs too, and every Python, an old SQLite and Redis, and PgBouncer
 	@scripts/need icoFoam
-	$(MAKE) test ARGS="-m 'not clusters and not installs and not kubernetes' --timeout 1800"
+	$(MAKE) test ARGS="-m 'not clusters and not installs and not kubernetes and not containers' --timeout 1800"
 	$(MAKE) test-postgres ARGS=tests
 	@scripts/need pgbouncer conda
 	$(MAKE) test-installs ARGS="-m installs"
@@ -42,6 +43,10 @@ test-clusters: $(VENV)/.dev  ## Real Slurm, OAR and OpenSSH; needs root on Debia
 test-kubernetes: $(VENV)/.dev $(KUBERNETES)/.installed  ## A real control plane, with a stand-in kubelet; needs root
 	@scripts/need redis-server cc ip
 	$(BIN)/pytest tests/kubernetes tests/contract --timeout 900 -m kubernetes $(ARGS)
+
+test-containers: $(VENV)/.dev $(CONTAINERS)/.installed $(KUBERNETES)/.installed  ## Real Apptainer, buildah and a registry; needs root on Debian
+	@scripts/need redis-server buildah docker-registry mmdebstrap tini mpirun ip
+	$(BIN)/pytest tests/containers --timeout 1200 -m containers $(ARGS)
 
 chaos: $(VENV)/.dev  ## Seeded crashes and network cuts; needs root
 	@scripts/need redis-server postgresql nft ip
@@ -80,6 +85,13 @@ $(KUBERNETES)/.installed:
 $(CWLTOOL): | $(BIN)/uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(VENV) .tools-cwl
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .tools-cwl 'cwltool>=3.1'
+
+$(CONTAINERS)/.installed:
+	@scripts/need conda
+	rm -rf $(CONTAINERS)
+	"$$(command -v micromamba || command -v mamba || command -v conda)" create --yes --quiet \
+		--prefix $(CURDIR)/$(CONTAINERS) --override-channels --channel conda-forge apptainer
+	@touch $@
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -114,7 +114,7 @@ def _code(spec_json: str, snapshots: tuple[str, ...], directory: str, workflow_f
 
 def _command(work: Work) -> str:
     """All the text in which a task can name a file."""
-    setup = [work.environment.setup, work.environment.python, work.environment.conda]
+    setup = [work.environment.setup, work.environment.python, work.environment.conda, work.environment.build]
     return "\n".join(
         map(str, [*(work.run or ()), work.shell, work.call, *work.env.values(), work.settings, *setup])
     )

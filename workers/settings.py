@@ -37,6 +37,7 @@ class Settings:
     cgroup: Path | None = None
     container_runtime: str = ""
     server_files: Path | None = None  # the store of the server that started this worker
+    apptainer_userns: bool = False
     cache_size: int = 20 * 1000**3
     min_free: int = 200 * 1000**2
     keep_failed: float = 3 * 86400
@@ -110,6 +111,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "cgroup": _path,
     "container_runtime": _runtime,
     "server_files": _path,
+    "apptainer_userns": _on_or_off,
     "cache_size": parse_size,
     "min_free": parse_size,
     "keep_failed": parse_time,

@@ -51,6 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--run-as", metavar="USER", help="run units as this user; the worker must be root")
     add("--cgroup", metavar="DIR", help="a delegated cgroup to enforce memory with")
     add("--container-runtime", metavar="NAME", help="apptainer, singularity, podman, docker or none")
+    add("--apptainer-userns", metavar="on|off", help="run Apptainer in a user namespace (default: off)")
     add("--cache-size", metavar="SIZE", help="for snapshots and inputs (default: 20GB)")
     add("--server-files", help=argparse.SUPPRESS)  # given by `simweb up`
     add("--min-free", metavar="SIZE", help="take no work with less disk space than this (default: 200MB)")

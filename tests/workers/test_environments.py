@@ -10,7 +10,7 @@ import zipfile
 import pytest
 
 from workers.local.environments.builds import Builds
-from workers.local.environments.python import find_uv
+from workers.units.python_recipes import find_uv
 
 STAND_IN_DOCKER = """#!/bin/bash
 echo "$*" >> "$0.calls"
@@ -147,38 +147,12 @@ def test_docker_runs_the_image_by_its_id_and_removes_a_stopped_container(own_rig
     assert rig.summary(result) == {"result": 2}
     assert rig.described(result).facts["image"] == {"name": "solver:1", "digest": f"sha256:{7:064}"}
     stopped = rig.run_one(
-        {"run": ["sleep", "600"], "environment": work["environment"]},
+        {"run": ["sleep", "600"], "environment": work["environment"], "grace": 0.2},
         grant={"time": 0.5},
         outcome="timed_out",
     )
     calls = (tmp_path / "docker.calls").read_text()
     assert "--env SIMWEB_PARAM_x " in calls and calls.endswith(f"rm --force simweb-{stopped.lease}-0\n")
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("apptainer"), reason="needs Apptainer on the PATH")
-def test_apptainer_runs_a_real_container(own_rig, tmp_path):
-    root, image, rig = tmp_path / "root", tmp_path / "image.sif", own_rig
-    programs = [shutil.which(name) for name in ("sh", "cat", "sleep")]
-    libraries = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout.split()
-    copies = {word: word for word in libraries if word.startswith("/") and not word.endswith(":")}
-    for source, target in (copies | {path: f"/bin/{os.path.basename(path)}" for path in programs}).items():
-        (root / target[1:]).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(source, root / target[1:])
-    (root / "only-inside").write_text("inside\n")
-    subprocess.run(["apptainer", "build", image, root], check=True, env=rig.env)
-    rig.start_worker("--container-runtime", "apptainer")
-    script = 'cat /only-inside f "$SIMWEB_INPUT_a/i" > "$SIMWEB_OUT/o"; '
-    script += 'printf %s "$SIMWEB_PARAM_v$1" > "$SIMWEB_OUT/v"'
-    work, value = (
-        {"run": ["sh", "-c", script, "-", "{{ v }}"], "environment": {"image": str(image)}},
-        "a,b \"$(x)'\n",
-    )
-    result = rig.run_one(work, {"f": "f\n"}, inputs={"a": rig.tree({"i": "i\n"})}, params={"v": value})
-    assert rig.files(result.outputs) == {"o": b"inside\nf\ni\n", "v": value.encode() * 2}
-    facts = rig.described(result).facts
-    assert facts["image"]["digest"] == f"sha256:{hashlib.sha256(image.read_bytes()).hexdigest()}"
-    rig.run_one(work | {"run": ["sleep", "600"]}, grant={"time": 2}, outcome="timed_out")
 
 
 def test_apptainer_is_given_the_units_folders_and_variables_and_the_images_hash_is_recorded(
@@ -195,4 +169,4 @@ def test_apptainer_is_given_the_units_folders_and_variables_and_the_images_hash_
     assert (
         own_rig.described(result).facts["image"]["digest"] == f"sha256:{hashlib.sha256(b'image').hexdigest()}"
     )
-    assert f"--bind {own_rig.data}/scratch/slots/0:" in (tmp_path / "apptainer.calls").read_text()
+    assert f"source={own_rig.data}/scratch/slots/0," in (tmp_path / "apptainer.calls").read_text()

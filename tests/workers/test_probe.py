@@ -10,6 +10,7 @@ from workers.local.machine import cgroups, probe
 from workers.local.machine.gpus import probe_gpus
 from workers.local.machine.probe import cpu_share, gpu_tags, memory_share
 from workers.settings import CannotStart, Settings, load_settings
+from workers.units.containers import builders
 
 GIB = 1024**3
 
@@ -111,7 +112,7 @@ def test_flags_beat_the_file_and_paths_are_kept_current_within_the_mounts(own_ri
 
 
 def test_dockers_client_alone_is_no_container_runtime(tmp_path, monkeypatch):
-    monkeypatch.setattr(probe, "DOCKER_FOLDER", str(tmp_path))
+    monkeypatch.setattr(builders, "DOCKER_FOLDER", str(tmp_path))
     (tmp_path / "docker").touch(0o755)
     assert probe.container_runtime(Settings(tmp_path), {"PATH": str(tmp_path)}) == ""
     (tmp_path / "docker.sock").touch()

@@ -5,13 +5,14 @@ from workers.clusters.login_node import LoginNode
 from workers.protocol import RELEASE
 from workers.protocol.capabilities import Capabilities, Cluster, Gpu
 from workers.settings import CannotStart, Settings
+from workers.units.containers.builders import find_builder
 
 # With no limit in the file, the scheduler is left to refuse what is too large.
 UNKNOWN_CPUS = 1024
 
 
 def refuse_local_settings(settings: Settings) -> None:
-    for name in ("cpus", "memory", "gpus", "scratch", "run_as", "cgroup"):
+    for name in ("cpus", "memory", "gpus", "scratch", "run_as", "cgroup", "apptainer_userns"):
         if getattr(settings, name):
             flag = "--" + {"gpus": "gpu"}.get(name, name).replace("_", "-")
             raise CannotStart(f"{flag} is for this machine; a cluster's limits and folder go in its file")
@@ -33,6 +34,9 @@ def capabilities_of(login_node: LoginNode, settings: Settings, paths: dict[str, 
     if pack := cluster.pack:
         # Packed units are not jobs, and the ledger must not run dry between two polls.
         units = max(units, DEFAULT_JOBS, 2 * pack.cpus * pack.allocations)
+    # Work that didn't ask for the cluster must not overflow to one that turns out to lack what it needs.
+    runtime = cluster.container_runtime or ("" if cluster.overflow else "apptainer")
+    builds_python = not cluster.overflow if cluster.builds_python is None else cluster.builds_python
     return Capabilities(
         cpus=cpus,
         memory=memory,
@@ -45,6 +49,9 @@ def capabilities_of(login_node: LoginNode, settings: Settings, paths: dict[str, 
         aliases=list(settings.aliases),
         mounts=list(settings.mounts),
         paths=paths,
+        container_runtime=runtime,
+        builds_python=builds_python,
+        builds_images=cluster.builds_images and bool(find_builder(login_node.environ)),
         restores_working_trees=True,
         takes_results=True,
         watches_results=True,

@@ -125,6 +125,11 @@ class ClusterFile(Section):
     pack: Pack | None = None
     hybrid: Hybrid | None = None
     mpi: Words = []
+    container_runtime: Literal["", "apptainer", "singularity"] = ""
+    apptainer_userns: bool = False
+    apptainer_unpack: bool = True
+    builds_python: bool | None = None
+    builds_images: bool = False
     poll: Period = 10
     # NFS may take this long, by its default settings, to show a new file on another machine.
     file_delay: Time = 60

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from workers.clusters.data_survey import data_fingerprint
+from workers.clusters.environments.provided import Provided
 from workers.clusters.files.unit_folder import UnitFiles
 from workers.clusters.login_node import Channel, call, decoded
 from workers.protocol.orders import Lease
@@ -44,21 +45,24 @@ class Describer:
         """The `sources`, by their places, must be on the cluster already."""
         lease = files.lease
         now = time.monotonic()
-        key = (lease.run, lease.task, files.command[0], files.view.env().get("PATH"), lease.units[0].attempt)
+        path = files.view.env().get("PATH")
+        key = (lease.run, lease.task, files.command[0], path, lease.units[0].attempt, files.provided)
         known = self._known.get(key)
         if not known or now - known.asked_at > FRESH_SECONDS:
             self._forget_before(now - FRESH_SECONDS)
-            known = self._known[key] = _Known(now, self._gather(lease, sources))
+            known = self._known[key] = _Known(now, self._gather(lease, files.provided, sources))
         return known.facts
 
     def _forget_before(self, moment: float) -> None:
         self._known = {key: known for key, known in self._known.items() if known.asked_at > moment}
 
-    def _gather(self, lease: Lease, sources: Mapping[str, str]) -> Facts:
+    def _gather(self, lease: Lease, provided: Provided, sources: Mapping[str, str]) -> Facts:
         info = self._channel.login_node.info
         facts: Facts = {"os": info.os_release, "arch": info.arch}
         facts |= self._channel.login_node.facts
-        facts |= self._software(lease, sources)
+        facts |= self._software(lease, provided, sources)
+        if provided.image:
+            facts["image"] = {"name": lease.work.environment.image_name, "digest": provided.digest}
         for name, path in lease.work.data.items():
             fingerprint = data_fingerprint(self._channel, path)
             if not fingerprint:
@@ -66,10 +70,10 @@ class Describer:
             facts.setdefault("data", {})[name] = fingerprint
         return facts
 
-    def _software(self, lease: Lease, sources: Mapping[str, str]) -> Facts:
+    def _software(self, lease: Lease, provided: Provided, sources: Mapping[str, str]) -> Facts:
         """The executable, and the Python with its packages, as found in a throw-away copy of the sources."""
         login_node = self._channel.login_node
-        files = UnitFiles(login_node, lease, f"{login_node.info.root}/incoming/{lease.id}")
+        files = UnitFiles(login_node, lease, f"{login_node.info.root}/incoming/{lease.id}", provided)
         answers = probing.read_answers(self._run_probe(files, sources))
         facts: Facts = {"variables": probing.search_variables(answers, files.folder)}
         if path := answers.get("program"):
@@ -82,15 +86,14 @@ class Describer:
     def _run_probe(self, files: UnitFiles, sources: Mapping[str, str]) -> str:
         work = files.lease.work
         python = probing.python_in_command(work, files.command)
-        probe = [
-            "bash",
-            "-c",
-            probing.VARIABLES_PROBE + _PROBE,
-            "probe",
-            files.command[0],
-            python,
-            PYTHON_PROBE,
-        ]
+        if not python and work.environment.python:
+            python = "python3"
+        arguments = ["probe", files.command[0], python, PYTHON_PROBE]
+        probe = ["bash", "-c", probing.VARIABLES_PROBE + _PROBE, *arguments]
+        if in_image := files.in_image:
+            probe = in_image.alone(
+                ["/bin/sh", "-c", probing.VARIABLES_PROBE + probing.PROGRAM_PROBE, *arguments]
+            )
         # As in a job: the cluster's set-up, the unit's variables, and then the task's set-up.
         inner = f"{files.exports()}; {call('exec', *after_setup(files.setup(), probe))}"
         command = after_setup(self._channel.login_node.cluster.setup, ["bash", "-c", inner])

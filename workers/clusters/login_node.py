@@ -13,6 +13,7 @@ from workers.clusters.files.archive import Archive
 from workers.clusters.transports import local, ssh
 from workers.clusters.transports.session import NOTHING, Payload, ScriptFailed, Session
 from workers.units.call_request import HARNESS
+from workers.units.containers.apptainer import ENTRY
 from workers.units.probing import Facts
 from workers.units.recording.trace import AUDITORS
 from workers.units.working_trees import IMPORT_HOOK, IMPORT_HOOK_FOLDER, IMPORT_HOOK_NAME
@@ -61,6 +62,7 @@ class LoginNode:
         self.folder = folder  # the worker's own, inside `work_dir`
         self.found: NodeInfo | None = None
         self.facts: Facts = {}  # that hold for all of its units, and that no probe could find
+        self.build_logs: dict[str, str] = {}  # by lease, what its log opens with
 
     def new_session(self) -> Session:
         command = ssh.command(self.cluster.ssh) if self.cluster.ssh else local.command()
@@ -83,6 +85,7 @@ class Channel:
         """Make the worker's folder and put the scripts there, if need be."""
         files = {path.name: path.read_bytes() for path in sorted(SCRIPTS.iterdir())}
         files["simweb_harness.py"] = HARNESS.read_bytes()
+        files[ENTRY.name] = ENTRY.read_bytes()
         files[IMPORT_HOOK_NAME] = IMPORT_HOOK.read_bytes()
         files |= {f"auditor-{path.name}": path.read_bytes() for path in sorted(AUDITORS.glob("*.so"))}
         version = hashlib.sha256(repr(files).encode()).hexdigest()[:12]

@@ -11,7 +11,7 @@ from workers.clusters.login_node import Channel, call
 from workers.protocol.orders import Lease
 from workers.units.probing import Facts
 from workers.units.recording.host_files import UNIT
-from workers.units.recording.recorder import Place, Recorder, Recording
+from workers.units.recording.recorder import IN_IMAGE, Place, Recorder, Recording
 from workers.units.recording.trace import Footprint, Process, places_on_path
 
 ON_NODES = "files on the compute nodes' own disks, for which the login node's stood in"
@@ -51,6 +51,9 @@ class Tracing:
         made: dict[tuple[int, str], tuple[Footprint, Recording]] = {}  # the last of each task
         recordings = {}
         for lease, facts in units:
+            if lease.work.environment.has_image:
+                recordings[lease.id] = Recording(unseen=[IN_IMAGE])
+                continue
             trace = traces.get(lease.id, b"")
             footprint = self._footprint(lease, facts, trace)
             last_footprint, recording = made.get((lease.run, lease.task), (None, Recording()))

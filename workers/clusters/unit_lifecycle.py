@@ -71,7 +71,7 @@ class UnitLifecycle:
         self._reports = Reports(self._spool)
         self._uploads = Transfers(Channel(login_node), deliver)
         self._downloads = Transfers(Channel(login_node), deliver)
-        self._stager = Stager(self._uploads.channel, services.cache, services.taker)
+        self._stager = Stager(self._uploads.channel, services)
         self._collector = Collector(self._downloads.channel, services.cache, services.taker)
 
         self.board = Board()
@@ -187,6 +187,8 @@ class UnitLifecycle:
             elif result.failure and unit.stop:
                 self.end(unit, Ending(None))
             elif result.failure:
+                said = result.log.encode()
+                self.streams.take(unit, "log", len(said), said)
                 self.end(unit, Ending("failed", result.failure))
             elif result.reused:
                 self._reports.reused(unit, result.reused)

@@ -167,6 +167,10 @@ class Attempt:
 
     # `Steps`: what those who build the unit's environment may ask of it
 
+    @property
+    def interrupt(self) -> threading.Event:
+        return self._interrupt
+
     def step(self, argv: list[str], env: Mapping[str, str], seconds: float | None = None) -> tuple[int, str]:
         """Run a command that prepares for the unit, as the unit would run. Gives its exit code and output."""
         job = step_job(self._host, self.slot, self.lease, self.unit, argv, env, seconds)

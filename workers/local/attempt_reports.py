@@ -8,6 +8,7 @@ from functools import partial
 
 from workers.local.checkpoints import Checkpoints
 from workers.local.endings import ending_of, exit_code_of
+from workers.local.environments.containers import take_memory_kill
 from workers.local.keeper.messages import Result
 from workers.local.resources import HostResources
 from workers.local.secrets.events import masked_ending, masked_plot
@@ -76,6 +77,8 @@ class AttemptReports:
         self._send(FinalReport(ending, self.started_at, ended_at=time.time()), inline={})
 
     def ended(self, result: Result, program: str, warnings: list[str]) -> None:
+        if self._lease.work.environment.has_image and take_memory_kill(self._workspace):
+            result.stopped = result.stopped or "kernel"
         report = FinalReport(
             ending_of(result, self._lease.grant, program),
             started_at=result.started_at,

@@ -3,13 +3,14 @@
 import os
 
 from workers.link.http import Refused, ServerApi, Unreachable
-from workers.local.environments.python import find_uv
 from workers.local.machine import cgroups
 from workers.local.machine.probe import Probe
 from workers.local.machine.run_as import find_account
 from workers.plugins.discovery import discover
 from workers.protocol.quantities import format_size
 from workers.settings import Settings
+from workers.units.containers.builders import find_builder
+from workers.units.python_recipes import find_uv
 from workers.units.variables import without_secrets
 
 
@@ -27,6 +28,7 @@ def check_host(settings: Settings) -> int:
         "Tags": ", ".join(offer.tags),
         "Task types": ", ".join(discover(environ)),
         "Containers": offer.container_runtime,
+        "Image builder": find_builder(environ) if offer.container_runtime else "",
         "uv": find_uv(),
         "Units run as": account.name if account else "the worker's user",
         "Data folder": str(settings.data),

@@ -17,7 +17,7 @@ from workers.local.machine.run_as import Account
 from workers.local.secrets.spellings import Secrets
 from workers.protocol.orders import Lease
 from workers.units.recording.host_files import UNIT
-from workers.units.recording.recorder import WORKER_FAILED, Place, Recorder, Recording
+from workers.units.recording.recorder import IN_IMAGE, WORKER_FAILED, Place, Recorder, Recording
 from workers.units.recording.trace import (
     AUDITORS,
     END_OF_BLOCK,
@@ -30,7 +30,6 @@ from workers.units.recording.trace import (
 
 log = logging.getLogger(__name__)
 
-IN_IMAGE = "what ran inside the image, which is known by its digest alone"
 READ_BYTES = 64 * 1024  # no block is larger
 # Emptying a trace costs more than a short unit's part of it.
 EMPTIED_ABOVE_BYTES = 1024**2

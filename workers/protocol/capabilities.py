@@ -57,6 +57,7 @@ class Capabilities(Message):
     task_types: dict[str, TaskType] = {}
     builds_python: bool = False  # `environment.python`
     builds_conda: bool = False  # `environment.conda`
+    builds_images: bool = False  # `environment.build`
     restores_working_trees: bool = False  # `Lease.working_trees`
     takes_results: bool = False  # `results`
     masks_secrets: bool = False  # `secrets`

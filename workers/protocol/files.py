@@ -7,6 +7,7 @@ Entries are plain dicts, since a tree can hold a million and a name need not be 
 
 import hashlib
 import json
+import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from typing import NotRequired, TypedDict
@@ -72,3 +73,13 @@ def tree_problems(entries: Iterable[Entry]) -> Iterator[str]:
             folders.add(path)
     for path in sorted(paths & folders):
         yield f"{path!r} is a file or link, so nothing can lie under it"
+
+
+def resolve_link(entries: list[Entry], path: str) -> Entry | None:
+    """The file at that path, or the one that a link there leads to."""
+    for _ in range(40):
+        entry = next((entry for entry in entries if entry["path"] == path), None)
+        if not entry or "link" not in entry:
+            return entry
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(path), entry["link"]))
+    return None

@@ -18,6 +18,17 @@ class Environment(Message):
     python: str = ""  # relative to the unit's starting folder
     image: str = ""
     conda: str = ""  # like `python`
+    # In place of `image`, a Containerfile, and the folder that it copies from if that isn't its own.
+    build: str = ""
+    context: str = ""
+
+    @property
+    def has_image(self) -> bool:
+        return bool(self.image or self.build)
+
+    @property
+    def image_name(self) -> str:
+        return self.image or f"built from {self.build}"
 
 
 class Work(Message):

@@ -21,6 +21,10 @@ PROBE_SECONDS = 300
 # These decide which programs, libraries and packages a unit finds.
 SEARCH_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE")
 VARIABLES_PROBE = "".join(f'printf "\\nsimweb-{name}:%s\\n" "${{{name}-}}"; ' for name in SEARCH_VARIABLES)
+# For any POSIX shell. It is given the program, the Python if there is one, and `PYTHON_PROBE`.
+PROGRAM_PROBE = (
+    'printf "\\nsimweb-program:%s\\n" "$(command -v -- "$1")"; if [ -n "$2" ]; then "$2" -c "$3"; fi'
+)
 # The keys of facts that are known only once a unit has run.
 RECORDED_KEYS = ("programs", "libraries", "pythons", "conda", "unseen")
 _PYTHON_NAME = re.compile(r"(?<![\w./-])((?:[\w.~/-]*/)?(?:python|pypy)[\d.]*)(?![\w./-])")

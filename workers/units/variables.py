@@ -38,6 +38,14 @@ class CannotRun(Exception):
     """A unit fails before its command starts. The message is a sentence for its page."""
 
 
+class BuildFailed(CannotRun):
+    """Its environment or image could not be made. `output` is for its log."""
+
+    def __init__(self, message: str, output: str) -> None:
+        super().__init__(message)
+        self.output = output
+
+
 @dataclass(frozen=True)
 class Layout:
     """Where a unit's files are, by absolute path on the machine that runs it."""

@@ -31,7 +31,7 @@ def requirements(demand: Demand) -> Hashable:
         (*requires.paths, *work.data.values()),
         (work.type, bool(work.environment.python), bool(work.environment.image), bool(work.results)),
         bool(work.secrets),
-        bool(work.environment.conda),
+        (bool(work.environment.conda), bool(work.environment.build)),
         (demand.resources.nodes, demand.bound_host, demand.reserve),
         work.watched,
     )
@@ -204,8 +204,13 @@ def _missing_features(demand: Demand, has: Capabilities) -> Iterator[str]:
         yield "is a cluster, and so is never given `secrets`: its jobs' files lie on a shared disk"
     elif work.secrets and not has.masks_secrets:
         yield "has a worker that is too old to be given `secrets`; upgrade it"
-    if work.environment.image and not has.container_runtime:
+    if work.environment.has_image and not has.container_runtime:
         yield "has no container runtime (Apptainer, Podman or Docker)"
+    elif work.environment.build and not has.builds_images:
+        needs = "buildah, Podman or Docker, and a recent simweb"
+        if has.container_runtime == "kubernetes":
+            needs = f'"registry" in its cluster file, {needs}'
+        yield f"can't build images (its worker needs {needs})"
     if demand.resources.nodes > 1 and not has.kind.several_nodes:
         what = "gives a unit one node, so it is" if has.kind.elastic else "is one machine,"
         yield f"{what} not a cluster that could give {demand.resources.nodes} nodes"

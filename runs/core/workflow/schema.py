@@ -56,11 +56,18 @@ REQUIRES = {
     "gpu": _value("True for a GPU; false for a host that has none."),
     "paths": _values("Paths that must exist on the host."),
 }
+IMAGE_BUILD = {
+    "build": _value("A Containerfile or Dockerfile."),
+    "context": _value("The folder that it copies from; default: its own."),
+}
 ENVIRONMENT = {
     "setup": _values("Shell lines to run first, such as module load."),
     "python": _value("A Python project, lock or requirements file."),
     "conda": _value("An environment.yml, or an explicit list of conda packages."),
-    "image": _value("A container image."),
+    "image": {
+        "anyOf": [_value(), _keys("", IMAGE_BUILD, "build")],
+        "description": "A container image, or how to build one.",
+    },
 }
 TABLE_OPTIONS = {
     "columns": {

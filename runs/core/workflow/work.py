@@ -73,7 +73,9 @@ def _check_against_snapshot(scope: Scope, work: Work, line: int) -> None:
 def read_environment(reader: Reader, node: Node | None, shared: Environment) -> Environment:
     """Each key that is given replaces the workflow's."""
     keys = reader.keys(node, "environment", schema.ENVIRONMENT)
-    found = reader.settings(keys, python=str, conda=str, image=str)
+    found = reader.settings(keys, python=str, conda=str)
+    if "image" in keys:
+        found |= _image(reader, keys["image"])
     if "setup" in keys:
         lines = reader.items(keys["setup"], "setup")
         found["setup"] = "\n".join(read_script(reader, line, "setup") for line in lines)
@@ -87,11 +89,34 @@ def read_environment(reader: Reader, node: Node | None, shared: Environment) -> 
     if not found:
         return shared
     environment = shared.model_copy(update=found)
+    has = {"python": bool(environment.python), "image": environment.has_image}
     for other, advice in _BESIDE_CONDA.items():
-        if node and environment.conda and getattr(environment, other) and found.keys() & {"conda", other}:
+        if node and environment.conda and has[other] and found.keys() & {"conda", other}:
             advice += '; "" turns off what the workflow gives'
             reader.refuse(node.line, f'environment: "conda" can\'t be combined with "{other}"; {advice}')
     return environment
+
+
+def _image(reader: Reader, node: Node) -> dict[str, str]:
+    """Either form replaces both of the workflow's."""
+    found = {"image": "", "build": "", "context": ""}
+    if not isinstance(node.value, dict):
+        found |= reader.settings({"image": node}, image=str)
+        if re.fullmatch(r"(.*/)?(Container|Docker)file", found["image"]):
+            reader.refuse(node.line, f"to build an image, write image: {{build: {found['image']}}}")
+        return found
+    keys = reader.keys(node, "image", schema.IMAGE_BUILD)
+    found |= reader.settings(keys, build=str, context=str)
+    if not found["build"]:
+        reader.refuse(node.line, "image needs a name, or a file to build, as in {build: Containerfile}")
+        return found
+    files.source_file(reader, found["build"], keys["build"].line, "image.build")
+    if found["context"]:
+        line = keys["context"].line
+        folder = files.source_file(reader, found["context"], line, "image.context", folder=True)
+        if folder in (reader.context.files or ()):
+            reader.refuse(line, f"image.context {quoted(found['context'])} is a file, and must be a folder")
+    return found
 
 
 def _check_conda(reader: Reader, path: str, line: int) -> None:

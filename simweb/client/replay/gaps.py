@@ -46,9 +46,9 @@ def _software(order: Lease) -> list[Gap]:
     work = order.work
     environment = work.environment
     gaps = []
-    if environment.image:
+    if environment.has_image:
         message = (
-            f"It ran in the image {environment.image}, which is not fetched. "
+            f"It ran in the image {environment.image_name}, which is not fetched. "
             "To use it, put your runtime first, as in: ./run.sh apptainer exec IMAGE"
         )
         gaps.append(Gap("image", message))

@@ -9,6 +9,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
+from workers.clusters.environments.provided import NOTHING, InImage, Provided
 from workers.clusters.files.results import job_globs
 from workers.clusters.login_node import LoginNode, call
 from workers.protocol.files import EMPTY_TREE, is_inside
@@ -37,7 +38,10 @@ def times_tree(lease: Lease, source: str) -> str:
 class UnitFiles:
     """Raises CannotRun."""
 
-    def __init__(self, login_node: LoginNode, lease: Lease, folder: str = "") -> None:
+    def __init__(
+        self, login_node: LoginNode, lease: Lease, folder: str = "", provided: Provided = NOTHING
+    ) -> None:
+        self.provided = provided
         self.login_node = login_node
         self.lease = lease
         self.order = lease.units[0]
@@ -47,7 +51,9 @@ class UnitFiles:
             raise CannotRun(f"The starting folder {lease.directory!r} is not in the snapshot.")
         self.view = UnitView(lease, self.order, self._layout())
         self.command = self._command()
-        self._imports = working_trees.import_variables(lease, self.view.layout.sources)
+        self._imports: dict[str, str] = {}
+        if not provided.image:  # an image has packages of its own
+            self._imports = working_trees.import_variables(lease, self.view.layout.sources)
         # A scheduler gives each job cores of its own. `job.sh` sees to the units that share an allocation.
         self._shares_cores = login_node.cluster.scheduler == "none"
 
@@ -66,13 +72,23 @@ class UnitFiles:
         given = share_variables(lease, gpus=False) | working_trees.version_variables(lease, self.folder)
         if self._shares_cores:
             given |= UNPINNED
+        if self.provided.python:
+            given["VIRTUAL_ENV"] = self.provided.python
         return given | self._imports | self.view.variables() | cluster | chosen
 
+    @property
+    def in_image(self) -> InImage | None:
+        if not self.provided.image:
+            return None
+        image = posixpath.join(self.folder, self.provided.image)
+        names = [name for name in self.variables() if _VARIABLE.fullmatch(name)]
+        return InImage(self.login_node, self.lease, self.folder, f"{self.folder}/{self.start}", image, names)
+
     def setup(self) -> str:
-        """The task's lines, which must not hide the import hook."""
+        """The task's lines, which must not hide the import hook or a built environment."""
         lines = self.lease.work.environment.setup
         if lines:
-            return f"{lines}\n{self._put_hook_first()}"
+            return f"{lines}\n{self._put_own_first()}"
         return lines
 
     def exports(self) -> str:
@@ -80,7 +96,7 @@ class UnitFiles:
         if self._shares_cores:
             unwanted += PINNING_VARIABLES
         assignments = [f"{name}={value}" for name, value in self.variables().items()]
-        return "; ".join([call("unset", *unwanted), call("export", *assignments), self._put_hook_first()])
+        return "; ".join([call("unset", *unwanted), call("export", *assignments), self._put_own_first()])
 
     def lay_out(self, trees: Mapping[str, str]) -> str:
         """Commands that fill the folder. `trees` is by the place that each is copied to."""
@@ -107,6 +123,10 @@ class UnitFiles:
         if work.templates:
             filled = f"{self.folder}/templates"
             lay_out += " && " + call("cp", "-RT", "--remove-destination", filled, f"{self.folder}/work")
+        command = self.command
+        if in_image := self.in_image:
+            # The auditor would only record Apptainer itself.
+            command = ["env", "-u", "LD_AUDIT", *in_image.command(command)]
         text = f"""\
 unit_cpus={math.ceil(grant.cpus)}
 unit_nodes={grant.nodes}
@@ -121,16 +141,22 @@ lay_out() {{
 }}
 run() {{
     {self.exports()}
-    {call("launch", *after_setup(self.setup(), self.command))}
+    {call("launch", *after_setup(self.setup(), command))}
 }}
 """
         if "\0" in text:
             raise CannotRun("A value holds a NUL character, which no program can be given.")
         return os.fsencode(text)
 
-    def _put_hook_first(self) -> str:
-        folder = f"{self.login_node.info.scripts}/{working_trees.IMPORT_HOOK_FOLDER}"
-        return working_trees.put_first("PYTHONPATH", folder)
+    def _put_own_first(self) -> str:
+        imports = [f"{self.login_node.info.scripts}/{working_trees.IMPORT_HOOK_FOLDER}"]
+        imports += [posixpath.normpath(f"{self.folder}/{path}") for path in self.provided.imports]
+        lines = [working_trees.put_first("PYTHONPATH", ":".join(imports))]
+        if self.provided.image:
+            lines = [":"]
+        if self.provided.python:
+            lines.append(working_trees.put_first("PATH", f"{self.provided.python}/bin"))
+        return "; ".join(lines)
 
     def _layout(self) -> Layout:
         folder = self.folder
@@ -150,10 +176,8 @@ run() {{
     def _command(self) -> list[str]:
         work = self.lease.work
         environment = work.environment
-        if work.type or environment.python or environment.conda or environment.image:
-            raise CannotRun(
-                "A cluster runs no plugins, images or built environments; use `environment.setup`."
-            )
+        if work.type or environment.conda:
+            raise CannotRun("A cluster runs no plugins or conda environments; use `environment.setup`.")
         if work.call:
             harness = f"{self.login_node.info.scripts}/simweb_harness.py"
             return [PYTHONS[0], harness, "--request", json.dumps(call_request(self.view))]

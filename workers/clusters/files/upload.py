@@ -10,19 +10,20 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from workers.clusters.environments.providing import Provider
 from workers.clusters.facts import Describer
 from workers.clusters.files.archive import Archive, dated_outline
 from workers.clusters.files.unit_folder import UnitFiles, times_tree
 from workers.clusters.login_node import Channel, as_payload, call
 from workers.clusters.tracing import Tracing
-from workers.link.blob_cache import BlobCache, Unavailable, checked
-from workers.protocol.files import EMPTY_TREE, Entry, tree_id
+from workers.launcher import Services
+from workers.link.blob_cache import Unavailable, checked
+from workers.protocol.files import EMPTY_TREE, Entry, resolve_link, tree_id
 from workers.protocol.orders import Lease
 from workers.protocol.reports import Reused
 from workers.units.endings import as_sentence
 from workers.units.results import retaking
-from workers.units.results.taking import Taker
-from workers.units.variables import CannotRun
+from workers.units.variables import BuildFailed, CannotRun
 
 
 @dataclass
@@ -35,14 +36,17 @@ class Staged:
     facts: dict[str, Any] | None = None
     reused: Reused | None = None
     failure: str = ""
+    log: str = ""  # of the build that failed it
 
 
 class Stager:
     """For one thread. Everything here can be repeated after a failure at any point."""
 
-    def __init__(self, channel: Channel, cache: BlobCache, taker: Taker) -> None:
-        self._taker = taker
-        self._channel, self._cache = channel, cache
+    def __init__(self, channel: Channel, services: Services) -> None:
+        self._channel = channel
+        self._cache = services.cache
+        self._taker = services.taker
+        self._provider = Provider(channel, services)
         self._describer = Describer(channel)
         self._tracing = Tracing(channel)
         self._entries: dict[str, list[Entry]] = {}
@@ -58,11 +62,14 @@ class Stager:
         for unit in units:
             self._try(self._pack_unit, unit, archive)
         self._send(archive)
+        for unit in units:
+            self._channel.login_node.build_logs.pop(unit.lease.id, None)
         return units
 
     def prune(self, keep_failed: float, keep_time: float | None) -> None:
         ages = (keep_failed, self._channel.login_node.cluster.cache_time, keep_time or 0)
         self._channel.ask(call("prune", *map(math.ceil, ages)))
+        self._provider.prune()
 
     def _try(self, step: Any, unit: Staged, *arguments: object) -> None:
         try:
@@ -70,6 +77,8 @@ class Stager:
                 step(unit, *arguments)
         except (CannotRun, Unavailable) as error:
             unit.failure = as_sentence(error)
+            if isinstance(error, BuildFailed):
+                unit.log = error.output
 
     def _name_trees(self, unit: Staged) -> None:
         lease = unit.lease
@@ -185,11 +194,17 @@ class Stager:
         archive.add_file(f"trees/{tree}/used")
 
     def _pack_unit(self, unit: Staged, archive: Archive) -> None:
-        lease, files = unit.lease, UnitFiles(self._channel.login_node, unit.lease)
-        script, templates = files.script(unit.trees), self._templates(unit, files)
+        lease = unit.lease
+        login_node = self._channel.login_node
         sources = {
             place: tree for place, tree in unit.trees.items() if place.startswith(("work", "sources/"))
         }
+        provided, build_log = self._provider.provide(lease, sources)
+        if build_log:
+            login_node.build_logs[lease.id] = build_log
+        files = UnitFiles(login_node, lease, provided=provided)
+        script = files.script(unit.trees)
+        templates = self._templates(unit, files)
         unit.facts = self._describer.describe(files, sources)
         result = self._tracing.reusable_result(lease, unit.facts)
         if result and self._has_kept(lease.units[0].on_host.get(result, [])):
@@ -200,6 +215,8 @@ class Stager:
         for place in ("out", *unit.trees):
             archive.add_folder(f"{folder}/{place}")
         archive.add_file(f"{folder}/unit.sh", script)
+        if build_log := login_node.build_logs.get(lease.id, ""):
+            archive.add_file(f"{folder}/log", build_log.encode())
         archive.add_file(f"{folder}/provenance.json", json.dumps(lease.provenance, indent=1).encode())
         if trees := {*unit.trees.values(), *_times_trees(lease)} - {EMPTY_TREE}:
             archive.add_file(f"{folder}/trees", "".join(f"{tree}\n" for tree in trees).encode())
@@ -212,7 +229,7 @@ class Stager:
         filled = {}
         for template in lease.work.templates:
             path = posixpath.normpath(posixpath.join(lease.directory, template))
-            if not (entry := _resolve(self._tree(lease, unit.trees["work"]), path)):
+            if not (entry := resolve_link(self._tree(lease, unit.trees["work"]), path)):
                 raise CannotRun(f"The snapshot has no file {template!r}.")
             self._cache.fetch(lease.id, [entry["sha256"]])
             content = files.view.fill_template(self._cache.read(entry["sha256"]), template)
@@ -234,12 +251,3 @@ def blob_name(entry: Entry) -> str:
     if entry.get("executable"):
         return f"{entry['sha256']}.x"
     return entry["sha256"]
-
-
-def _resolve(entries: list[Entry], path: str) -> Entry | None:
-    for _ in range(40):
-        entry = next((entry for entry in entries if entry["path"] == path), None)
-        if not entry or "link" not in entry:
-            return entry
-        path = posixpath.normpath(posixpath.join(posixpath.dirname(path), entry["link"]))
-    return None

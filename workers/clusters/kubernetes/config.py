@@ -37,6 +37,12 @@ def _image(text: str) -> str:
     return text
 
 
+def _repository(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*(:\d+)?(/[a-z0-9][a-z0-9._-]*)+", text, re.ASCII):
+        raise ValueError("write a repository with no tag, such as registry.example.org/lab/built")
+    return text
+
+
 def _mount_path(text: str) -> str:
     path = posixpath.normpath(text)
     if not path.startswith("/") or not path.strip("/"):
@@ -87,6 +93,7 @@ class Kubernetes(Nodes):
     tags: dict[str, Nodes] = {}
     priority_classes: dict[int, Name] = {}  # each by the lowest priority that gets it
     volumes: dict[Annotated[str, from_text(_mount_path)], Volume] = {}
+    registry: Annotated[str, from_text(_repository)] = ""
     pull_secrets: list[Name] = []
     user: Annotated[int | None, from_text(_user)] = 1000
     gpu: str = "nvidia.com/gpu"

@@ -10,6 +10,7 @@ from functools import partial
 from workers.clusters.kubernetes.api import Api
 from workers.clusters.kubernetes.config import KubernetesFile
 from workers.clusters.kubernetes.held import Held, HeldLeases, TaskKey
+from workers.clusters.kubernetes.images import ImagePusher, Pushed
 from workers.clusters.kubernetes.jobs import KubeJob, KubeJobs
 from workers.clusters.kubernetes.manifests import shape_of
 from workers.clusters.kubernetes.pod_node import Address, PodNode
@@ -48,15 +49,41 @@ class Dispatcher:
         self.jobs = KubeJobs()
         self.held = HeldLeases(self._spool)
         self.supply = Supply(api, cluster, self.jobs, services.instance)
+        self._images = ImagePusher(cluster.kubernetes.registry, services, deliver)
         self._paces: dict[TaskKey, Pace] = defaultdict(Pace)
 
     # Orders
 
     def admit(self, lease: Lease) -> None:
+        self._shape(Held(lease, None))
+
+    def _shape(self, held: Held) -> None:
+        lease = held.lease
+        environment = lease.work.environment
         try:
-            self.held.by_id[lease.id] = Held(lease, shape_of(lease, self._cluster))
+            if environment.build and not environment.image:
+                self._images.provide(lease, partial(self._pushed, lease.id))
+                self.held.by_id.pop(lease.id, None)
+                self.held.building[lease.id] = held
+                self.held.tell(held, "", "waiting for its image", f"from {environment.build}")
+            else:
+                held.shape = shape_of(lease, self._cluster)
+                self.held.by_id[lease.id] = held
         except CannotRun as error:
             self.held.fail(lease, as_sentence(error))
+
+    def _pushed(self, lease: str, pushed: Pushed) -> None:
+        held = self.held.building.pop(lease, None)
+        if not held:
+            return  # it was stopped meanwhile
+        if pushed.failure:
+            self.held.fail(held.lease, pushed.failure, pushed.log)
+            return
+        environment = held.lease.work.environment.model_copy(update={"image": pushed.image})
+        work = held.lease.work.model_copy(update={"environment": environment})
+        held.lease = held.lease.model_copy(update={"work": work})
+        held.build_log = pushed.log
+        self._shape(held)
 
     def readmit(self, leases: Sequence[Recovered]) -> None:
         in_pods: dict[Address, list[Recovered]] = defaultdict(list)
@@ -75,7 +102,7 @@ class Dispatcher:
             self._start_runner(job, address, its_leases[0].lease, its_leases)
 
     def stop(self, order: Stop) -> None:
-        held = self.held.by_id.get(order.lease)
+        held = self.held.find(order.lease)
         if not held or (order.indexes is not None and held.lease.units[0].index not in order.indexes):
             return
         held.is_stopped = True
@@ -85,7 +112,7 @@ class Dispatcher:
             self.held.release(held.lease)
 
     def forget(self, lease: str) -> None:
-        held = self.held.by_id.get(lease)
+        held = self.held.find(lease)
         if held and held.job and held.job.runner:
             held.is_stopped = True
             held.job.runner.forget(lease)
@@ -136,7 +163,9 @@ class Dispatcher:
             return
         for held in units:
             if not held.job:
-                self.held.fail(held.lease, failures[0])
+                if held.lease.work.environment.build:
+                    self._images.forget(held.lease.work.environment.image)
+                self.held.fail(held.lease, failures[0], held.build_log)
         units[:] = [held for held in units if held.job]
 
     def _pods_for(self, units: list[Held], now: float) -> int:
@@ -203,6 +232,8 @@ class Dispatcher:
         runner = job.runner or self._start_runner(job, address, held.lease)
         held.job = job
         self._tell_of_pod(held, job)
+        if held.build_log:
+            runner.open_log(held.lease.id, held.build_log)
         runner.start(held.lease)
 
     def _start_runner(
@@ -231,12 +262,9 @@ class Dispatcher:
         if held.is_stopped:
             self.held.release(held.lease)
             return
-        try:
-            held.shape = held.shape or shape_of(held.lease, self._cluster)
-        except CannotRun as error:
-            self.held.fail(held.lease, as_sentence(error))
-            return
         self._spool.note(held.lease.id, {"pod": None})
+        if not held.shape:
+            self._shape(held)
 
 
 def _seconds(held: Held, paces: dict[TaskKey, float]) -> float:

@@ -23,6 +23,7 @@ from workers.protocol import RELEASE
 from workers.protocol.capabilities import Capabilities, Cluster, Gpu
 from workers.protocol.orders import Lease, Peek, Recall, Stop
 from workers.protocol.reports import Closed, Released
+from workers.units.containers.builders import find_builder
 
 log = logging.getLogger(__name__)
 
@@ -113,6 +114,7 @@ class KubernetesLauncher:
             takes_results=True,
             watches_results=True,
             container_runtime="kubernetes",
+            builds_images=bool(cluster.kubernetes.registry and find_builder(self._services.environ)),
             memory_enforcement="scheduler",
             cluster=Cluster(scheduler="kubernetes", overflow=cluster.overflow, max_time=limits.time),
             version=RELEASE,

@@ -60,7 +60,7 @@ class PodNode(LoginNode):
 
     def adapted(self, lease: Lease) -> Lease:
         """Seen from inside, the task's image is simply the machine."""
-        environment = lease.work.environment.model_copy(update={"image": ""})
+        environment = lease.work.environment.model_copy(update={"image": "", "build": "", "context": ""})
         work = lease.work.model_copy(update={"environment": environment})
         grant = lease.grant.model_copy(update={"time": lease.grant.time or self._longest_time})
         return lease.model_copy(update={"work": work, "grant": grant})

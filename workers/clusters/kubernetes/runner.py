@@ -171,6 +171,9 @@ class PodRunner(ClusterLauncher):
             recovery.readmit(self._lifecycle, replace(recovered, lease=self._pod.adapted(recovered.lease)))
         threading.Thread(target=self._run_until_closed, name=self._pod.name, daemon=True).start()
 
+    def open_log(self, lease: str, text: str) -> None:
+        self._pod.build_logs[lease] = text
+
     def start(self, lease: Lease) -> None:
         super().start(self._pod.adapted(lease))
 

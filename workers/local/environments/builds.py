@@ -10,18 +10,12 @@ from pathlib import Path
 from workers.local.environments.steps import Steps
 from workers.local.machine.run_as import Account
 from workers.units.folders import remove
-from workers.units.variables import CannotRun
+from workers.units.variables import BuildFailed
 
 UNUSED_SECONDS = 30 * 86400
 MAX_BUILDS = 20
 # Every unit of a sweep would otherwise try the same broken build again.
 FAILURE_SECONDS = 60
-
-
-class BuildFailed(CannotRun):
-    def __init__(self, message: str, output: str) -> None:
-        super().__init__(message)
-        self.output = output
 
 
 class Builds:
@@ -32,7 +26,12 @@ class Builds:
         self._failed: dict[tuple[str, int, int], tuple[float, BuildFailed]] = {}
 
     def provide(
-        self, key: str, occasion: tuple[int, int], steps: Steps, build: Callable[[Path], None]
+        self,
+        key: str,
+        occasion: tuple[int, int],
+        steps: Steps,
+        build: Callable[[Path], None],
+        is_whole: Callable[[], bool] = lambda: True,
     ) -> Path:
         """The folder that `build` has filled, now or before. `occasion` is the run and the attempt."""
         folder = self._folder / key
@@ -40,11 +39,12 @@ class Builds:
         lock = self._lock_of(key)
         steps.wait_for(lock)
         try:
-            if not (ready.exists() and folder.exists()):
+            if not (ready.exists() and folder.exists() and is_whole()):
                 failed_at, failure = self._failed.get((key, *occasion), (0.0, None))
                 if failure and time.time() - failed_at < FAILURE_SECONDS:
                     steps.say(failure.output)
                     raise BuildFailed(str(failure), failure.output)
+                ready.unlink(missing_ok=True)
                 self._build(folder, build, (key, *occasion))
             ready.touch()
         finally:

@@ -21,6 +21,7 @@ from workers.local.workspace.layout import Workspace
 from workers.plugins.discovery import discover
 from workers.units import working_trees
 from workers.units.call_request import CALL_SERVER, HARNESS, PYTHONS, call_request
+from workers.units.containers.apptainer import ENTRY
 from workers.units.variables import (
     PINNING_VARIABLES,
     UNPINNED,
@@ -65,7 +66,6 @@ class Commands:
         self._environ = _inherited(services.environ) | (account.variables if account else {})
         self._environments = PythonEnvironments(folder / "environments", account)
         self._conda = CondaEnvironments(folder / "conda", account, services.environ)
-        self._containers = Containers(runtime, folder / "images", account)
         self._is_recording = services.settings.recording
         self._task_types = discover(services.environ)
         # A copy, which another user or a container can read, and which an upgrade leaves alone.
@@ -73,9 +73,12 @@ class Commands:
         self._harness_path = str(self._harness)
         self._import_hook = folder / working_trees.IMPORT_HOOK_NAME
         self._call_server = folder / "calls" / CALL_SERVER.name
+        self._entry = self._harness.with_name(ENTRY.name)
+        self._containers = Containers(runtime, services, folder / "images", self._entry.parent, account)
         self._tools = {
             self._call_server: CALL_SERVER.read_bytes(),
             self._call_server.with_name(HARNESS.name): HARNESS.read_bytes(),
+            self._entry: ENTRY.read_bytes(),
             self._harness: HARNESS.read_bytes(),
             self._import_hook: working_trees.IMPORT_HOOK.read_bytes(),
         }
@@ -86,6 +89,7 @@ class Commands:
             "task_types": self._task_types,
             "builds_python": bool(self._environments.uv),
             "builds_conda": bool(self._conda.program),
+            "builds_images": bool(self._containers.images.builder),
             "restores_working_trees": True,
             "takes_results": True,
             "masks_secrets": True,
@@ -96,7 +100,7 @@ class Commands:
         """Only while no unit runs, since any of them could be using what it removes."""
         self._environments.builds.tidy(short_of_space)
         self._conda.builds.tidy(short_of_space)
-        self._containers.builds.tidy(short_of_space)
+        self._containers.images.builds.tidy(short_of_space)
 
     def invocation(
         self, view: UnitView, workspace: Workspace, steps: Steps, previous: Invocation | None
@@ -115,7 +119,7 @@ class Commands:
 
         def wrap(command: list[str]) -> list[str]:
             if around.container:
-                command = around.container.wrap(command, view, workspace, own, self._harness.parent)
+                command = around.container.wrap(command, view, workspace, own)
             return after_setup(around.setup, command)
 
         if work.call is None and work.type is None:
@@ -194,17 +198,19 @@ class Commands:
                 raise CannotRun(f"This host has no {path}, which the task needs as its data {name!r}.")
         if work.type and work.type not in self._task_types:
             raise CannotRun(f"This host has no plugin with the task type {work.type!r}.")
-        if environment.image and (environment.python or work.type):
+        if environment.has_image and (environment.python or work.type):
             other = "A plugin's task type" if work.type else "`environment.python`"
             raise CannotRun(
                 f"{other} can't be used with `environment.image`; put what it needs in the image."
             )
         env = self._environ | given | view.env()
-        if work.call or work.type or environment.image:
+        if work.call or work.type or environment.has_image:
             self._copy_tool(self._harness)
         if warm_calls.can_be_warm(work):
             self._copy_tool(self._call_server)
             self._copy_tool(self._call_server.with_name(HARNESS.name))
+        if environment.has_image:
+            self._copy_tool(self._entry)
         first: dict[str, str] = {}
         if environment.python:
             given["VIRTUAL_ENV"], first = self._environments.provide(view, workspace, steps, env)
@@ -216,12 +222,12 @@ class Commands:
             conda_packages = activated.packages
         imports = working_trees.import_variables(view.lease, view.layout.sources)
         # An image has packages of its own, and a PYTHONPATH that would be lost.
-        if (imports or self._is_recording) and not environment.image:
+        if (imports or self._is_recording) and not environment.has_image:
             self._copy_tool(self._import_hook)
             given |= imports
             folders = [str(self._import_hook.parent), first.get("PYTHONPATH")]
             first["PYTHONPATH"] = ":".join(filter(None, folders))
-        container = self._containers.provide(view, workspace, steps, env) if environment.image else None
+        container = self._containers.provide(view, workspace, steps, env) if environment.has_image else None
         python = sys.executable if work.type else PYTHONS[0]
         if work.call and not (container or environment.setup or environment.python or environment.conda):
             python = next((name for name in PYTHONS if shutil.which(name, path=env.get("PATH"))), python)

@@ -12,13 +12,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from workers.local.environments.builds import BuildFailed, Builds
+from workers.local.environments.builds import Builds
 from workers.local.environments.conda_recipe import CondaRecipe, anchored, anchored_for_pip, read_conda_recipe
 from workers.local.environments.steps import Steps
 from workers.local.machine.run_as import Account
 from workers.local.workspace.layout import Workspace
 from workers.units.probing import PROBE_SECONDS, conda_packages
-from workers.units.variables import CannotRun, UnitView, after_setup
+from workers.units.variables import BuildFailed, CannotRun, UnitView, after_setup
 from workers.units.working_trees import package_versions
 
 _SETTINGS = {

@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from workers.local.environments.python import installs_local_packages, read_requirements, source_text
 from workers.local.environments.steps import Steps
+from workers.units.python_recipes import installs_local_packages, read_requirements, source_text
 from workers.units.variables import CannotRun
 
 _EXPLICIT = re.compile(r"^\s*@EXPLICIT\s*$", re.MULTILINE)

@@ -18,7 +18,6 @@ from workers.units.variables import UnitView
 
 MOST_REMEMBERED = 100
 _PYTHON_SETTINGS = ("PATH", "PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE", "PYENV_VERSION")
-_PROBE = 'printf "\\nsimweb-program:%s\\n" "$(command -v -- "$1")"; if [ -n "$2" ]; then "$2" -c "$3"; fi'
 
 Signatures = dict[str, tuple[int, ...] | None]  # None for a path that isn't there
 
@@ -117,7 +116,7 @@ def _run_probe(
     command = [
         "/bin/sh",
         "-c",
-        probing.VARIABLES_PROBE + _PROBE,
+        probing.VARIABLES_PROBE + probing.PROGRAM_PROBE,
         "probe",
         invocation.program,
         python,

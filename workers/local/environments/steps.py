@@ -8,6 +8,10 @@ from typing import Protocol
 class Steps(Protocol):
     """Each of these raises `Interrupted` if the unit is stopped meanwhile."""
 
+    @property
+    def interrupt(self) -> threading.Event:
+        """Set once the unit is stopped."""
+
     def step(self, argv: list[str], env: Mapping[str, str], seconds: float | None = None) -> tuple[int, str]:
         """Run a command in the unit's folder, as its user. Gives the exit code and the output."""
 

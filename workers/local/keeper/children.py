@@ -104,7 +104,7 @@ class Children:
             self.reap()
 
     def terminate_all(self) -> None:
-        pids = processes.descendants(os.getpid())
+        pids = [pid for pid in processes.descendants(os.getpid()) if not processes.serves_an_image(pid)]
         processes.send(pids, signal.SIGTERM)
         processes.send(pids, signal.SIGCONT)  # a suspended process can't act on SIGTERM
 

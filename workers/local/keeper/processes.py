@@ -70,6 +70,11 @@ def is_busy(pid: int) -> bool:
     return any(stat_fields(f"{pid}/task/{thread}")[:1] in ([b"R"], [b"D"]) for thread in _threads(pid))
 
 
+def serves_an_image(pid: int) -> bool:
+    """Whether it is one of Apptainer's file systems, without which a container's programs can't run on."""
+    return read(f"/proc/{pid}/comm").startswith((b"squashfuse", b"fuse-overlayfs", b"fuse2fs", b"gocryptfs"))
+
+
 def send(pids: list[int], signal: int) -> None:
     for pid in pids:
         try:

@@ -14,11 +14,11 @@ from workers.local.machine.gpus import load_nvml, probe_gpus, stated_gpus
 from workers.protocol import RELEASE
 from workers.protocol.capabilities import Capabilities, Gpu
 from workers.settings import CONTAINER_RUNTIMES, CannotStart, Settings
+from workers.units.containers.builders import has_docker_engine
 
 # A tag, and the program on the PATH that earns it.
 PROGRAM_TAGS = {name: name for name in ("python3", "R", "julia", "octave", "matlab", "gcc", "gfortran")}
 PROGRAM_TAGS |= {"mpi": "mpirun", "ngspice": "ngspice", "nvcc": "nvcc"}
-DOCKER_FOLDER = "/var/run"
 VRAM_TAGS = (8, 12, 16, 24, 32, 40, 48, 80)
 _JOB_CPUS = (
     "SLURM_CPUS_PER_TASK",
@@ -76,20 +76,12 @@ def gpu_tags(gpus: list[Gpu]) -> list[str]:
 def container_runtime(settings: Settings, environ: Mapping[str, str]) -> str:
     if settings.container_runtime == "none":
         return ""
-    usable = [name for name in CONTAINER_RUNTIMES if name != "docker" or _has_docker_engine(environ)]
+    usable = [name for name in CONTAINER_RUNTIMES if name != "docker" or has_docker_engine(environ)]
     names = [settings.container_runtime] if settings.container_runtime else usable
     found = next((name for name in names if shutil.which(name, path=environ.get("PATH"))), "")
     if settings.container_runtime and not found:
         raise CannotStart(f"--container-runtime: {settings.container_runtime} is not on the PATH")
     return found
-
-
-def _has_docker_engine(environ: Mapping[str, str]) -> bool:
-    """Many machines have Docker's client, and no engine that this user may use."""
-    sockets = [
-        f"{folder}/docker.sock" for folder in (environ.get("XDG_RUNTIME_DIR"), DOCKER_FOLDER) if folder
-    ]
-    return bool(environ.get("DOCKER_HOST")) or any(os.access(path, os.W_OK) for path in sockets)
 
 
 def is_offered(path: str, mounts: Sequence[str]) -> bool:

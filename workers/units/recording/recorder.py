@@ -17,6 +17,7 @@ from workers.units.recording.trace import Footprint, Python
 from workers.units.recording.unaudited import SYSTEM_PATH, Unaudited
 
 # Each ends the sentence "Not checked: ...".
+IN_IMAGE = "what ran inside the image, which is known by its digest alone"
 NOT_TRACED = "programs that no script names, and libraries loaded at run time"
 PARTLY_TRACED = "libraries that {} loaded at run time"
 CUT_OFF = "what {} ran, as recording couldn't follow it"

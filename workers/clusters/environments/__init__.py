@@ -1,0 +1,1 @@
+"""Images and Python environments for the units of a cluster."""

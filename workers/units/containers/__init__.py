@@ -1,0 +1,1 @@
+"""Container images on any kind of host: naming, building and fetching them, and starting a unit in one."""
