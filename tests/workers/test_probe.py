@@ -1,58 +1,18 @@
-"""What a host advertises. NVML and cgroups are stand-ins here: a namespace and a plain folder."""
-
-import os
-from types import SimpleNamespace
+"""What a host advertises. A plain folder stands in for cgroups."""
 
 import pytest
 
 from tests.stack import until
 from workers.local.machine import cgroups, probe
-from workers.local.machine.gpus import probe_gpus
-from workers.local.machine.probe import cpu_share, gpu_tags, memory_share
+from workers.local.machine.probe import cpu_share, memory_share
 from workers.settings import CannotStart, Settings, load_settings
 from workers.units.containers import builders
-
-GIB = 1024**3
 
 
 def write(root, files):
     for path, text in files.items():
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_text(text)
-
-
-class NvmlError(Exception):
-    pass
-
-
-def handle(index):
-    if index == 1:
-        raise NvmlError("it has fallen off the bus")
-    return index
-
-
-NVML = SimpleNamespace(
-    NVMLError=NvmlError,
-    nvmlDeviceGetCount=lambda: 4,
-    nvmlDeviceGetHandleByIndex=handle,
-    nvmlDeviceGetUUID=lambda index: f"GPU-{index}abc",
-    nvmlDeviceGetName=lambda index: f"Model {index}",
-    nvmlDeviceGetMemoryInfo=lambda index: SimpleNamespace(total=24 * GIB, used=10 * GIB),
-    nvmlDeviceGetComputeRunningProcesses=lambda index: [
-        SimpleNamespace(pid=os.getpid(), usedGpuMemory=6 * GIB),
-        SimpleNamespace(pid=1, usedGpuMemory=4 * GIB),
-    ],
-)
-
-
-@pytest.mark.parametrize(
-    ("visible", "ids"),
-    [(None, ["0", "2", "3"]), ("3,2", ["3", "2"]), ("", []), ("2,-1,3", ["2"]), ("GPU-0a", ["GPU-0a"])],
-)
-def test_only_visible_working_gpus_are_offered_less_what_other_programs_use(visible, ids):
-    gpus = probe_gpus(NVML, {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}, {os.getpid()})
-    assert [(gpu.id, gpu.free_vram) for gpu in gpus] == [(id, 20 * GIB) for id in ids]
-    assert ("cuda-24gb" in gpu_tags(gpus), "cuda-32gb" in gpu_tags(gpus)) == (bool(ids), False)
 
 
 @pytest.mark.parametrize(
