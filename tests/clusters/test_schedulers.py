@@ -1,13 +1,14 @@
-"""Adapters, on replies as Slurm 22.05 and OAR 2.5 give them, and as the other schedulers document them."""
+"""Adapters, on replies as Slurm 22.05, OAR 2.5 and OAR 3 give them, and as the others document them."""
 
 import dataclasses
 import json
 import shlex
+import subprocess
 
 import pytest
 
 from workers.clusters.schedulers import SCHEDULERS
-from workers.clusters.schedulers.adapter import NoAnswer, Reply, Request, is_refusal
+from workers.clusters.schedulers.adapter import NoAnswer, Reply, Request, is_queue_full, is_refusal
 
 BIG = Request(
     "simweb-0", "/w", cpus=4, memory=8 * 10**9, gpus=2, time=5401, nodes=3, count=10, options=["-q", "a b"]
@@ -92,6 +93,75 @@ def test_job_ids_are_found_among_site_notices(scheduler, out, ids):
 )
 def test_only_a_clear_refusal_is_taken_to_have_made_no_job(scheduler, reply, final):
     assert (SCHEDULERS[scheduler].accepted(reply, 1), is_refusal(reply)) == ([], final)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "Unexpected message received",
+        "Message receive failure",
+        "Slurm backup controller in standby mode",
+        "Controller is in standby mode, try a different controller",
+        "Rate limit exceeded, please retry momentarily",
+        "System submissions disabled",
+        "MaxJobCount limit reached",
+    ],
+)
+def test_slurms_passing_errors_fail_no_unit(error):
+    reply = Reply(1, "", f"sbatch: error: Batch job submission failed: {error}")
+    assert not is_refusal(reply)
+    assert is_queue_full(reply) == error.startswith("MaxJobCount")
+
+
+def asked(scheduler, ids, **programs):
+    """Runs the adapter's query, with each of the scheduler's programs as a shell function."""
+    functions = "".join(f"{name}() {{\n{body}\n}}\n" for name, body in programs.items())
+    script = functions + SCHEDULERS[scheduler].query(ids, [], [])
+    done = subprocess.run(["bash", "-c", script], capture_output=True, text=True)
+    reply = Reply(done.returncode, done.stdout, done.stderr)
+    return {seen.id: seen for seen in SCHEDULERS[scheduler].parse(reply)}
+
+
+@pytest.mark.parametrize("where", ["", ";cobra"])
+def test_a_federated_job_has_the_state_that_it_has_on_the_cluster_that_took_it(where):
+    squeue = """
+        if [[ $1 == --sibling ]]; then
+            echo '67108900|TIMEOUT|a|TimeLimit'
+        fi
+        printf '%s|REVOKED|a|None\\n' 67108900 67108901
+    """
+    seen = asked("slurm", [f"67108900{where}", f"67108901{where}"], squeue=squeue)
+    assert seen[f"67108900{where}"].outcome == "timed_out"
+    assert seen[f"67108901{where}"].phase == "active"  # its cluster doesn't answer
+    assert "--sibling" not in SCHEDULERS["slurm"].query(["12", "67108900_1"], [], [])
+
+
+def oarstat_3(events, *states):
+    """As OAR 3 prints them: padded to the terminal's width, and with events only on request."""
+    listing = ""
+    for number, state in enumerate(states, 1):
+        fields = [f"state = {state}", f"array_index = {number}", "name = simweb-0"]
+        listing += f"id: {number}\n" + "".join(f"    {field:<76}\n" for field in fields) + "\n"
+    return f"if [[ $1 == -e ]]; then {events}; else echo '{listing}'; fi"
+
+
+def test_oar_3_is_asked_for_the_events_of_jobs_that_have_ended():
+    events = {"1": [{"type": "WALLTIME"}, {"type": "FRAG_JOB_REQUEST"}], "2": [{"type": "BESTEFFORT_KILL"}]}
+    oarstat = oarstat_3(f"echo '{json.dumps(events)}'", "Error", "Error", "Waiting")
+    seen = asked("oar", ["1", "2", "3"], oarstat=oarstat).values()
+    assert [(job.name, job.element, job.phase, job.outcome) for job in seen] == [
+        ("simweb-0", 0, "over", "timed_out"),
+        ("simweb-0", 1, "over", "preempted"),
+        ("simweb-0", 2, "queued", None),
+    ]
+    assert asked("oar", ["1"], oarstat=oarstat_3("false", "Running"))["1"].phase == "active"
+    assert "--name simweb-0" in SCHEDULERS["oar"].submit(BIG)  # it has no -n
+
+
+@pytest.mark.parametrize("events", ["false", "echo nonsense"])
+def test_oar_3_has_not_answered_until_it_has_told_why_a_job_ended(events):
+    with pytest.raises(NoAnswer):
+        asked("oar", ["1"], oarstat=oarstat_3(events, "Error"))
 
 
 def listed(scheduler, *reply):

@@ -1,5 +1,7 @@
 """What a host advertises. A plain folder stands in for cgroups."""
 
+import signal
+
 import pytest
 
 from tests.stack import until
@@ -55,6 +57,22 @@ def test_a_delegated_cgroup_limits_the_unit_and_its_count_of_kills_is_the_eviden
     own_rig.run_one(
         script + "echo oom_kill 3 > memory.events; kill -9 $$", grant=grant, outcome="out_of_memory"
     )
+
+
+def test_a_restarted_worker_sets_again_the_limits_that_were_lifted_for_it_to_start(own_rig, tmp_path):
+    write(tmp_path, {"cgroup.controllers": "memory"})
+    own_rig.start_worker("--cgroup", tmp_path)
+    script = f"echo ready; until [ -e {tmp_path}/end ]; do sleep 0.05; done"
+    lease = own_rig.lease(script, grant={"memory": 5000, "enforce_memory": True})
+    own_rig.wait_for_log(lease, "ready")
+    own_rig.stop_worker(signal.SIGTERM)
+    limit = tmp_path / "slot-0/memory.max"
+    write(tmp_path, {"cgroup.subtree_control": "", "slot-0/memory.max": "max"})
+    own_rig.start_worker("--cgroup", tmp_path)
+    until(lambda: limit.read_text() == "5000")
+    assert (tmp_path / "cgroup.subtree_control").read_text() == "+memory"
+    (tmp_path / "end").touch()
+    assert own_rig.results(lease)[0].outcome == "succeeded"
 
 
 def test_flags_beat_the_file_and_paths_are_kept_current_within_the_mounts(own_rig, tmp_path):

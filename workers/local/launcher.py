@@ -72,6 +72,8 @@ class LocalLauncher:
                 continue
             if lease.slot:
                 self._shared.occupy(lease)
+            if adoption:
+                self._limit_again(lease, adoption.slot.name)
             self._run(lease, units, adoption)
 
     def status(self, check_paths: Sequence[str]) -> Status:
@@ -157,6 +159,12 @@ class LocalLauncher:
         self._empty_cache()
         self._slots.tidy(short_of_space=True)
         self._scratch.tidy(short_of_space=True)
+
+    def _limit_again(self, lease: Lease, slot: str) -> None:
+        """For systemd to start a worker, the cgroup's division must be lifted, which drops its limits."""
+        grant = lease.grant
+        if self._host.cgroup and grant.enforce_memory and grant.memory:
+            self._host.cgroup.limit(slot, grant.memory)
 
     def _run(self, lease: Lease, units: list[UnitOrder], adoption: Adoption | None) -> None:
         self._runners[lease.id] = runner = LeaseRunner(self._host, self._slots, lease, units)

@@ -13,11 +13,17 @@ JobPhase = Literal["queued", "active", "over"]
 # The scheduler may have taken the job although its command failed, or may take it later.
 _PASSING = re.compile(
     r"timed? ?out|unable to (contact|connect)|can ?not connect|connection (refused|reset)|not responding"
-    r"|try again|temporar|communication|zero bytes|end of file|LSF is down",
+    r"|try again|temporar|communication|zero bytes|end of file|LSF is down"
+    # More of Slurm's, as in its slurm_errno.c: a broken exchange, and a controller that is busy or changing.
+    r"|unexpected (message|missing socket)|message (send|receive) failure|insane message length"
+    r"|header lengths are longer|would block|delayed socket error|connection rejected|credential expired"
+    r"|standby mode|rate limit exceeded|submissions disabled|locked by another sibling",
     re.IGNORECASE,
 )
 _QUEUE_FULL = re.compile(
-    r"MaxSubmit|would exceed .*limit|maximum number of jobs|job threshold|more than \d+ jobs", re.IGNORECASE
+    r"MaxSubmit|MaxJobCount|job queue full|would exceed .*limit|maximum number of jobs|job threshold"
+    r"|more than \d+ jobs",
+    re.IGNORECASE,
 )
 
 

@@ -1,5 +1,6 @@
-"""OAR. Its plain output is read, because its JSON needs a Perl module that a site may lack."""
+"""OAR 2 and 3. Plain output is read, because OAR 2's JSON needs a Perl module that a site may lack."""
 
+import json
 import math
 import re
 import shlex
@@ -20,6 +21,12 @@ _CAUSES: dict[str, Outcome | None] = {
     "FRAG_JOB_REQUEST": "cancelled",
 }
 _QUEUED = ("Waiting", "Hold", "toAckReservation")
+# OAR 3 lists no events with its jobs. They are asked for only if one has ended, and follow this line.
+_EVENTS_FOLLOW = "simweb: events"
+_NEEDS_EVENTS = (
+    "grep -q '^id: ' <<<\"$listing\" && ! grep -q '^ *events =' <<<\"$listing\""
+    " && grep -Eq '^ *state = (Error|Terminated)' <<<\"$listing\""
+)
 
 
 class Oar:
@@ -42,7 +49,8 @@ class Oar:
                 words += ["--checkpoint", str(warning)]
         if request.count > 1:
             words += ["--array", str(request.count)]
-        return shlex.join([*words, "-n", request.name, "-O", "log.%jobid%", "-E", "log.%jobid%", "./script"])
+        words += ["--name", request.name, "-O", "log.%jobid%", "-E", "log.%jobid%"]
+        return shlex.join([*words, "./script"])
 
     def accepted(self, reply: Reply, count: int) -> list[str]:
         # A refusal prints a negative id.
@@ -50,33 +58,53 @@ class Oar:
         return ids if len(ids) == count else []
 
     def query(self, ids: Sequence[str], missing: Sequence[str], names: Sequence[str]) -> str:
-        commands = []
-        if ids:
-            commands.append(shlex.join(["oarstat", "-f", *(word for job in ids for word in ("-j", job))]))
+        lines = []
         if names or not ids:
-            commands.append('oarstat -f -u "$(id -un)"')
-        return " && ".join(commands)
+            lines.append('oarstat -f -u "$(id -un)" || exit')
+        if ids:
+            jobs = shlex.join(word for job in ids for word in ("-j", job))
+            lines += [
+                f'listing=$(oarstat -f {jobs}); code=$?; echo "$listing"; ((code == 0)) || exit $code',
+                f"if {_NEEDS_EVENTS}; then echo '{_EVENTS_FOLLOW}'; oarstat -e -J {jobs}; fi",
+            ]
+        return "\n".join(lines)
 
     def parse(self, reply: Reply) -> list[Seen]:
         if reply.code:
             raise NoAnswer(reply.err or reply.out)
-        records = re.split(r"^(?:Job_Id|id): *(\d+)\s*$", reply.out, flags=re.MULTILINE)[1:]
-        return [_seen(job, text) for job, text in zip(records[::2], records[1::2], strict=True)]
+        listing, _, after = reply.out.partition(f"\n{_EVENTS_FOLLOW}\n")
+        events = _events_by_job(after)
+        records = re.split(r"^(?:Job_Id|id): *(\d+)\s*$", listing, flags=re.MULTILINE)[1:]
+        return [
+            _seen(job, text, events.get(job, set()))
+            for job, text in zip(records[::2], records[1::2], strict=True)
+        ]
 
     def cancel(self, ids: Sequence[str]) -> str:
         return shlex.join(["oardel", *ids])
 
 
-def _seen(job: str, text: str) -> Seen:
+def _events_by_job(text: str) -> dict[str, set[str]]:
+    if not text:
+        return {}
+    try:
+        found = json.loads(text.strip().rpartition("\n")[2])  # a site's notices may come first
+        return {job: {event["type"] for event in events} for job, events in found.items()}
+    except (ValueError, AttributeError, KeyError, TypeError):
+        raise NoAnswer(f"oarstat's events can't be read: {text[-200:]}") from None
+
+
+def _seen(job: str, text: str, events: set[str]) -> Seen:
     fields = dict(re.findall(r"^ +(\w+) = ?(.*)$", text, re.MULTILINE))
     state = fields.get("state", "Unknown").strip()
     name = fields.get("name", "").strip()
-    element = int(fields.get("job_array_index", "").strip() or 1) - 1
+    index = fields.get("job_array_index") or fields.get("array_index") or ""
+    element = int(index.strip() or 1) - 1
     reason = fields.get("message", "").strip()
     # The usual message only repeats the request.
     if re.match(r"R=\d+,", reason) and "no_matching_slot" not in reason:
         reason = ""
-    events = set(re.findall(r"\b([A-Z_]{6,}):", text.partition("events =")[2]))
+    events = events | set(re.findall(r"\b([A-Z_]{6,}):", text.partition("events =")[2]))
     if state == "Error":
         cause = next((event for event in _CAUSES if event in events), "")
         return Seen(job, state, "over", cause or reason, _CAUSES.get(cause), name, element)

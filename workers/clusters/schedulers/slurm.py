@@ -23,6 +23,9 @@ _OVER: dict[str, Outcome | None] = {
 _QUEUED = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
 # An accounting database that hangs must leave time for squeue.
 _SACCT_SECONDS = 20
+# A federation puts its cluster's number into a job's id, above these bits.
+_FIRST_FEDERATED_ID = 2**26
+_LISTING = "-h -a -r -t all -u \"$(id -un)\" -o '%i|%T|%j|%r'"
 _ID = re.compile(r"^(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )([\w.-]+))?\s*$", re.MULTILINE)
 _ROW = re.compile(r"(\d+)(?:_\[?([\d,-]+)(?:%\d+)?\]?)?\|([A-Z_]+)(?: by \d+)?\|([^|]*)(?:\|(.*))?")
 
@@ -69,7 +72,10 @@ class Slurm:
                 jobs = shlex.quote(",".join(dict.fromkeys(job.partition("_")[0] for job in gone)))
                 sacct = f"sacct{where} -n -P -X -o JobID,State,JobName -j {jobs}"
                 lines.append(f"SLURM_BITSTR_LEN=0 timeout {_SACCT_SECONDS} {sacct} 2>/dev/null")
-            lines.append(f"squeue{where} -h -a -r -t all -u \"$(id -un)\" -o '%i|%T|%j|%r' || exit")
+            lines.append(f"squeue{where} {_LISTING} || exit")
+            # Where another cluster has taken a job, its first one lists it as REVOKED whatever happens.
+            if federated := [job for job in _by_cluster(ids).get(cluster, []) if _is_federated(job)]:
+                lines.append(f"squeue --sibling {_LISTING} -j {','.join(federated)} 2>/dev/null || :")
         return "\n".join(lines)
 
     def parse(self, reply: Reply) -> list[Seen]:
@@ -82,7 +88,8 @@ class Slurm:
                 cluster = line.removeprefix("@")
             elif row := _ROW.fullmatch(line.strip()):
                 seen += _jobs_in(row, cluster)
-        return seen
+        # The last row of a job counts, and that of the cluster which runs it says more.
+        return sorted(seen, key=lambda job: job.state != "REVOKED")
 
     def cancel(self, ids: Sequence[str]) -> str:
         lines = []
@@ -124,6 +131,11 @@ def _job_id(number: str, element: int | None, cluster: str) -> str:
     if cluster:
         job += f";{cluster}"
     return job
+
+
+def _is_federated(job: str) -> bool:
+    """An array's tasks never leave their cluster."""
+    return job.isdigit() and int(job) >= _FIRST_FEDERATED_ID
 
 
 def _phase(state: str) -> JobPhase:
