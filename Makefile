@@ -29,12 +29,13 @@ test-installs: $(VENV)/.dev  ## The demo on conda-forge's Python, and at the low
 	@scripts/need redis-server conda
 	$(BIN)/pytest -n 2 tests/installations $(or $(ARGS),-m 'installs and not slow')
 
-test-all: $(VENV)/.dev $(CWLTOOL)  ## With the long runs too, and every Python, an old SQLite and Redis, and PgBouncer
+test-all: $(VENV)/.dev $(CWLTOOL)  ## With the long runs too, every Python, an old SQLite and Redis, PgBouncer and containers
 	@scripts/need icoFoam
 	$(MAKE) test ARGS="-m 'not clusters and not installs and not kubernetes and not containers' --timeout 1800"
 	$(MAKE) test-postgres ARGS=tests
 	@scripts/need pgbouncer conda
 	$(MAKE) test-installs ARGS="-m installs"
+	$(MAKE) test-containers
 
 test-clusters: $(VENV)/.dev  ## Real Slurm, OAR and OpenSSH; needs root on Debian
 	@scripts/need redis-server

@@ -35,7 +35,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: worker
-          # Any image with simweb and its `kubernetes` extra.
+          # Built from simweb's Containerfile, or any image with simweb and its `kubernetes` extra.
           image: registry.example.org/lab/simweb:1
           command: [simweb, worker, --cluster, /etc/simweb/cluster.yaml, --data, /data/worker]
           env:

@@ -26,6 +26,15 @@ while :; do sleep 0.1; done
 WRAPPER = "bash solver\necho done"
 
 
+def last_checkpoint(rig, lease):
+    """A result leaves it out if a periodic save has sent it already."""
+    (result,) = rig.results(lease)
+    assert result.outcome == "preempted", (result, rig.text(result))
+    saves = [event.files for event in rig.of(lease, "checkpointed")]
+    assert result.checkpoint or saves, rig.text(result)
+    return result.checkpoint or saves[-1]
+
+
 class Store:
     def __init__(self, folder):
         self.folder = folder

@@ -1,11 +1,12 @@
 """Real Apptainer containers under real Slurm, and images that are built for clusters."""
 
 import shlex
+from collections import defaultdict
 
 import httpx
 import pytest
 
-from tests.containers.images import BASE, SOLVER, WRAPPER
+from tests.containers.images import BASE, SOLVER, TOOLS, WRAPPER, last_checkpoint
 from tests.kubernetes.containers import Image
 from tests.stack import until
 from workers.protocol.orders import Stop
@@ -16,7 +17,14 @@ BUILT = {"Containerfile": f"FROM {BASE}\nCOPY k /k\nRUN echo made at build time\
 
 
 def settings(store):
-    variables = [f"{name}={value}" for name, value in (store.env | {"PATH": store.path}).items()]
+    """Apptainer can't unpack an image for a root that lacks a capability, as in CI. It can for the root of
+    a user namespace, which is what it makes of a cluster's ordinary user."""
+    wrapper = store.folder / "bin/apptainer"
+    wrapper.parent.mkdir(exist_ok=True)
+    wrapper.write_text(f'#!/bin/sh\nexec unshare --map-root-user {TOOLS}/apptainer "$@"\n')
+    wrapper.chmod(0o755)
+    env = store.env | {"PATH": f"{wrapper.parent}:{store.path}"}
+    variables = [f"{name}={value}" for name, value in env.items()]
     return {"setup": shlex.join(["export", *variables]), "apptainer_userns": True}
 
 
@@ -34,7 +42,8 @@ def test_slurm_runs_a_sweep_in_an_image_that_is_pulled_once(server, new_cluster,
     assert ["pulling" in log for log in logs] == [True, False, False]
     for log, value in zip(logs, values, strict=True):
         assert log.endswith(f"inside\n{value}\n")
-    assert store.digest in server.cli("provenance", run["id"], "--json", check=True).stdout
+    (attempt,) = server.get(f"runs/{run['id']}/tasks/t/units/2/")["attempts"]
+    assert attempt["environment"]["image"]["digest"] == store.digest
 
 
 def test_a_solver_that_slurm_preempts_saves_its_checkpoint(server, beds, new_cluster, store):
@@ -54,7 +63,7 @@ def test_a_solver_that_simweb_stops_saves_its_checkpoint(new_site, store):
     lease = site.lease({"shell": WRAPPER, "environment": {"image": "images/a.sif"}, "grace": 600}, files)
     site.wait_for_log(lease, "ready")
     site.send(Stop(lease=lease.id, outcome="preempted"))
-    assert site.files(site.result(lease, "preempted").checkpoint) == {"saved": b"inside\n"}
+    assert site.files(last_checkpoint(site, lease)) == {"saved": b"inside\n"}
 
 
 def test_the_clusters_mpi_starts_a_container_for_each_rank(new_site, store):
@@ -81,8 +90,16 @@ def test_a_batch_clusters_worker_builds_the_image_once_and_sends_it(new_site, st
     assert "could not be built" in failed.message and "nonsense: not found" in site.text(failed)
 
 
-def test_for_kubernetes_the_image_is_pushed_once_and_pods_name_it_by_its_digest(site, store):
+class AnyImage(defaultdict):
+    """The stand-in kubelet pulls nothing."""
+
+    def __contains__(self, name):
+        return True
+
+
+def test_for_kubernetes_the_image_is_pushed_once_and_pods_name_it_by_its_digest(site, store, monkeypatch):
     repository = f"{store.address}/lab/built"
+    monkeypatch.setattr(site.bed.kubelet, "images", AnyImage(Image))
     site.env |= store.env
     site.start(kubernetes={"registry": repository})
     assert site.capabilities.builds_images
@@ -92,7 +109,6 @@ def test_for_kubernetes_the_image_is_pushed_once_and_pods_name_it_by_its_digest(
     digest = name.removeprefix(f"{repository}@")
     accept = {"Accept": "application/vnd.oci.image.manifest.v1+json"}
     assert httpx.get(f"http://{store.address}/v2/lab/built/manifests/{digest}", headers=accept).is_success
-    site.bed.kubelet.images[name] = Image()  # the stand-in kubelet pulls nothing
     first = site.result(lease)
     assert "made at build time" in site.text(first) and site.text(first).endswith("\nran\n")
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.containers.images import SOLVER, WRAPPER
+from tests.containers.images import SOLVER, WRAPPER, last_checkpoint
 from tests.kubernetes.control_plane import TOOLS
 from tests.workers.conftest import new_rig
 from workers.protocol.orders import Stop
@@ -58,8 +58,7 @@ def test_a_solver_has_its_grace_though_its_wrapper_dies(engine):
     lease = engine.lease(work, {"solver": SOLVER.replace("/only-inside", "f"), "f": "state"})
     engine.wait_for_log(lease, "ready")
     engine.send(Stop(lease=lease.id, outcome="preempted"))
-    (result,) = engine.results(lease)
-    assert (result.outcome, engine.files(result.checkpoint)) == ("preempted", {"saved": b"state"})
+    assert engine.files(last_checkpoint(engine, lease)) == {"saved": b"state"}
 
 
 def test_a_kill_is_for_memory_only_if_the_containers_cgroup_counts_it(engine, tmp_path):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.containers.images import BASE, SOLVER, WRAPPER
+from tests.containers.images import BASE, SOLVER, WRAPPER, last_checkpoint
 from workers.protocol.orders import Stop
 
 pytestmark = pytest.mark.containers
@@ -43,9 +43,9 @@ def test_a_preempted_solver_saves_its_checkpoint_and_resumes_from_it(rig, store)
     lease = rig.lease(work, {"solver": SOLVER})
     rig.wait_for_log(lease, "ready")
     rig.send(Stop(lease=lease.id, outcome="preempted"))
-    (result,) = rig.results(lease)
-    assert (result.outcome, rig.files(result.checkpoint)) == ("preempted", {"saved": b"inside\n"})
-    resumed = rig.run_one(work, {"solver": SOLVER}, [{"checkpoint": result.checkpoint}])
+    checkpoint = last_checkpoint(rig, lease)
+    assert rig.files(checkpoint) == {"saved": b"inside\n"}
+    resumed = rig.run_one(work, {"solver": SOLVER}, [{"checkpoint": checkpoint}])
     assert rig.files(resumed.outputs) == {"resumed": b"inside\n"}
 
 

@@ -15,7 +15,7 @@ class Sharing(NamedTuple):
 
 def can_be_warm(work: Work) -> bool:
     """Setup lines and templates are each call's own, and what they make would be gone after the first."""
-    if work.environment.image or work.environment.setup or work.templates:
+    if work.environment.has_image or work.environment.setup or work.templates:
         return False
     scopes = (pickled_calls.WITHIN_RUN, pickled_calls.WITHIN_GROUP)
     return any(work.run == [*pickled_calls.COMMAND, scope] for scope in scopes)

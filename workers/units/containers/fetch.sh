@@ -9,7 +9,10 @@ runtime=$1 address=$2 folder=$3
 # A cache of its own holds no other image's configuration. Unpacking may need more room than /tmp has.
 mkdir -p "$folder/cache" "$folder/tmp"
 export APPTAINER_CACHEDIR=$folder/cache SINGULARITY_CACHEDIR=$folder/cache
-export APPTAINER_TMPDIR=${APPTAINER_TMPDIR:-$folder/tmp} SINGULARITY_TMPDIR=${SINGULARITY_TMPDIR:-$folder/tmp}
+# Apptainer puts this path into a shell script unquoted.
+if [[ $folder != *[^[:alnum:]/._-]* ]]; then
+    export APPTAINER_TMPDIR=${APPTAINER_TMPDIR:-$folder/tmp} SINGULARITY_TMPDIR=${SINGULARITY_TMPDIR:-$folder/tmp}
+fi
 unset APPTAINER_DISABLE_CACHE SINGULARITY_DISABLE_CACHE
 "$runtime" pull "$folder/image.sif" "$address"
 
