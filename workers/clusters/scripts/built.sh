@@ -35,6 +35,7 @@ find_build() {
 
 # finish_build KEY FOLDER
 finish_build() {
+    # shellcheck disable=SC2094
     (cd "built/$2" && find -L . -type f ! -name .files -print0 >.files 2>/dev/null)
     ln -sfn "$2" "built/$1" && find_build "$1"
 }
