@@ -1,9 +1,6 @@
 """A unit: its log, outputs, progress and provenance, attempt by attempt."""
 
-import json
-import math
 import shlex
-from contextlib import suppress
 from itertools import islice
 from typing import Any
 from urllib.parse import quote
@@ -17,7 +14,7 @@ from runs.core.states import FAILED, RUNNING, SUCCEEDED
 from runs.errors import Damaged, NotFound, Refusal
 from runs.hosts import live_files
 from runs.models import Attempt, Task
-from runs.pages import environment, log_search, previews
+from runs.pages import environment, log_search, previews, progress_curves
 from runs.pages.place import Place, find_unit
 from runs.pages.responses import page, paged, viewer
 from runs.queries import output_lists
@@ -27,8 +24,6 @@ from runs.store.logs import Log
 from workers.protocol import placeholders
 
 SHOWN_RESULTS = 100
-CURVES, CURVE_POINTS = 24, 2000
-WHOLE_PROGRESS_BYTES = 1 << 20
 
 
 def _render(request: HttpRequest, place: Place, tab: str, **extra: Any) -> HttpResponse:
@@ -93,28 +88,7 @@ def progress(request: HttpRequest, **address: Any) -> HttpResponse:
 
 
 def curves(request: HttpRequest, **address: Any) -> HttpResponse:
-    """The numbers in `$SIMWEB_PROGRESS`, by name. A long file is sampled evenly."""
-    stream = _stream(request, address, "progress")
-    sampled = (size := stream.size) > WHOLE_PROGRESS_BYTES
-    if sampled:
-        starts = range(0, size, size // CURVE_POINTS)
-        lines = [line for start in starts for line in stream.read(start, 8192).split(b"\n", 2)[1:-1]]
-        lines += stream.read(size - 8192, 8192).split(b"\n")[-2:-1]
-    else:
-        lines = stream.read(0, size).splitlines()
-    records = list(filter(None, map(_numbers_in, lines)))
-    names = list(dict.fromkeys(name for record in records for name in record))[:CURVES]
-    return JsonResponse(
-        {"curves": [[name, [r.get(name) for r in records]] for name in names], "sampled": sampled}
-    )
-
-
-def _numbers_in(line: bytes) -> dict[str, float]:
-    with suppress(ValueError, RecursionError):
-        if isinstance(record := json.loads(line), dict):
-            found = ((key, value) for key, value in summaries.leaves(record) if summaries.is_number(value))
-            return {key: value for key, value in found if math.isfinite(summaries.as_float(value))}
-    return {}
+    return JsonResponse(progress_curves.of(_stream(request, address, "progress")))
 
 
 def outputs(request: HttpRequest, **address: Any) -> HttpResponse:

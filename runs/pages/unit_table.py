@@ -6,6 +6,7 @@ Points and summaries are stored as exact JSON text, so a question about them rea
 import json
 import operator
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,17 +14,20 @@ from django.db.models import QuerySet
 
 from runs.core import summaries
 from runs.core.problems import Invalid
-from runs.core.states import SUCCEEDED
+from runs.core.states import STATES, SUCCEEDED
 from runs.core.sweeps.points import as_number
 from runs.core.wording import suggestion
 from runs.models import Task, Unit
+from workers.protocol.quantities import parse_size, parse_time
 
 Values = dict[str, Any]
 
 SAMPLED_UNITS = 50
 MOST_KEYS = 500
+ROWS_A_QUERY = 500
 BUILT_IN = ("index", "replicate", "state", "seconds", "peak_memory")
 _CONDITION = re.compile(r'\s*("[^"]*"|[^\s<>=!]+)\s*(<=|>=|!=|==?|<|>)\s*("[^"]*"|[^\s<>=,]+),?')
+_QUANTITIES: dict[str, Callable[[str], float]] = {"seconds": parse_time, "peak_memory": parse_size}
 _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "=": operator.eq,
     "==": operator.eq,
@@ -47,20 +51,31 @@ class Keys(NamedTuple):
     def all(self) -> list[str]:
         return [*self.params, *self.results, *BUILT_IN]
 
+    @property
+    def labels(self) -> dict[str, str]:
+        """Each key's heading: its short name, unless another key has that too."""
+        uses = Counter(map(short, self.all))
+        return {key: short(key) if uses[short(key)] == 1 else key for key in self.all}
+
 
 class Condition(NamedTuple):
     key: str
     compare: Callable[[Any, Any], bool]
     text: str
+    number: float | None
+    is_quoted: bool
 
     def holds(self, row: Values) -> bool:
         if self.key not in row:
             return False
-        own, wanted = number_in(row[self.key]), as_number(self.text)
-        if own is not None and wanted is not None:
-            return self.compare(own, wanted)
+        value = row[self.key]
         is_order = self.compare not in (operator.eq, operator.ne)
-        return not is_order and self.compare(_spelling(row[self.key]), self.text)
+        if self.is_quoted and isinstance(value, str) and not is_order:
+            return self.compare(value, self.text)
+        own = number_in(value)
+        if own is not None and self.number is not None:
+            return self.compare(own, self.number)
+        return not is_order and self.compare(_spelling(value), self.text)
 
 
 def _spelling(value: Any) -> str:
@@ -82,6 +97,18 @@ def rows(task: Task, units: QuerySet[Unit]) -> Iterator[Values]:
         row.update((f"params.{name}", text) for name, text in spec.varying(point).items())
         row.update(summaries.leaves(summary, "summary."))
         yield row
+
+
+def rows_at(task: Task, indexes: Sequence[int]) -> Iterator[Values]:
+    """In that order."""
+    for start in range(0, len(indexes), ROWS_A_QUERY):
+        batch = indexes[start : start + ROWS_A_QUERY]
+        by_index = {row["index"]: row for row in rows(task, task.units.filter(index__in=batch))}
+        yield from (by_index[index] for index in batch if index in by_index)
+
+
+def replicates_of(task: Task) -> int:
+    return task.spec.sweep.count if task.spec.sweep else 1
 
 
 def keys_of(task: Task) -> Keys:
@@ -107,13 +134,35 @@ def conditions(text: str, keys: Keys) -> list[Condition]:
     if _CONDITION.sub("", text).strip():
         example = keys.params[0].removeprefix("params.") if keys.params else "seconds"
         raise Invalid(f"Write conditions such as {example}>1, with spaces between. They take = != < <= > >=.")
-    known = {short(key): key for key in reversed(keys.all)} | {key: key for key in keys.all}
-    found = []
-    for written, sign, wanted in _CONDITION.findall(text):
-        if (name := written.strip('"')) not in known:
-            raise Invalid(f'There is no column "{name}"{suggestion(name, [short(key) for key in keys.all])}')
-        found.append(Condition(known[name], _OPERATORS[sign], wanted.strip('"')))
-    return found
+    return [_condition(_key(name, keys), sign, wanted) for name, sign, wanted in _CONDITION.findall(text)]
+
+
+def _key(written: str, keys: Keys) -> str:
+    name = written.strip('"')
+    if name in keys.all:
+        return name
+    meant = [key for key in keys.all if short(key) == name]
+    if not meant:
+        raise Invalid(f'There is no column "{name}"{suggestion(name, list(keys.labels.values()))}')
+    if len(meant) > 1:
+        raise Invalid(f'"{name}" is both a parameter and a result. Write {" or ".join(meant)}.')
+    return meant[0]
+
+
+def _condition(key: str, sign: str, written: str) -> Condition:
+    """Refuses one that no unit could meet, which would look like an answer."""
+    text = written.strip('"')
+    number = as_number(text)
+    if number is None and key in _QUANTITIES:
+        try:
+            number = _QUANTITIES[key](text)
+        except ValueError as error:
+            raise Invalid(f"{key}: {error}") from None
+    if number is None and (sign[0] in "<>" or key in ("index", "replicate")):
+        raise Invalid(f'{short(key)}{sign} needs a number, and "{text}" is none.')
+    if key == "state" and text not in STATES:
+        raise Invalid(f'"{text}" is not a state{suggestion(text, STATES)}')
+    return Condition(key, _OPERATORS[sign], text, number, is_quoted=text != written)
 
 
 def short(key: str) -> str:

@@ -7,8 +7,8 @@ import { draw, finite, label, notFinite, seriesColour } from "../js/plotting.js"
 const rises = (values) => values.length > 1 && values.every((value, i) => !i || value > values[i - 1]);
 
 async function load({ dataset }, signal) {
-  if (dataset.curves) return JSON.parse(dataset.curves);
-  const read = async (source) => (source ? (await (await fetch(source, { signal })).json()).curves : []);
+  if (dataset.curves) return JSON.parse(dataset.curves).map((curves) => ({ curves }));
+  const read = async (source) => (source ? (await fetch(source, { signal })).json() : { curves: [] });
   return Promise.all(JSON.parse(dataset.sources).map(read));
 }
 
@@ -17,7 +17,10 @@ export function mount(element, signal) {
   const log = element.querySelector("input[name=log]");
   const plot = renewer(async () => {
     const runs = element.dataset.runs.split(",");
-    const sides = (await load(element, signal)).map((curves) => new Map(curves));
+    const found = await load(element, signal);
+    if (found.some(({ partial }) => partial)) plot();
+    const sides = found.map(({ curves }) => new Map(curves));
+    const notes = [element.dataset.note, ...found.flatMap((side, i) => (side.notes ?? []).map((note) => `Run ${runs[i]}: ${note}`))];
     const names = [...new Set(sides.flatMap((side) => [...side.keys()]))];
     // A first column that always rises is taken for the time.
     const isTime = names.length > 1 && sides.every((side) => !side.size || rises(side.get(names[0]) ?? []));
@@ -26,7 +29,7 @@ export function mount(element, signal) {
     const rows = element.dataset.rows ? JSON.parse(element.dataset.rows) : undefined;
     const traces = (name) =>
       sides.flatMap((side, i) => {
-        const x = side.get(time) ?? rows;
+        const x = side.get(time) ?? rows ?? found[i].lines;
         const values = side.get(name) ?? [];
         const curve = {
           x,
@@ -44,7 +47,7 @@ export function mount(element, signal) {
       legend: { orientation: "h", y: 1, yanchor: "bottom" },
       uirevision: `${log.checked}`,
     });
-    await Promise.all(names.map((name, i) => draw(grid.children[i], traces(name), layout(name))));
+    await Promise.all(names.map((name, i) => draw(grid.children[i], traces(name), layout(name), { notes })));
   });
   for (const type of ["themed", "refreshed"]) document.addEventListener(type, plot, { signal });
   log.addEventListener("change", plot.now);

@@ -2,7 +2,7 @@
 
 import { estimate, groupBy, intervals } from "../js/intervals.js";
 import { setQuery } from "../js/live.js";
-import { draw, label, seriesColour } from "../js/plotting.js";
+import { counted, draw, label, seriesColour } from "../js/plotting.js";
 
 function choose(select, columns) {
   const wanted = new URLSearchParams(location.search).get(select.name);
@@ -48,9 +48,13 @@ export function mount(element, signal) {
       const each = replicates.map((own) => ({ x: x[own[0]], estimate: estimate(own.map((i) => y[i]), student) }));
       return [intervals(each, seriesColour(colour))];
     };
-    draw(both, [...traces, ...errorBars(before, 0), ...errorBars(after, 1)], layout(key));
+    const about = (values, lack) => {
+      const count = values.filter((value) => value === null).length;
+      return { notes: [element.dataset.note, count && `Left out: ${counted(count, "unit")} with no finite ${key}${lack}.`] };
+    };
+    draw(both, [...traces, ...errorBars(before, 0), ...errorBars(after, 1)], layout(key), about([...before, ...after], ""));
     const changes = { ...trace(change, "change", seriesColour(2), "diamond", 8), showlegend: false };
-    draw(apart, [changes, ...errorBars(change, 2)], layout(`run ${runs[1]} − run ${runs[0]}`));
+    draw(apart, [changes, ...errorBars(change, 2)], layout(`run ${runs[1]} − run ${runs[0]}`), about(change, " in one run or both"));
   }
 
   element.addEventListener("change", ({ target }) => {

@@ -63,13 +63,13 @@ function pictures(view, names) {
 }
 
 function remarks(view) {
-  const said = [`Shape ${view.shape.join(" × ")}.`];
+  const said = [];
   if (view.thinned) said.push("Thinned to the extremes of each stretch; narrow the part to see every value.");
   if (view.modulus) said.push("Complex values are drawn as their modulus.");
   if (view.kind !== "curve" && view.values.flat(2).some((value) => typeof value !== "number")) {
     said.push("Values that are missing or not finite are left blank.");
   }
-  return said.join(" ");
+  return said;
 }
 
 function listing(arrays, count) {
@@ -102,7 +102,7 @@ export function mount(element, signal) {
     const plots = view ? (view.kind === "curve" ? curves : pictures)(view, names) : [];
     for (const old of grid.children) window.Plotly?.purge(old);
     grid.replaceChildren(...plots.map(() => make("div", { className: "plot" })));
-    return Promise.all(plots.map(([traces, layout], i) => draw(grid.children[i], traces, layout)));
+    return Promise.all(plots.map(([traces, layout], i) => draw(grid.children[i], traces, layout, { notes: remarks(view) })));
   }
 
   async function show(part) {
@@ -113,7 +113,7 @@ export function mount(element, signal) {
     if (turn !== latest) return;
     view = reply.view;
     at.value = view?.at ?? part;
-    note.textContent = view ? remarks(view) : reply.problem;
+    note.textContent = view ? `Shape ${view.shape.join(" × ")}.` : reply.problem;
     await plot();
   }
 

@@ -48,7 +48,11 @@ function renewTokens() {
 }
 for (const type of ["input", "submit"]) document.addEventListener(type, renewTokens, { capture: true });
 
-on("click", "[data-opens]", (button) => document.getElementById(button.dataset.opens).showModal());
+on("click", "[data-opens]", (button) => {
+  const dialog = document.getElementById(button.dataset.opens);
+  dialog.querySelector("form")?.reset(); // edits that were abandoned must not be saved with the next ones
+  dialog.showModal();
+});
 on("click", "[data-closes]", (button) => button.closest("dialog").close());
 on("click", "[data-dismiss]", (button) => button.closest(".notice").remove());
 // A one-time link is used by a POST, so that a chat program's preview of it doesn't use it up.
@@ -93,6 +97,20 @@ on("submit", "form[data-filters]", (form, event) => {
   event.preventDefault();
   applyFilters(form);
 });
+
+// Sorting and paging renew a table where it is, so that the scroll position, the plot and any ticks stay.
+let visited = location.search;
+on("click", "[data-in-place] :is(thead, .card-foot) a", (link, event) => {
+  if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  history.pushState(null, "", link.href);
+  visited = location.search;
+  const table = link.closest("[data-in-place]");
+  if (link.closest(".card-foot") && table.getBoundingClientRect().top < 0) table.scrollIntoView();
+  refresh.now();
+});
+document.addEventListener("refreshed", () => (visited = location.search));
+window.addEventListener("popstate", () => location.search === visited || location.reload());
 
 const openMenus = () => document.querySelectorAll("details.menu[open]");
 document.addEventListener("click", ({ target }) => {

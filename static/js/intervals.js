@@ -19,6 +19,7 @@ export function intervals(points, color) {
     x: known.map((point) => point.x),
     y: known.map((point) => point.estimate.mean),
     error_y: { type: "data", array: known.map((point) => point.estimate.margin), color, thickness: 2, width: 9 },
+    name: "mean of the replicates",
     hovertext: known.map((point) => describe(point.estimate)),
     hoverinfo: "text",
     mode: "markers",

@@ -2,7 +2,7 @@
 
 import { make } from "./components.js";
 import { renewer } from "./live.js";
-import { draw, label } from "./plotting.js";
+import { draw, finite, label, notFinite } from "./plotting.js";
 
 const rises = (values) => values.length > 1 && values.every((value, i) => !i || value > values[i - 1]);
 
@@ -10,6 +10,8 @@ export function mount(element, signal) {
   const [x, log] = element.querySelectorAll("select, input");
   const grid = element.querySelector(".curves");
   let curves = [];
+  let lines = [];
+  let notes = [];
   let chosen = null; // until the viewer chooses, a first key that always rises is taken for the time
 
   function plot() {
@@ -19,25 +21,28 @@ export function mount(element, signal) {
       x.replaceChildren(new Option("line", ""), ...curves.map(([name]) => new Option(name, name)));
     }
     x.value = against;
-    const xs = curves.find(([name]) => name === against)?.[1];
+    const xs = finite(curves.find(([name]) => name === against)?.[1] ?? lines);
     const shown = curves.filter(([name]) => name !== against);
     while (grid.childElementCount > shown.length) grid.lastChild.remove();
     while (grid.childElementCount < shown.length) grid.append(make("div", { className: "plot short" }));
-    for (const [i, [name, y]] of shown.entries()) {
-      draw(grid.children[i], [{ x: xs, y, connectgaps: true, mode: y.length > 50 ? "lines" : "lines+markers" }], {
+    for (const [i, [name, values]] of shown.entries()) {
+      const curve = { x: xs, y: finite(values), connectgaps: true, mode: values.length > 50 ? "lines" : "lines+markers" };
+      const layout = {
         xaxis: { title: { text: label(against || "line") } },
         yaxis: { title: { text: label(name) }, type: log.checked ? "log" : "linear" },
+        showlegend: false,
         uirevision: [against, name, log.checked].join(),
-      });
+      };
+      draw(grid.children[i], [curve, ...notFinite(xs, values, label(name))], layout, { notes });
     }
   }
 
   const renew = renewer(async () => {
     const found = await (await fetch(element.dataset.source, { signal })).json();
-    curves = found.curves;
+    ({ curves, lines, notes } = found);
+    if (found.partial) renew();
     element.querySelector(".card-head").hidden = !curves.length;
     element.querySelector(".empty").hidden = curves.length > 0;
-    element.querySelector("[data-sampled]").hidden = !found.sampled;
     plot();
   });
   x.onchange = () => (chosen = x.value);

@@ -1,6 +1,6 @@
 // A plot of a CSV file's numeric columns.
 
-import { draw, finite, label, notFinite } from "./plotting.js";
+import { counted, draw, finite, label, notFinite } from "./plotting.js";
 
 export function mount(element, signal) {
   const curves = JSON.parse(element.querySelector("script").textContent);
@@ -18,11 +18,14 @@ export function mount(element, signal) {
     const mode = shown[0]?.[1].length > 200 ? "lines" : "lines+markers";
     const traces = shown.map(([name, values]) => ({ name: label(name), x: finite(xs), y: finite(values), mode }));
     const crosses = shown.flatMap(([name, values]) => notFinite(finite(xs), values, label(name)));
-    draw(element.querySelector(".plot"), [...traces, ...crosses], {
+    const gaps = shown.flatMap(([, values]) => values).filter((value) => value === null).length;
+    const notes = [element.dataset.note, gaps && `Left out: ${counted(gaps, "cell")} with no number.`];
+    const layout = {
       xaxis: { title: { text: label(xName) } },
       yaxis: { type: log.checked ? "log" : "linear", title: { text: traces.length === 1 ? traces[0].name : "" } },
       uirevision: [x.value, y.value, log.checked].join(),
-    });
+    };
+    draw(element.querySelector(".plot"), [...traces, ...crosses], layout, { notes });
   }
 
   element.addEventListener("change", plot);

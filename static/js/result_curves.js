@@ -2,7 +2,7 @@
 
 import { make } from "./components.js";
 import { renewer } from "./live.js";
-import { colour, draw, label, seriesColour } from "./plotting.js";
+import { colour, counted, draw, label, seriesColour } from "./plotting.js";
 
 function layout(curve, isLog) {
   const skipped = {
@@ -26,6 +26,17 @@ function layout(curve, isLog) {
   };
 }
 
+function notes(curves, { name, skipped_until: skippedUntil }) {
+  const own = curves.filter((curve) => curve.name === name);
+  const isThinned = own.some((curve) => curve.sampled);
+  const gaps = own.flatMap((curve) => curve.y).filter((value) => value === null).length;
+  return [
+    isThinned && "Thinned to the extremes of each stretch.",
+    skippedUntil !== null && "Shaded values are skipped.",
+    gaps && `Left out as not finite: ${isThinned ? "at least " : ""}${counted(gaps, "value")}.`,
+  ];
+}
+
 export function mount(element, signal) {
   const grid = element.querySelector("[data-plots]");
   const log = element.querySelector("input");
@@ -35,16 +46,14 @@ export function mount(element, signal) {
   function plot() {
     const shown = [...new Map(sides.flat().map((curve) => [curve.name, curve])).values()];
     element.hidden = !shown.length;
-    element.querySelector("[data-sampled]").hidden = !shown.some((curve) => curve.sampled);
-    element.querySelector("[data-skipped]").hidden = shown.every((curve) => curve.skipped_until === null);
     grid.replaceChildren(...shown.map((_, i) => grid.children[i] ?? make("div", { className: "plot short" })));
     for (const [i, curve] of shown.entries()) {
       const traces = sides.map((side, run) => {
         const { x = [], y = [] } = side.find(({ name }) => name === curve.name) ?? {};
         const mode = y.length > 50 ? "lines" : "lines+markers";
-        return { x, y, mode, name: `run ${runs[run]}`, line: { color: seriesColour(run), width: 1.5 } };
+        return { x, y, mode, name: runs.length ? `run ${runs[run]}` : "", line: { color: seriesColour(run), width: 1.5 } };
       });
-      draw(grid.children[i], traces, layout(curve, log.checked));
+      draw(grid.children[i], traces, layout(curve, log.checked), { notes: notes(sides.flat(), curve) });
     }
   }
 

@@ -2,7 +2,7 @@
 
 import { make } from "./components.js";
 import { renewer } from "./live.js";
-import { draw, finite, label, notFinite, seriesColour } from "./plotting.js";
+import { counted, draw, finite, label, notFinite, seriesColour } from "./plotting.js";
 
 const MOST_PLOTS = 12;
 const WIDE_RANGE = 100; // the ratio of the largest value to the smallest
@@ -14,7 +14,7 @@ function isWide(values) {
   return least > 0 && Math.max(...numbers) / least >= WIDE_RANGE;
 }
 
-async function plotOne(element, key, rounds, mayBeLog) {
+async function plotOne(element, key, rounds, mayBeLog, note) {
   const x = rounds.map(({ round }) => round);
   const values = rounds.map(({ results }) => results[key] ?? null);
   const isLog = mayBeLog && isWide(values);
@@ -28,12 +28,15 @@ async function plotOne(element, key, rounds, mayBeLog) {
     hovertemplate: "round %{x}, run %{customdata}: %{y}<extra></extra>",
   };
   const gaps = values.map((value) => (typeof value === "string" && !NOT_FINITE.includes(value) ? null : value));
-  await draw(element, [line, ...notFinite(x, gaps, label(key), color)], {
+  const without = gaps.filter((value) => value === null).length;
+  const notes = [without && `Left out: ${counted(without, "round")} with no number.`, note];
+  const layout = {
     xaxis: { title: { text: "round", standoff: 8 }, dtick: Math.ceil(x.length / 10) },
     yaxis: { title: { text: label(key) }, type: isLog ? "log" : "linear", dtick: isLog ? 1 : undefined },
     showlegend: false,
     uirevision: [key, isLog].join(),
-  });
+  };
+  await draw(element, [line, ...notFinite(x, gaps, label(key), color)], layout, { notes });
   element.removeAllListeners("plotly_click");
   element.on("plotly_click", ({ points: [{ customdata: run }] }) => {
     if (run) location.assign(`../../${run}/`);
@@ -47,10 +50,12 @@ export function mount(element, signal) {
 
   function plot() {
     const isNumeric = (key) => loop.rounds.some(({ results }) => typeof results[key] === "number");
-    const keys = loop.keys.filter(isNumeric).slice(0, MOST_PLOTS);
+    const numeric = loop.keys.filter(isNumeric);
+    const keys = numeric.slice(0, MOST_PLOTS);
+    const note = numeric.length > keys.length && `Only the first ${MOST_PLOTS} of ${numeric.length} results are plotted.`;
     element.hidden = !keys.length;
     grid.replaceChildren(...keys.map((_, i) => grid.children[i] ?? make("div", { className: "plot short" })));
-    for (const [i, key] of keys.entries()) plotOne(grid.children[i], key, loop.rounds, log.checked);
+    for (const [i, key] of keys.entries()) plotOne(grid.children[i], key, loop.rounds, log.checked, note);
   }
 
   const renew = renewer(async () => {

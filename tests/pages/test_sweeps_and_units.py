@@ -157,17 +157,6 @@ def test_any_file_gets_a_fitting_preview(name, content, kind):
     assert previews.preview(name, content, len(content)).kind == kind
 
 
-def test_a_long_progress_file_is_sampled_up_to_its_last_line(web, unit_with):
-    unit = unit_with()
-    attempt = web.get(unit).context["attempt"]
-    lines = b"".join(b'{"step": %d, "loss": NaN, "name": "x"}\n' % step for step in range(200_000))
-    Log.of(attempt, attempt.lease.run_id, "progress").write(0, lines)
-    found = web.get(unit + "progress/curves/").json()
-    [(name, steps)] = found["curves"]
-    assert (name, found["sampled"], steps[-1]) == ("step", True, 199_999)
-    assert steps == sorted(set(steps)) and 1000 < len(steps) < 3000
-
-
 @pytest.mark.parametrize("block", [7, 64, 4096])
 def test_a_search_finds_each_line_once_wherever_its_blocks_end(server, monkeypatch, block):
     monkeypatch.setattr(log_search, "BLOCK", block)

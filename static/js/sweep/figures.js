@@ -1,63 +1,46 @@
-// A sweep's points as each kind of plot. Every point carries its unit's index as `customdata`.
+// A sweep's points as each kind of plot: its traces, its layout, and `about` for `draw`.
+// A point's `customdata` is its unit's index, or for a cell of several units the filter that finds them.
 
 import { estimate, groupBy, intervals } from "../intervals.js";
-import { label, seriesColour } from "../plotting.js";
+import { counted, label, seriesColour } from "../plotting.js";
+import { ticks } from "./column.js";
 
 const MOST_SERIES = 8;
 const MOST_BINS = 60;
+const BINS = 20;
 const MOST_LINES = 300;
 const MOST_AXES = 10;
 const VIRIDIS = ["#440154", "#46327e", "#365c8d", "#277f8e", "#1fa187", "#4ac16d", "#a0da39", "#fde725"];
 const SCALE = VIRIDIS.map((colour, i) => [i / (VIRIDIS.length - 1), colour]);
 
-export const short = (key) => key.replace(/^(params|summary)\./, "");
 const brief = (value) => (typeof value === "number" ? `${Number(value.toPrecision(6))}` : label(value ?? "–"));
-const spellsNumber = (value) => value === null || (value !== "" && Number.isFinite(Number(value)));
 const shade = (fraction) => VIRIDIS[1 + Math.round(fraction * (VIRIDIS.length - 2))]; // the first is lost on a dark page
 const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
 
-/** For a scale on which each label lies at its own index. */
-function ticks(labels) {
-  const tickvals = [...labels.keys()].filter((i) => i % Math.ceil(labels.length / 12) === 0);
-  return { tickvals, ticktext: tickvals.map((i) => labels[i]) };
+const distinct = (columns) => [...new Map(columns.filter(Boolean).map((column) => [column.key, column])).values()];
+
+/** The units that have no place on these columns' scales, each under its first reason. */
+function unplaced(rows, columns, fate = "Left out") {
+  const notes = [];
+  let left = rows;
+  for (const column of columns) {
+    const missing = left.filter((row) => column.values[row] === null).length;
+    const low = left.filter((row) => !column.places(row)).length - missing;
+    if (missing) notes.push(`${fate}: ${counted(missing, "unit")} with no finite ${column.title}.`);
+    if (low) notes.push(`${fate}: ${counted(low, "unit")} with ${column.title} at or below 0, on a log scale.`);
+    left = left.filter((row) => column.places(row));
+  }
+  return notes;
 }
 
-export class Column {
-  constructor(key, written, log = false) {
-    this.key = key;
-    this.name = label(short(key));
-    this.written = written;
-    this.numeric = written.every(spellsNumber);
-    this.log = log && this.numeric;
-    this.values = written.map((value) => (value === null ? null : this.numeric ? Number(value) : label(value)));
-    const levels = [...new Set(this.values)].filter((value) => value !== null && (!this.log || value > 0));
-    this.levels = this.numeric ? levels.sort((a, b) => a - b) : levels;
-  }
-
-  /** Where a value lies on a straight scale, or null if it has no place there. */
-  scaled(value) {
-    if (value === null || (this.log && value <= 0)) return null;
-    return !this.numeric ? this.levels.indexOf(value) : this.log ? Math.log10(value) : value;
-  }
-
-  fraction(value) {
-    const [low, high, own] = [this.levels[0] ?? null, this.levels.at(-1) ?? null, value].map((v) => this.scaled(v));
-    return own === null ? null : high > low ? (own - low) / (high - low) : 0.5;
-  }
-
-  get axis() {
-    return { title: { text: this.name }, type: !this.numeric ? "category" : this.log ? "log" : "linear" };
-  }
-
-  get colourBar() {
-    const title = { text: this.log ? `log₁₀ ${this.name}` : this.name };
-    return { title, thickness: 12, outlinewidth: 0, exponentformat: "e", ...(this.numeric ? {} : ticks(this.levels)) };
-  }
+function unitTable({ units, params }, rows, shown) {
+  const columns = distinct([...params, ...shown]).filter(({ key }) => key !== "index");
+  const values = rows.map((row) => [units[row], ...columns.map((column) => column.written[row])]);
+  return [["unit", ...columns.map(({ name }) => name)], ...values];
 }
 
 function describe({ units, params }, row, shown) {
-  const columns = new Map([...params, ...shown].filter(Boolean).map((column) => [column.name, column]));
-  const lines = [...columns.values()].map((column) => `${column.name} = ${brief(column.written[row])}`);
+  const lines = distinct([...params, ...shown]).map((column) => `${column.name} = ${brief(column.written[row])}`);
   return [`<b>Unit ${units[row]}</b>`, ...lines].join("<br>");
 }
 
@@ -76,18 +59,18 @@ function markers(data, rows, extra) {
 }
 
 /** Through the mean at each x, so that replicates don't make it zigzag. */
-function meanLine({ x, y }, rows) {
-  const groups = groupBy(rows.filter((row) => y.values[row] !== null), (row) => x.values[row]);
+function meanLine({ x, y, isSampled }, rows) {
+  const groups = groupBy(rows.filter((row) => isSampled(row) && y.values[row] !== null), (row) => x.values[row]);
   const xs = x.levels.filter((level) => groups.has(level));
   const ys = y.numeric ? xs.map((level) => mean(groups.get(level).map((row) => y.values[row]))) : [];
   return { x: xs, y: ys, mode: "lines", hoverinfo: "skip", showlegend: false };
 }
 
 /** The mean and interval of each point's replicates, where x is the same for all of them. */
-function errorBars({ x, y, params, student }, rows, color) {
+function errorBars({ x, y, params, student, isSampled }, rows, color) {
   const isParam = params.some((column) => column.key === x.key);
   if (student.length <= 2 || !y.numeric || !isParam) return [];
-  const replicates = groupBy(rows, (row) => JSON.stringify(params.map((column) => column.values[row])));
+  const replicates = groupBy(rows.filter(isSampled), (row) => JSON.stringify(params.map((column) => column.values[row])));
   const points = [...replicates.values()].map((own) => ({
     x: x.values[own[0]],
     estimate: estimate(own.map((row) => y.values[row]), student),
@@ -100,14 +83,18 @@ function series(data, joined) {
   const all = [...units.keys()];
   const layout = { xaxis: x.axis, yaxis: y.axis, showlegend: Boolean(colour), legend: { title: { text: colour?.name } } };
   const groups = groupBy(all, (row) => colour?.values[row] ?? null);
+  const about = { notes: unplaced(all, [x, y]), table: () => unitTable(data, all, [x, y, colour]) };
+  if (joined && x.levels.length * groups.size < all.length) about.notes.push("Lines join the means at each x.");
   if (colour && colour.levels.length > MOST_SERIES) {
+    const placed = all.filter((row) => x.places(row) && y.places(row));
+    about.notes.push(...unplaced(placed, [colour], "Without a colour"));
     const trace = markers(data, all);
     const color = colour.values.map((value) => colour.scaled(value));
     Object.assign(trace.marker, { color, colorscale: SCALE, colorbar: colour.colourBar });
     const lineOf = (level) => ({ ...meanLine(data, groups.get(level)), line: { color: shade(colour.fraction(level)) } });
     const isGrid = colour.levels.length <= Math.min(MOST_BINS, units.length / 2);
     const lines = !joined ? [] : isGrid ? colour.levels.map(lineOf) : [meanLine(data, all)];
-    return [[...lines, ...errorBars(data, all, seriesColour(0)), trace], { ...layout, showlegend: false }];
+    return [[...lines, ...errorBars(data, all, seriesColour(0)), trace], { ...layout, showlegend: false }, about];
   }
   const levels = [...(colour?.levels ?? []), ...groups.keys()];
   const traces = [...new Set(levels)].flatMap((level, i) => {
@@ -120,36 +107,65 @@ function series(data, joined) {
     const lines = joined ? [{ ...meanLine(data, rows), line: { color } }] : [];
     return [...lines, ...bars, trace].map((each) => ({ ...each, legendgroup: `${i}` }));
   });
-  return [traces, layout];
+  return [traces, layout, about];
 }
 
-/** A grid's own values as cells; a sample's, gathered in even bins. */
+/** A grid's own values as cells; a sample's, gathered in even bins. `filter` finds the units of some rows' bin. */
 function bins(column) {
+  const key = `"${column.key}"`;
   if (!column.numeric || column.levels.length <= MOST_BINS) {
     const places = new Map(column.levels.map((level, i) => [level, i]));
     const labels = column.levels.map((level) => (column.numeric ? brief(level) : level));
-    return { labels, of: (value) => places.get(value) };
+    const filter = ([row]) => (column.numeric ? `${key}=${column.values[row]}` : `${key}="${column.written[row]}"`);
+    return { labels, centres: column.levels, of: (row) => places.get(column.values[row]), filter };
   }
-  const count = 20;
   const [low, high] = [column.levels[0], column.levels.at(-1)].map((value) => column.scaled(value));
-  const middles = Array.from({ length: count }, (_, i) => low + ((i + 0.5) * (high - low)) / count);
-  const labels = middles.map((middle) => brief(Number((column.log ? 10 ** middle : middle).toPrecision(4))));
-  return { labels, of: (value) => Math.min(count - 1, Math.floor((column.fraction(value) ?? NaN) * count)) };
+  const middles = Array.from({ length: BINS }, (_, i) => low + ((i + 0.5) * (high - low)) / BINS);
+  const centres = middles.map((middle) => (column.log ? 10 ** middle : middle));
+  const filter = (rows) => {
+    const values = rows.map((row) => column.values[row]);
+    return `${key}>=${Math.min(...values)} ${key}<=${Math.max(...values)}`;
+  };
+  return {
+    labels: centres.map((centre) => brief(Number(centre.toPrecision(4)))),
+    centres,
+    of: (row) => Math.min(BINS - 1, Math.floor(column.fraction(column.values[row]) * BINS)),
+    filter,
+    note: `${column.title} is gathered in ${BINS} bins.`,
+  };
+}
+
+/** Null where a cell's words differ, since those have no mean. */
+function cellValue(colour, rows) {
+  const values = rows.map((row) => colour.values[row]);
+  if (colour.numeric) return mean(values);
+  return new Set(values).size === 1 ? values[0] : null;
 }
 
 function heat(data) {
-  const { x, y, units } = data;
+  const { x, y, units, isSampled } = data;
   const colour = data.colour ?? y;
   const [across, up] = [bins(x), bins(y)];
-  const known = [...units.keys()].filter((row) => colour.scaled(colour.values[row]) !== null);
-  const cells = groupBy(known, (row) => `${across.of(x.values[row])},${up.of(y.values[row])}`);
+  const all = [...units.keys()].filter(isSampled);
+  const placed = all.filter((row) => x.places(row) && y.places(row));
+  const known = placed.filter((row) => colour.values[row] !== null);
+  const cells = groupBy(known, (row) => `${across.of(row)},${up.of(row)}`);
   const grid = (of) => up.labels.map((_, j) => across.labels.map((_, i) => (cells.has(`${i},${j}`) ? of(cells.get(`${i},${j}`)) : null)));
-  const others = (rows) => (rows.length > 1 ? `<br><i>The cell is the mean of ${rows.length} units</i>` : "");
+  const describeCell = (rows) => {
+    if (rows.length === 1) return describe(data, rows[0], [colour]);
+    const value = cellValue(colour, rows);
+    return [
+      `<b>${counted(rows.length, "unit")}</b>`,
+      `${x.name} ${across.note ? "≈" : "="} ${across.labels[across.of(rows[0])]}`,
+      `${y.name} ${up.note ? "≈" : "="} ${up.labels[up.of(rows[0])]}`,
+      colour.numeric ? `mean ${colour.name} = ${brief(value)}` : `${colour.name} = ${value}`,
+    ].join("<br>");
+  };
   const trace = {
     type: "heatmap",
-    z: grid((rows) => mean(rows.map((row) => colour.scaled(colour.values[row])))),
-    customdata: grid((rows) => units[rows[0]]),
-    hovertext: grid((rows) => describe(data, rows[0], [colour]) + others(rows)),
+    z: grid((rows) => colour.scaled(cellValue(colour, rows))),
+    customdata: grid((rows) => (rows.length === 1 ? units[rows[0]] : `${across.filter(rows)} ${up.filter(rows)}`)),
+    hovertext: grid(describeCell),
     hoverinfo: "text",
     hoverongaps: false,
     colorscale: SCALE,
@@ -157,17 +173,34 @@ function heat(data) {
     xgap: 1,
     ygap: 1,
   };
+  const filled = [...cells.values()];
+  const notes = [across.note, up.note, ...unplaced(all, [x, y])];
+  if (known.length < placed.length) notes.push(`Left out: ${counted(placed.length - known.length, "unit")} with no finite ${colour.title}.`);
+  if (colour.numeric && filled.length < known.length) notes.push("A cell is the arithmetic mean of its units.");
+  const blank = filled.filter((rows) => colour.scaled(cellValue(colour, rows)) === null).length;
+  const why = colour.numeric ? "at or below 0, on a log scale" : `whose units differ in ${colour.title}`;
+  if (blank) notes.push(`Left blank: ${counted(blank, "cell")} ${why}.`);
+  const table = () => [
+    [x.name, y.name, colour.numeric ? `mean ${colour.name}` : colour.name, "units"],
+    ...filled.map((rows) => [across.centres[across.of(rows[0])], up.centres[up.of(rows[0])], cellValue(colour, rows), rows.length]),
+  ];
   const axis = (column, { labels }) => ({ title: { text: column.name }, showgrid: false, ...ticks(labels) });
-  return [[trace], { xaxis: axis(x, across), yaxis: axis(y, up) }];
+  return [[trace], { xaxis: axis(x, across), yaxis: axis(y, up) }, { notes, table }];
 }
 
 // Drawn with plain lines: Plotly's own parallel coordinates need `eval`, and tell nothing of a click.
 function parallel(data) {
   const { params, results, units } = data;
   const colour = data.colour ?? data.y;
-  const others = [...params, ...results].filter((column) => column.name !== colour.name);
+  const others = [...params, ...results].filter((column) => column.key !== colour.key);
   const axes = [...others.slice(0, MOST_AXES - 1), colour];
-  const rows = [...units.keys()].sort((a, b) => ((a * 40503) % 65537) - ((b * 40503) % 65537)).slice(0, MOST_LINES);
+  const scattered = [...units.keys()].sort((a, b) => ((a * 40503) % 65537) - ((b * 40503) % 65537));
+  const extremes = axes.flatMap(({ levels, values }) => [levels[0], levels.at(-1)].map((level) => values.indexOf(level)));
+  const rows = [...new Set([...extremes.filter((row) => row >= 0), ...scattered])].slice(0, MOST_LINES);
+  const notes = unplaced(rows, axes, "With a gap");
+  if (rows.length < units.length) notes.push(`Only ${counted(rows.length, "unit")} have lines, with each axis's extremes among them.`);
+  const lacking = data.keyCount - axes.filter(({ key }) => key.includes(".")).length;
+  if (lacking > 0) notes.push(`Without an axis: ${counted(lacking, "more column")}.`);
   const traces = rows.map((row) => {
     return {
       y: axes.map((column) => column.fraction(column.values[row])),
@@ -187,8 +220,8 @@ function parallel(data) {
     }),
   );
   const xaxis = { tickvals: [...axes.keys()], ticktext: axes.map(({ name }) => name), range: [-0.25, axes.length - 0.75] };
-  return [traces, { xaxis, yaxis: { visible: false, range: [-0.1, 1.1] }, annotations, showlegend: false }];
+  const layout = { xaxis, yaxis: { visible: false, range: [-0.1, 1.1] }, annotations, showlegend: false };
+  return [traces, layout, { notes, table: () => unitTable(data, rows, axes) }];
 }
 
 export const FIGURES = { line: (data) => series(data, true), scatter: (data) => series(data, false), heat, parallel };
-export const mostShown = (kind) => (kind === "parallel" ? MOST_LINES : Infinity);
