@@ -1,10 +1,8 @@
 """Browsing a list of files, and showing the start of one."""
 
-import base64
 import csv
 import io
 import json
-import mimetypes
 import posixpath
 from collections.abc import Iterable
 from contextlib import suppress
@@ -95,14 +93,6 @@ def preview(path: str, start: bytes, size: int) -> Preview:
         with suppress(ValueError, RecursionError):
             return Preview("text", text=highlighted(_indented(text), "json"))
     return Preview("text", cut or len(text) > TEXT_CHARACTERS, text[:TEXT_CHARACTERS])
-
-
-def of_peeked(path: str, start: bytes, size: int) -> dict[str, Any]:
-    """The server has no copy of a running unit's image, so it travels within the page."""
-    if is_image(path) and size == len(start):
-        source = f"data:{mimetypes.guess_type(path)[0]};base64,{base64.b64encode(start).decode()}"
-        return {"preview": Preview("image"), "source": source}
-    return {"preview": preview(path, start, size)}
 
 
 def _indented(text: str) -> str:

@@ -1,29 +1,32 @@
 """A unit: its log, outputs, progress and provenance, attempt by attempt."""
 
-import shlex
+import mimetypes
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 from urllib.parse import quote
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import reverse
+from django.utils.http import content_disposition_header
 
 from runs.core import summaries
 from runs.core.query_numbers import whole
 from runs.core.states import FAILED, RUNNING, SUCCEEDED
-from runs.errors import Damaged, NotFound, Refusal
+from runs.errors import Conflict, Damaged, NotFound, Refusal
 from runs.hosts import live_files
-from runs.models import Attempt, Task
-from runs.pages import environment, log_search, previews, progress_curves
+from runs.middleware import USER_CONTENT_POLICY
+from runs.models import Attempt
+from runs.pages import environment, log_search, previews, progress_curves, unit_command
 from runs.pages.place import Place, find_unit
 from runs.pages.responses import page, paged, viewer
 from runs.queries import output_lists
 from runs.results import failures
 from runs.reuse import lineage
 from runs.store.logs import Log
-from workers.protocol import placeholders
 
 SHOWN_RESULTS = 100
+END_BYTES = 20_000
 
 
 def _render(request: HttpRequest, place: Place, tab: str, **extra: Any) -> HttpResponse:
@@ -110,12 +113,18 @@ def _worth_showing(entries: list[Any]) -> str:
 def _browse(request: HttpRequest, entries: list[Any], path: str) -> dict[str, Any]:
     entry = next((entry for entry in entries if previews.spelled(entry["path"]) == path), None)
     folder = path.rpartition("/")[0] if entry else path
+    items = previews.listing(entries, folder.strip("/"))
+    missing = path if not items and folder.strip("/") else ""
+    if missing:
+        folder = ""
+        items = previews.listing(entries, "")
     return {
+        "missing": missing,
         "entry": entry,
         "file": path if entry else "",
         "folder": folder,
         "parent": folder.rpartition("/")[0] or "/",
-        "page": paged(request, previews.listing(entries, folder.strip("/")), 100),
+        "page": paged(request, items, 100),
         "count": len(entries),
     }
 
@@ -144,11 +153,45 @@ def files(request: HttpRequest, **address: Any) -> HttpResponse:
         try:
             shown = _browse(request, live_files.peek(place.unit).files, path)
             if shown["entry"]:
-                peeked = live_files.peek(place.unit, shown["entry"]["path"])
-                shown |= previews.of_peeked(path, peeked.content, peeked.size)
+                shown |= _live_preview(place, shown["entry"])
         except Refusal as refusal:
             shown["problem"] = str(refusal)
     return _render(request, place, "files", **shown)
+
+
+def _live_preview(place: Place, entry: Any) -> dict[str, Any]:
+    path = entry["path"]
+    name = previews.spelled(path)
+    shown: dict[str, Any] = {"name": name.rpartition("/")[2]}
+    if entry["size"] <= live_files.LARGEST_WHOLE:
+        shown["source"] = f"{place.path}files/content/?path={quote(name)}"
+        if previews.is_image(path):
+            return shown | {"preview": previews.Preview("image")}
+    start = live_files.peek(place.unit, path)
+    preview = previews.preview(name, start.content, start.size)
+    shown["preview"] = preview
+    if preview.cut and preview.kind in ("text", "table"):
+        with suppress(Conflict):  # an old worker sends only the start
+            end = live_files.peek(place.unit, path, max(0, start.size - END_BYTES))
+            shown["end"] = end.content.partition(b"\n")[2].decode(errors="replace")
+    return shown
+
+
+def file_content(request: HttpRequest, **address: Any) -> HttpResponse:
+    unit = find_unit(request, **address).unit
+    name = request.GET.get("path", "")
+    paths = {previews.spelled(entry["path"]): entry["path"] for entry in live_files.peek(unit).files}
+    if name not in paths:
+        raise NotFound(f'This unit has no file "{name}".')
+    kind = mimetypes.guess_type(name)[0] if previews.is_image(name) else None
+    headers = {
+        "Content-Disposition": content_disposition_header(True, name.rpartition("/")[2]) or "attachment",
+        "Content-Security-Policy": USER_CONTENT_POLICY,
+        "Cache-Control": "no-store",
+    }
+    return HttpResponse(
+        live_files.whole(unit, paths[name]), kind or "application/octet-stream", headers=headers
+    )
 
 
 def provenance(request: HttpRequest, **address: Any) -> HttpResponse:
@@ -160,26 +203,10 @@ def provenance(request: HttpRequest, **address: Any) -> HttpResponse:
         request,
         place,
         "provenance",
-        work=_work(place, maker) if maker else "The run that computed it has been deleted.",
+        work=unit_command.of(place.unit, maker, _params(place)) if maker else None,
         maker=maker and maker.run_id,
         facts=environment.overview(facts),
         listings=environment.listings(facts),
         unseen=environment.unseen(facts) if attempt and attempt.outcome else [],
         inputs=((maker and maker.input_trees) or {}) | ((attempt and attempt.inputs) or {}),
     )
-
-
-def _work(place: Place, maker: Task) -> str | None:
-    """With the unit's parameters filled in. Paths are known only to its host."""
-    work = maker.spec.work
-    unit = place.unit
-    if not work.run:
-        return work.shell or work.call or work.type
-    known = _params(place) | {"index": str(unit.index), "replicate": str(unit.replicate)}
-    values = {}
-    for name in (name for word in work.run for _, _, name in placeholders.spans(word) if name is not None):
-        try:
-            values[name] = placeholders.value_of(name, known)
-        except KeyError:
-            values[name] = f"{{{{ {name} }}}}"
-    return shlex.join(placeholders.fill(word, values) for word in work.run)

@@ -5,12 +5,14 @@ import signal
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from runs.core import terminal
 from runs.core.states import CANCELLED, FAILED, LOST, OUT_OF_MEMORY, PREEMPTED, STOPPED, TIMED_OUT
 from runs.models import Attempt, Run, Task
 from runs.store.logs import Log
 
 EXAMINED = 1000  # failed units of a run whose logs are read; groups count only these
 TAIL_BYTES = 4000
+COMPARED_LINES = 3
 
 _PLAIN = {
     TIMED_OUT: "it reached its time limit",
@@ -20,7 +22,9 @@ _PLAIN = {
     CANCELLED: "it was cancelled",
     STOPPED: "it was stopped",
 }
-_FIGURE = re.compile(r"[-+]?\d[\d.e+-]*( [kMGT]B)?")
+# What differs between units that fail for one reason: their folders, addresses and figures.
+_FIGURE = re.compile(r"(?<!\w)/\S*/|\b(?:0x)?[0-9a-f]{8,}\b|[-+]?\d[\d.e+-]*(?: [kMGT]B)?")
+_COMPLAINT = re.compile(r"error|fatal|fail|exception|abort|panic|fault\b|cannot|can't|no such", re.IGNORECASE)
 _SIGNALS = {128 + number.value: number.name for number in signal.Signals}
 
 
@@ -61,20 +65,25 @@ class Failure:
     count: int = 1
 
 
+def _last_words(tail: str) -> frozenset[str]:
+    """A last line is often only a farewell, so those before it count too, and any that tell of an error."""
+    lines = (_FIGURE.sub("#", terminal.shown(line)) for line in reversed(tail.split("\n")))
+    distinct = list(dict.fromkeys(" ".join(line.split()) for line in lines if line.strip()))
+    return frozenset([*distinct[:COMPARED_LINES], *filter(_COMPLAINT.search, distinct)])
+
+
 def grouped(run: Run, tasks: list[Task]) -> list[Failure]:
-    """Alike is the same cause and the same last line of the log, but for figures. Largest group first."""
+    """Alike is the same cause and the same last words in the log, but for figures. Largest group first."""
     failed = {task.id: task for task in tasks if task.failed}
     if not failed:
         return []
     attempts = Attempt.objects.counting().filter(unit__task__in=failed, unit__state=FAILED)
-    groups: dict[tuple[int, int | None, str], Failure] = {}
+    groups: dict[tuple[int, int | None, str, frozenset[str]], Failure] = {}
     for attempt in attempts.select_related("unit", "lease__host").order_by("index", "id")[:EXAMINED]:
         tail = Log.of(attempt, run.id).tail(TAIL_BYTES)
         why = cause(attempt.outcome, attempt.exit_code, attempt.message)
-        last_line = tail.rstrip().rpartition("\n")[2]
-        words = _FIGURE.sub("#", why + last_line)
         unit = attempt.unit
-        key = (unit.task_id, attempt.exit_code, words)
+        key = (unit.task_id, attempt.exit_code, _FIGURE.sub("#", why), _last_words(tail))
         if key in groups:
             groups[key].count += 1
         else:

@@ -16,7 +16,7 @@ export function mount(element, signal) {
   const [both, apart] = element.querySelectorAll(".plot");
 
   function plot() {
-    const { params, results, points, student } = JSON.parse(element.dataset.points);
+    const { params, results, points, student, note } = JSON.parse(element.dataset.points);
     const runs = element.dataset.runs.split(",");
     const [across, xs] = choose(xSelect, params);
     const [key, before, after] = choose(ySelect, results);
@@ -50,7 +50,7 @@ export function mount(element, signal) {
     };
     const about = (values, lack) => {
       const count = values.filter((value) => value === null).length;
-      return { notes: [element.dataset.note, count && `Left out: ${counted(count, "unit")} with no finite ${key}${lack}.`] };
+      return { notes: [note, count && `Left out: ${counted(count, "unit")} with no finite ${key}${lack}.`] };
     };
     draw(both, [...traces, ...errorBars(before, 0), ...errorBars(after, 1)], layout(key), about([...before, ...after], ""));
     const changes = { ...trace(change, "change", seriesColour(2), "diamond", 8), showlegend: false };

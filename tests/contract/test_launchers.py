@@ -32,8 +32,8 @@ def is_in_pods(host):
     return host.capabilities.container_runtime == "kubernetes"
 
 
-def peek(host, lease, path):
-    order = Peek(id=uuid.uuid4().hex, lease=lease.id, index=0, path=path)
+def peek(host, lease, path, offset=0):
+    order = Peek(id=uuid.uuid4().hex, lease=lease.id, index=0, path=path, offset=offset)
     host.send(order)
     return until(lambda: [event for event in host.events if getattr(event, "id", "") == order.id])[0]
 
@@ -178,6 +178,8 @@ def test_a_running_units_files_can_be_seen_and_no_others(host, tmp_path):
     ]
     seen = peek(host, lease, "out/f")
     assert (seen.content, seen.size) == (b"half\n", 5)
+    seen = peek(host, lease, "out/f", offset=2)
+    assert (seen.content, seen.offset, seen.size) == (b"lf\n", 2, 5)
     assert peek(host, lease, "out/../log").error == "'out/../log' is not a path under out/ or work/."
     for path in ("out/none", "work/link"):
         assert peek(host, lease, path).error.startswith(f"{path!r} can't be read: ")

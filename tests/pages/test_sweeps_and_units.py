@@ -118,7 +118,7 @@ def test_a_units_command_is_shown_with_its_own_values(web, admin, fleet):
     host = fleet.add()
     run = admin.submit("tasks: [{id: s, run: 'go {{ w }} {{ out }}', sweep: {grid: {w: [a, b c]}}}]")
     host.work()
-    assert web.get(f"/runs/{run}/tasks/s/units/1/provenance/").context["work"] == "go 'b c' '{{ out }}'"
+    assert web.get(f"/runs/{run}/tasks/s/units/1/provenance/").context["work"] == "go 'b c' \"$SIMWEB_OUT\""
 
 
 def test_odd_keys_break_no_sweep(web, admin, fleet):

@@ -23,8 +23,9 @@ def peek(order: Peek, home: str, secrets: Secrets) -> Peeked:
         return live_files.listing(order, (file for file in _files(home) if not secrets.name_in(file.path)))
     try:
         with open_inside(home, order.path) as file:
-            content = secrets.read_blanked(file.fileno(), 0, live_files.MAX_BYTES, growing=True)
-            return Peeked(id=order.id, content=content, size=os.fstat(file.fileno()).st_size)
+            content = secrets.read_blanked(file.fileno(), order.offset, live_files.MAX_BYTES, growing=True)
+            size = os.fstat(file.fileno()).st_size
+            return Peeked(id=order.id, content=content, offset=order.offset, size=size)
     except OSError as error:
         return live_files.unreadable(order, error.strerror)
 

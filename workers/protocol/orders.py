@@ -171,6 +171,7 @@ class Peek(Message):
     lease: str
     index: int
     path: str = ""  # empty lists them, as `out/...` and `work/...`; one of those paths reads it
+    offset: int = 0
 
 
 Order = Annotated[Lease | Stop | Recall | Peek, Field(discriminator="kind")]

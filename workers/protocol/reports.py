@@ -149,7 +149,8 @@ class Peeked(Message):
     kind: Literal["peeked"] = "peeked"
     id: str
     files: Entries = []  # `path` and `size` only; at most 2,000
-    content: Content = b""  # at most 1 MiB, from the file's start
+    content: Content = b""  # at most 1 MiB
+    offset: int = 0  # of the content; an old worker ignores the order's, and reads from the start
     size: int = 0
     error: str = ""
 

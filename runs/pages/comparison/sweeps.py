@@ -83,7 +83,10 @@ def _cells(pair: Pair, keys: list[str]) -> Iterator[cells.Cell]:
 def _plot(pairs: list[Pair], keys: list[str]) -> dict[str, Any] | None:
     """Each swept parameter and numeric key, as columns with a place for each point."""
     step = len(pairs) // PLOTTED_POINTS + 1
-    pairs = pairs[::step]
+    total = len(pairs)
+    if step > 1:
+        kept = set(range(0, total, step)) | _extremes(pairs, set(keys[:PLOTTED_KEYS]))
+        pairs = [pairs[position] for position in sorted(kept)]
     summaries = [{value.key: value for value in pair.values} for pair in pairs]
     results = []
     for key in keys[:PLOTTED_KEYS]:
@@ -103,9 +106,30 @@ def _plot(pairs: list[Pair], keys: list[str]) -> dict[str, Any] | None:
         "params": _params(pairs),
         "results": results,
         "points": labels,
-        "step": step,
-        "student": replicates.student_factors(most_replicates),
+        "note": f"{len(pairs):,} of {total:,} units: one in every {step}, and the extremes."
+        if step > 1
+        else "",
+        # The extremes would bias a mean of what is drawn.
+        "student": replicates.student_factors(most_replicates) if step == 1 else [],
     }
+
+
+def _extremes(pairs: list[Pair], keys: set[str]) -> set[int]:
+    """The positions of the pairs in which a key, or its change, is least or greatest."""
+    least: dict[tuple[str, int], tuple[float, int]] = {}
+    greatest: dict[tuple[str, int], tuple[float, int]] = {}
+    for position, pair in enumerate(pairs):
+        for value in (value for value in pair.values if value.key in keys):
+            before = _result(pair.baseline, value.baseline)
+            after = _result(pair.other, value.other)
+            change = None if before is None or after is None else after - before
+            for side, number in enumerate((before, after, change)):
+                if number is not None:
+                    curve = (value.key, side)
+                    found = (number, position)
+                    least[curve] = min(least.get(curve, found), found)
+                    greatest[curve] = max(greatest.get(curve, found), found)
+    return {position for _, position in (*least.values(), *greatest.values())}
 
 
 def _params(pairs: list[Pair]) -> list[list[Any]]:

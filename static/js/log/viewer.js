@@ -52,8 +52,8 @@ class Viewer {
     const link = event.target.closest(".line > a, .matches a");
     if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
-    if (link.pathname === location.pathname) history.replaceState(null, "", link.href);
-    else if (link.closest(".line")) return location.assign(link.href);
+    if (link.pathname !== location.pathname && link.closest(".line")) return location.assign(link.href);
+    history.replaceState(null, "", link.search); // a run's overview opens its log at `at`, as a unit's page does
     const offset = Number(new URL(link.href).searchParams.get("at"));
     if (!link.closest(".line")) return this.show(offset);
     this.#mark = offset;

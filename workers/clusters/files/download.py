@@ -114,14 +114,14 @@ class Collector:
             return refusal
         script = call("peek", order.lease)
         if order.path:
-            script = call("peek_at", order.lease, order.path, live_files.MAX_BYTES)
+            script = call("peek_at", order.lease, order.path, live_files.MAX_BYTES, order.offset)
         try:
             answer = b"".join(self._channel.stream(script))
         except ScriptFailed as error:
             return live_files.unreadable(order, error)
         if order.path:
             size, _, content = answer.partition(b"\n")
-            return Peeked(id=order.id, content=content, size=int(size))
+            return Peeked(id=order.id, content=content, offset=order.offset, size=int(size))
         files = []
         for row in os.fsdecode(answer).split("\0")[:-1]:
             mode, modified_at, length, path = row.split(" ", 3)

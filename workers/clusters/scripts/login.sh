@@ -275,11 +275,11 @@ peek() {
     in_batches stat --printf '%f %Y %s %n\0' -- ::: "${found[@]:0:100000}" 2>/dev/null || true
 }
 
-# peek_at LEASE PATH BYTES
+# peek_at LEASE PATH BYTES OFFSET
 peek_at() {
     cd -P "units/$1" || return
     [[ -f $2 && $(readlink -f -- "$2") == "$PWD/$2" ]] || { echo 'it is not a regular file' >&2 && return 1; }
-    stat -c %s -- "$2" && head -c "$3" -- "$2"
+    stat -c %s -- "$2" && dd if="$2" bs=65536 iflag=skip_bytes,count_bytes count="$3" skip="$4" 2>/dev/null
 }
 
 # prune FAILED_SECONDS CACHE_SECONDS KEPT_SECONDS, the last 0 for ever. Never at the same time as an upload.
