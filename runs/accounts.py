@@ -77,6 +77,18 @@ def ensure_host(name: str, *, by: Identity | None = None) -> Host:
         return host
 
 
+def agent_name(wanted: str, person: Identity) -> str:
+    """Names are shared by all, so a second person's "assistant" becomes "assistant@PERSON"."""
+    taken = Identity.objects.filter(name__iexact=wanted, person__isnull=False).exclude(person=person)
+    return f"{wanted}@{person}" if taken.exists() else wanted
+
+
+def require_enabled(identity: Identity) -> None:
+    for each in (identity.responsible, identity):
+        if not each.is_active:
+            raise Invalid(f"{each} is disabled. An admin can make them active again, in the admin panel.")
+
+
 def create_token(
     holder: Identity | Host,
     *,
@@ -88,6 +100,8 @@ def create_token(
     """The token and its secret, which can't be had again."""
     if by and not (by.is_admin or (isinstance(holder, Identity) and by.id in (holder.id, holder.person_id))):
         raise Forbidden("You can make tokens only for yourself and your agents.")
+    if isinstance(holder, Identity):
+        require_enabled(holder)
     if read_only and isinstance(holder, Host):
         raise Invalid("a host's token can't be read-only")
     secret = f"sw_{secrets.token_hex(6)}_{secrets.token_urlsafe(32)}"
@@ -162,6 +176,7 @@ def invite(name: str, *, by: Identity) -> tuple[Identity, str]:
     """A new person, and their link. A link for a known name would hand over that person's account."""
     with changing(by):
         if known := Identity.objects.filter(name__iexact=name).first():
+            require_enabled(known)
             raise Invalid(
                 f'"{known}" exists already. Give a new person another name. '
                 f"If this is {known}, and they can't sign in, reset their sign-in."

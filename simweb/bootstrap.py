@@ -17,7 +17,7 @@ def main() -> None:
     django.setup()
     from runs import accounts
     from runs.core.problems import Invalid
-    from runs.models import Identity
+    from runs.models import Identity, Token
     from runs.operations import migrate, services
 
     try:
@@ -32,7 +32,10 @@ def main() -> None:
         first = Identity.objects.filter(is_admin=True, is_active=True).order_by("id").first()
         admin = first or accounts.ensure_identity(_unused("admin"), admin=True)
         known["token"] = accounts.create_token(admin, label="simweb up")[1]
-    if "--no-worker" not in sys.argv and not accounts.authenticate_token(known.get("host_token", "")):
+    host_token = known.get("host_token", "")
+    if Token.objects.filter(prefix=host_token[: accounts.PREFIX_LENGTH]).exclude(revoked_at=None).exists():
+        known["host_token"] = ""  # an admin shut this host out, and a restart must not undo that
+    elif "--no-worker" not in sys.argv and not accounts.authenticate_token(host_token):
         host = accounts.ensure_host(socket.gethostname().partition(".")[0] or "local")
         known["host_token"] = accounts.create_token(host, label="simweb up")[1]
     link = accounts.make_sign_in_link(admin, lasts=timedelta(days=1))

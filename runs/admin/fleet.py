@@ -1,7 +1,7 @@
 from typing import Any
 
 from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
@@ -9,6 +9,7 @@ from runs.admin.base import Editable, actor
 from runs.core.wording import counted
 from runs.hosts import lifecycle
 from runs.models import Host
+from runs.scheduling import host_removal
 from workers.protocol.quantities import format_size
 
 
@@ -72,8 +73,16 @@ class HostAdmin(Editable):
 
     @admin.action(description="Remove")
     def remove(self, request: HttpRequest, chosen: QuerySet[Host]) -> HttpResponse | None:
-        question = "Their tokens are revoked, and their running units are lost and go to other hosts."
+        question = (
+            "Their tokens are revoked, and their running units are lost and go to other hosts. "
+            "Tasks that fit no other host fail."
+        )
         if asking := self.confirm(request, chosen, "Remove these hosts?", question):
             return asking
-        self.apply(request, chosen, lambda host: lifecycle.remove(host.id, actor(request)), "Removed")
+
+        def remove_one(host: Host) -> None:
+            if stranded := host_removal.remove(host, actor(request)):
+                self.message_user(request, stranded, messages.WARNING)
+
+        self.apply(request, chosen, remove_one, "Removed")
         return None

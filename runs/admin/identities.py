@@ -5,19 +5,27 @@ from django.contrib import admin, messages
 from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from django.utils import timezone
 
 from runs import accounts
 from runs.admin.base import Editable, Panel, ReadOnly, actor, filter_by
 from runs.core.placement import priorities
+from runs.core.problems import Invalid
+from runs.errors import Conflict
 from runs.models import Host, Identity, SignInLink, Token
+from runs.pages import once
 from runs.pages.place import server_url
 from runs.scheduling import run_priority
+
+_ENABLED = Q(is_active=True) & (Q(person=None) | Q(person__is_active=True))
 
 
 class IdentityForm(forms.ModelForm):
     def clean(self) -> dict[str, Any] | None:
         data, identity = self.cleaned_data, self.instance
+        if identity.is_agent and data.get("is_admin"):
+            raise forms.ValidationError({"is_admin": "An agent can't be an admin."})
         others = Identity.objects.filter(is_admin=True, is_active=True).exclude(id=identity.id)
         if identity.id and not (data.get("is_admin") and data.get("is_active")) and not others.exists():
             raise forms.ValidationError("This is the only admin. Make another first.")
@@ -27,10 +35,10 @@ class IdentityForm(forms.ModelForm):
 @admin.register(Identity)
 class IdentityAdmin(Editable):
     form = IdentityForm
-    list_display = ["name", "role", "in_effect", "max_cpus", "max_gpus", "is_active", "last_login"]
+    list_display = ["name", "role", "in_effect", "max_cpus", "max_gpus", "enabled", "last_login"]
     list_filter = [
         filter_by("role", admins=Q(is_admin=True), people=Q(person=None), agents=~Q(person=None)),
-        "is_active",
+        filter_by("state", active=_ENABLED, disabled=~_ENABLED),
     ]
     list_select_related = ["person"]
     search_fields = ["name", "email"]
@@ -48,6 +56,10 @@ class IdentityAdmin(Editable):
             f"agent of {identity.person}" if identity.is_agent else "admin" if identity.is_admin else "person"
         )
 
+    @admin.display(description="active", boolean=True)
+    def enabled(self, identity: Identity) -> bool:
+        return identity.is_enabled
+
     @admin.display(description="priority")
     def in_effect(self, identity: Identity) -> int:
         return priorities.entitled(run_priority.standing(identity))
@@ -64,7 +76,7 @@ class IdentityAdmin(Editable):
 
     def _tell_of_tokens(self, request: HttpRequest, identity: Identity) -> None:
         tokens = Token.objects.filter(Q(identity=identity) | Q(identity__person=identity))
-        if prefixes := [token.prefix for token in tokens if token.status == "active"]:
+        if prefixes := [token.prefix for token in tokens if token.standing == "active"]:
             text = f"These tokens work again, unless you revoke them: {', '.join(prefixes)}."
             self.message_user(request, text, messages.WARNING)
 
@@ -112,9 +124,15 @@ class TokenForm(forms.ModelForm):
         widget=forms.DateTimeInput({"type": "datetime-local"}),
         help_text="In UTC. Empty is never.",
     )
+    once = forms.CharField(required=False, widget=forms.HiddenInput, initial=once.new_mark)
 
     def clean(self) -> dict[str, Any] | None:
         data = self.cleaned_data
+        if data.get("identity"):
+            try:
+                accounts.require_enabled(data["identity"])
+            except Invalid as error:
+                raise forms.ValidationError(str(error)) from None
         if data.get("host") and data.get("read_only"):
             self.add_error("read_only", "A host's token can't be read-only.")
         if data.get("expires_at") and data["expires_at"] <= timezone.now():
@@ -125,16 +143,28 @@ class TokenForm(forms.ModelForm):
 @admin.register(Token)
 class TokenAdmin(Panel):
     form = TokenForm
-    fields = ["identity", "host", "label", "read_only", "expires_at"]
-    list_display = ["prefix", "holder", "label", "status", "may", "last_used_at", "expires_at"]
+    fields = ["identity", "host", "label", "read_only", "expires_at", once.FIELD]
+    list_display = ["prefix", "holder", "label", "condition", "may", "last_used_at", "expires_at"]
     list_filter = [filter_by("status", unrevoked=Q(revoked_at=None), revoked=~Q(revoked_at=None))]
-    list_select_related = ["identity", "host"]
+    list_select_related = ["identity__person", "host"]
     list_display_links = None
     search_fields = ["prefix", "label", "identity__name", "host__name"]
     actions = ["revoke"]
 
     def holder(self, token: Token) -> str:
         return str(token.identity or f"host {token.host}")
+
+    @admin.display(description="status")
+    def condition(self, token: Token) -> str:
+        return token.standing
+
+    def add_view(self, request: HttpRequest, form_url: str = "", extra_context: Any = None) -> HttpResponse:
+        try:
+            once.refuse_repeat(request)
+        except Conflict as refusal:
+            self.message_user(request, str(refusal), messages.WARNING)
+            return redirect("admin:runs_token_changelist")
+        return super().add_view(request, form_url, extra_context)
 
     def may(self, token: Token) -> str:
         return "run units" if token.host_id else "read" if token.read_only else "read and submit"
@@ -154,6 +184,7 @@ class TokenAdmin(Panel):
         }
         token, secret = accounts.create_token(holder, by=actor(request), **options)
         vars(obj).update(vars(token), secret=secret)
+        once.note_sent(request)
 
     def response_add(
         self, request: HttpRequest, obj: Any, post_url_continue: str | None = None

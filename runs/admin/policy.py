@@ -79,6 +79,15 @@ class ProjectAdmin(Editable):
     list_editable = ["priority"]
     formfield_overrides = {models.ManyToManyField: {"widget": forms.CheckboxSelectMultiple}}
 
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        """Runs keep a project, and Django would blame a lack of permission to delete them."""
+        doomed, counts, _, protected = super().get_deleted_objects(objs, request)
+        if protected:
+            protected = [
+                f"{counted(len(protected), 'run')} in it. A project can go only once it has no runs."
+            ]
+        return doomed, counts, set(), protected
+
     def defaults(self, project: Project) -> str:
         return _in_words(project.default_resources)
 

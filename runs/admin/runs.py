@@ -6,6 +6,7 @@ from django.http import HttpRequest, HttpResponse
 from runs import actions
 from runs.admin.base import ReadOnly, actor
 from runs.models import Event, Run
+from runs.pages.actions import cancel_once
 from runs.scheduling import run_priority
 
 
@@ -43,7 +44,7 @@ class RunAdmin(ReadOnly):
 
     @admin.action(description="Cancel")
     def cancel(self, request: HttpRequest, chosen: QuerySet[Run]) -> None:
-        self.apply(request, chosen, lambda run: actions.cancel(run.id, actor(request)), "Cancelled")
+        self.apply(request, chosen, lambda run: cancel_once(run.id, actor(request)), "Cancelled")
 
     @admin.action(description="Retry what did not succeed")
     def retry(self, request: HttpRequest, chosen: QuerySet[Run]) -> None:

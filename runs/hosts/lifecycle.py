@@ -67,7 +67,7 @@ def lose_work(change: Change, host: Host, reason: str) -> None:
 
 def set_draining(host_id: int, draining: bool, by: Identity) -> None:
     """A draining host finishes its running units and gets no more."""
-    _require_admin(by)
+    require_admin(by)
     with changing(by) as change:
         host = change.track(Host.objects.get(id=host_id))
         if host.draining != draining:
@@ -84,7 +84,7 @@ def set_draining(host_id: int, draining: bool, by: Identity) -> None:
 
 def remove(host_id: int, by: Identity) -> None:
     """Revoke its tokens and give its work to other hosts. Its past attempts keep its name."""
-    _require_admin(by)
+    require_admin(by)
     with changing(by) as change:
         host = change.track(Host.objects.get(id=host_id))
         host.removed, host.online, host.reserved_by = True, False, None
@@ -103,6 +103,6 @@ def remove(host_id: int, by: Identity) -> None:
         change.wake = True
 
 
-def _require_admin(by: Identity) -> None:
+def require_admin(by: Identity) -> None:
     if not by.is_admin:
         raise Forbidden("Only an admin can change a host.")

@@ -59,16 +59,17 @@ async def hold(scope: Mapping[str, Any], run: str) -> None:
         awaited = await in_thread(_awaited, run_id)
         if awaited is None:
             return
-        if not await in_thread(identify, scope):
-            return
         while awaited and loop.time() < deadline:
-            await _end_of(awaited, deadline)
+            if not (identity := await in_thread(identify, scope)):
+                return
+            await _end_of(awaited, identity.id, deadline)
             awaited = await in_thread(_awaited, awaited)
 
 
-async def _end_of(run_id: int, deadline: float) -> None:
+async def _end_of(run_id: int, identity_id: int, deadline: float) -> None:
+    """Or news of whoever waits, such as a revocation."""
     loop = asyncio.get_running_loop()
-    async with listening([notices.ended_group(run_id)]) as heard:
+    async with listening([notices.ended_group(run_id), notices.identity_group(identity_id)]) as heard:
         while (left := deadline - loop.time()) > 0 and await in_thread(_is_active, run_id):
             if await heard.take(min(left, LOOK_SECONDS)):
                 return

@@ -123,6 +123,13 @@ class Token(models.Model):
             return "revoked"
         return "expired" if self.expires_at and self.expires_at <= timezone.now() else "active"
 
+    @property
+    def standing(self) -> str:
+        """Its status, or "disabled" while that of its holder keeps it from working."""
+        if self.status == "active" and self.identity and not self.identity.is_enabled:
+            return "disabled"
+        return self.status
+
 
 class SignInLink(models.Model):
     """Signs a person in once."""

@@ -41,6 +41,7 @@ class Run(models.Model):
     priority = models.IntegerField()  # in effect; `runs.ranking` keeps it current
     requested_priority = models.IntegerField(null=True)
     moved_priority = models.IntegerField(null=True)
+    lowered_priority = models.IntegerField(null=True)  # the submitter's wish, made since an admin moved it
     reserve = models.ForeignKey("runs.Host", models.PROTECT, null=True, related_name="+")
 
     file = models.CharField(max_length=500)

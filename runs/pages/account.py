@@ -22,6 +22,7 @@ from runs.errors import Forbidden, NotFound
 from runs.models import Identity, Token
 from runs.models.fields import valid_name
 from runs.operations.notifications import webhooks
+from runs.pages import once
 from runs.pages.place import server_url
 from runs.pages.responses import page, paged, viewer
 from runs.pages.secret_form import SecretForm
@@ -81,13 +82,16 @@ def account(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
         if not (action := _ACTIONS.get(request.POST.get("action", ""))):
             raise Invalid("This form names no action.")
+        once.refuse_repeat(request)
         shown = action(request, viewer(request))
+        if shown and ("secret" in shown or "link" in shown):
+            once.note_sent(request)
     if shown is None:
         return HttpResponseRedirect(reverse("account"))
     person = Identity.objects.get(id=viewer(request).id)
     tokens = Token.objects.filter(Q(identity=person) | Q(identity__person=person), revoked_at=None)
     context: Shown = {
-        "page": paged(request, tokens.select_related("identity"), 20),
+        "page": paged(request, tokens.select_related("identity__person"), 20),
         "token_form": TokenForm(),
         "secret_form": SecretForm(),
         "own_secrets": [keeping.describe(secret) for secret in keeping.secrets_of(person)],
@@ -96,6 +100,7 @@ def account(request: HttpRequest) -> HttpResponse:
         "sends_email": bool(settings.EMAIL_HOST),
         "webhook_secret": person.webhook_url and webhooks.secret_of(person),
         "server": server_url(request),
+        "once": once.new_mark(),
     }
     if person.is_admin:
         context["people"] = Identity.objects.filter(person=None, is_active=True)
@@ -129,15 +134,18 @@ def _create_token(request: HttpRequest, person: Identity) -> Shown | None:
     if not (form := TokenForm(request.POST)).is_valid():
         return {"token_form": form}
     given = form.cleaned_data
-    holder = (
-        accounts.ensure_identity(given["agent"], agent_of=person.name, by=person)
-        if given["agent"]
-        else person
-    )
     expires_at = timezone.now() + timedelta(days=given["days"]) if given["days"] else None
-    _, secret = accounts.create_token(
-        holder, label=given["label"], read_only=given["read_only"], expires_at=expires_at, by=person
-    )
+    try:
+        holder = person
+        if given["agent"]:
+            name = accounts.agent_name(given["agent"], person)
+            holder = accounts.ensure_identity(name, agent_of=person.name, by=person)
+        _, secret = accounts.create_token(
+            holder, label=given["label"], read_only=given["read_only"], expires_at=expires_at, by=person
+        )
+    except Invalid as error:
+        form.add_error("agent", str(error))
+        return {"token_form": form}
     return {"secret": secret, "holder": holder}
 
 

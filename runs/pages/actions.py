@@ -1,10 +1,12 @@
 """What the buttons on a run, or on a selection of runs, do."""
 
+from urllib.parse import unquote, urlsplit
+
 from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import redirect
-from django.urls import reverse
+from django.urls import Resolver404, resolve, reverse
 from django.views.decorators.http import require_POST
 from pydantic import ValidationError
 
@@ -13,21 +15,28 @@ from runs.core.problems import Invalid
 from runs.core.query_numbers import whole
 from runs.core.wording import listed
 from runs.errors import Conflict, Refusal
-from runs.models import Identity
+from runs.models import Identity, Run
 from runs.pages.place import find_unit
 from runs.pages.responses import back, viewer
+from runs.queries import lookup
+from runs.reuse import rounds
 
 MOST_SELECTED = 200
 SHOWN_REFUSALS = 3
 
 
-def _cancel(run_id: int, by: Identity) -> None:
-    if not actions.cancel(run_id, by).cancel_requested:
+def cancel_once(run_id: int, by: Identity) -> None:
+    """Refuses where the API would quietly change nothing, so that no one is told of a second cancellation."""
+    before = rounds.latest(lookup.run(run_id))
+    actions.cancel(run_id, by)
+    if before.cancel_requested:
+        raise Conflict(f"Run {run_id} had been cancelled already.")
+    if not before.is_active:
         raise Conflict(f"Run {run_id} had ended already.")
 
 
 _ACTIONS = {
-    "cancel": (_cancel, "Cancelled"),
+    "cancel": (cancel_once, "Cancelled"),
     "retry": (actions.retry, "Retrying"),
     "delete": (actions.delete, "Deleted"),
 }
@@ -54,6 +63,8 @@ class EditForm(forms.Form):
         if not self.is_valid():
             raise Invalid("; ".join(f"{name}: {errors[0]}" for name, errors in self.errors.items()))
         sent = {name: value for name, value in self.cleaned_data.items() if name in self.data}
+        if self.data.get("priority", "") == self.data.get("shown_priority"):
+            sent.pop("priority", None)  # saved untouched
         try:
             return bodies.Changes.model_validate(sent)
         except ValidationError as error:
@@ -94,7 +105,17 @@ def on_runs(request: HttpRequest) -> HttpResponse:
     came_from = request.headers.get("Referer", "")
     if name == "delete" and any(reverse("run", args=[run_id]) in came_from for run_id in done):
         return redirect("runs")  # the page that it came from is gone
+    if name == "delete" and _is_an_emptied_group(came_from):
+        return redirect("groups")
     return back(request)
+
+
+def _is_an_emptied_group(address: str) -> bool:
+    try:
+        page = resolve(unquote(urlsplit(address).path))
+    except (Resolver404, ValueError):
+        return False
+    return page.url_name == "group" and not Run.objects.filter(group=page.kwargs["name"]).exists()
 
 
 @require_POST

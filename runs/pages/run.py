@@ -17,18 +17,21 @@ from runs.pages.run_list import unit_counts
 from runs.queries import lookup, loops, objects, why_waiting
 from runs.results import failures
 from runs.reuse import lineage
+from runs.scheduling import run_priority
 
 SHOWN_FAILURES, SHOWN_REASONS, SHOWN_RESULTS, SHOWN_RANGES, SHOWN_PATHS = 5, 10, 30, 6, 200
 
 
 def _render(request: HttpRequest, run: Run, tab: str, **extra: Any) -> HttpResponse:
     alike = Run.objects.filter(name=run.name, group=run.group, bisection=None, id__lt=run.id)
+    original = Run.objects.filter(id=run.rerun_of or 0).values_list("id", flat=True).first()
     context = {
         "run": run,
         "tab": tab,
         "may_change": run.can_be_changed_by(viewer(request)),
-        "previous": Run.objects.filter(id=run.rerun_of or 0).values_list("id", flat=True).first()
-        or alike.values_list("id", flat=True).first(),
+        "original": original,
+        "set_priority": run_priority.set_by(run, viewer(request)),
+        "previous": original or alike.values_list("id", flat=True).first(),
     }
     return page(request, f"run/{tab}.html", context | extra)
 

@@ -19,6 +19,7 @@ from runs.results import sort_index
 
 MOST_COLUMNS, OFFERED_COLUMNS, SUGGESTED_COLUMNS = 30, 200, 3
 OFFERED_GROUPS = 100
+RUNS_OFFERING_COLUMNS = 1000
 EXPORT_BATCH = 200
 
 VIEWS = {
@@ -124,7 +125,9 @@ def _listing(request: HttpRequest, found: QuerySet[Run], *, suggest: bool = Fals
     keys = _keys(list(shown))
     unchosen = suggest and "column" not in request.GET
     columns = _chosen_columns(request) or (_telling_columns(keys) if unchosen else [])
+    elsewhere = RunValue.objects.filter(run__in=found.order_by("-id").values("id")[:RUNS_OFFERING_COLUMNS])
     offered = {*columns, *(key for key, _ in keys)}
+    offered.update(elsewhere.values_list("key", flat=True).distinct().order_by("key")[:OFFERED_COLUMNS])
     return {
         "page": shown,
         "rows": _rows(list(shown), columns),

@@ -8,7 +8,8 @@ from typing import Any
 from runs.core import decisions, notes
 from runs.core.placement import decide, estimates, explain
 from runs.core.placement.types import Demand
-from runs.models import History, Run
+from runs.core.placement.usage import EXTRA_UNIT_DISCOUNT
+from runs.models import History, Lease, Run
 from runs.queries.why_waiting import by_host
 from runs.reuse.forecast import Forecast, forecast_with_cache
 from runs.scheduling.situation import Situation
@@ -102,10 +103,13 @@ def queue_in_order() -> list[Demand]:
 
 def describe_queue(demands: Sequence[Demand]) -> list[dict[str, Any]]:
     names = dict(Run.objects.filter(id__in={d.claimant.run for d in demands}).values_list("id", "name"))
+    leases = Lease.objects.filter(state=Lease.OPEN, task__in=[demand.task for demand in demands])
+    under_way = set(leases.values_list("task", flat=True))
     described = []
     for demand in demands:
         claimant = demand.claimant
         is_agent = claimant.identity != claimant.person
+        discount = EXTRA_UNIT_DISCOUNT if demand.task in under_way else 0
         described.append(
             {
                 "run": claimant.run,
@@ -114,6 +118,7 @@ def describe_queue(demands: Sequence[Demand]) -> list[dict[str, Any]]:
                 "owner": claimant.person,
                 "agent": claimant.identity if is_agent else None,
                 "priority": claimant.priority,
+                "next_priority": claimant.priority - discount,
                 "queued": demand.queued,
             }
         )

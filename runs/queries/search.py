@@ -10,8 +10,10 @@ from runs.core.problems import Invalid
 from runs.core.states import RUN_STATES
 from runs.core.wording import suggestion
 from runs.core.workflow.values import respelled
-from runs.models import Run
+from runs.models import Identity, Run, Task, Unit
+from runs.queries import patterns
 
+LONGEST_WORD = 1000
 # A list or a map after `name=` may hold spaces.
 _WORD = re.compile(r"\w+=[\[{].*?[\]}](?!\S)|\S+")
 
@@ -28,7 +30,8 @@ class RunFilter(filters.FilterSet):
         min_value=0, max_value=2**62, help_text="Its trials, which are otherwise left out."
     )
     search = filters.CharFilter(
-        method="matching", help_text="Words, each in the id, name, alias, group, note, tags or parameters."
+        method="matching",
+        help_text="Words, each in the id, name, alias, group, note, tags, people, parameters or sweeps.",
     )
 
     def in_states(self, runs: QuerySet[Run], _: str, value: str) -> QuerySet[Run]:
@@ -42,16 +45,49 @@ class RunFilter(filters.FilterSet):
 
     def matching(self, runs: QuerySet[Run], _: str, value: str) -> QuerySet[Run]:
         for word in _WORD.findall(value)[:10]:
-            found = Q(name__icontains=word) | Q(group__icontains=word) | Q(note__icontains=word)
-            name, is_param, text = word.partition("=")
-            for spelling in {text, respelled(text)} if is_param else ():
-                found |= Q(params__contains=f"{json.dumps(name)}:{json.dumps(spelling)}")
-            found |= Q(tags__icontains=json.dumps(word)[1:-1]) | Q(params__icontains=json.dumps(word)[1:-1])
-            if (number := word.removeprefix("#")).isdecimal() and len(number) < 18:
-                found |= Q(id=int(number))
-            found |= Q(alias__gt="", alias__icontains=word.removeprefix("@"))
-            runs = runs.filter(found)
+            if len(word) > LONGEST_WORD:
+                raise Invalid(f"A word of a search can have at most {LONGEST_WORD} characters.")
+            runs = runs.filter(_mentioning(word) | _setting(word))
         return runs
+
+
+def holding(field: str, word: str, *, is_json: bool = False) -> Q:
+    if not word.isascii():
+        return Q(**{f"{field}__regex": patterns.any_case(word)})
+    return Q(**{f"{field}__icontains": json.dumps(word)[1:-1] if is_json else word})
+
+
+def _mentioning(word: str) -> Q:
+    found = holding("name", word) | holding("group", word) | holding("note", word)
+    found |= holding("tags", word, is_json=True) | holding("params", word, is_json=True)
+    found |= Q(alias__gt="") & holding("alias", word.removeprefix("@"))
+    people = Identity.objects.filter(holding("name", word)).values("id")
+    found |= Q(owner__in=people) | Q(agent__in=people)
+    if (number := word.removeprefix("#")).isdecimal() and len(number) < 18:
+        found |= Q(id=int(number))
+    # The plain test comes first, since it spares most rows the regular expression.
+    sweeps = Task.objects.filter(holding("spec_json", word, is_json=True))
+    return found | Q(id__in=sweeps.filter(spec_json__regex=patterns.swept_word(word)).values("run"))
+
+
+def _setting(word: str) -> Q:
+    """`dt=0.01`, as a parameter or a swept value, however the number is written."""
+    name, is_assignment, text = word.partition("=")
+    if not is_assignment:
+        return Q()
+    spellings = {text, respelled(text)}
+    key = f"{json.dumps(name)}:"
+    assignment = patterns.assignment(name, spellings)
+    found = Q(params__contains=key) & Q(params__regex=assignment)
+    listed = Task.objects.filter(spec_json__contains=f'{name}":[')
+    found |= Q(
+        id__in=listed.filter(spec_json__regex=patterns.swept_assignment(name, spellings)).values("run")
+    )
+    # These sweeps' values are only in their units.
+    unlisted = Q(spec_json__contains='"table":{') | Q(spec_json__contains='"from_task":{')
+    unlisted |= Q(spec_json__contains='"sample":{')
+    units = Unit.objects.filter(task__in=Task.objects.filter(unlisted), point__contains=key)
+    return found | Q(id__in=units.filter(point__regex=assignment).values("task__run"))
 
 
 def runs_matching(query: object) -> QuerySet[Run]:

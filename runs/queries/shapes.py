@@ -361,6 +361,7 @@ class Queued(Shape):
     owner: str
     agent: str | None
     priority: int
+    next_priority: int
     queued: int
 
 

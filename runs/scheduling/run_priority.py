@@ -22,7 +22,17 @@ def standing(
 
 def priority_of(run: Run, fleet: Fleet | None = None) -> int:
     basis = standing(run.submitter, run.project, fleet)
-    return priorities.effective(basis, requested=run.requested_priority, moved=run.moved_priority)
+    moved = run.moved_priority
+    if moved is not None and run.lowered_priority is not None:
+        moved = min(moved, run.lowered_priority)
+    return priorities.effective(basis, requested=run.requested_priority, moved=moved)
+
+
+def set_by(run: Run, who: Identity) -> int | None:
+    """The figure that `set_priority` would replace for them, if there is one."""
+    if run.moved_priority is None:
+        return None if who.is_admin else run.requested_priority
+    return run.priority if who.is_admin else run.lowered_priority
 
 
 def refresh() -> None:
@@ -46,11 +56,13 @@ def set_priority(run_id: int, priority: int | None, by: Identity) -> Run:
             raise Conflict(f"Run {run.id} has ended, so its priority no longer matters.")
         if by.is_admin:
             run.moved_priority = priority
+            run.lowered_priority = None
         else:
-            check_request(priority, standing(run.submitter, run.project))
+            if run.moved_priority is None or priority is None or priority > run.moved_priority:
+                check_request(priority, standing(run.submitter, run.project))
             run.requested_priority = priority
-            if run.moved_priority is not None and priority is not None:
-                run.moved_priority = min(run.moved_priority, priority)
+            if run.moved_priority is not None:
+                run.lowered_priority = priority
         before, run.priority = run.priority, priority_of(run)
         change.note(
             "run.moved", f"The priority of run {run.id} went from {before} to {run.priority}", run=run.id

@@ -55,9 +55,9 @@ def run_events(args: argparse.Namespace) -> int:
 
 
 def run_queue(args: argparse.Namespace) -> int:
-    keys = ["run", "name", "task", "owner", "agent", "priority", "queued"]
+    keys = ["run", "name", "task", "owner", "agent", "priority", "queued", "next_priority"]
     return _show(
-        args, keys, ([task[key] for key in keys] for task in _fetch(args, "queue/")), "Nothing waits."
+        args, keys, ([task.get(key) for key in keys] for task in _fetch(args, "queue/")), "Nothing waits."
     )
 
 

@@ -55,6 +55,9 @@ class Part:
             return ""
         return f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
 
+    def has_just_exited(self, code: int) -> bool:
+        return self._restart_at is None and self.process.poll() == code
+
     def revive(self) -> None:
         now = time.monotonic()
         if self._restart_at is None and (ending := self.ending()):

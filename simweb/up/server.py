@@ -23,6 +23,7 @@ STOP_ORDER = (("worker",), ("scheduler", "web"), ("redis",))
 STOP_SECONDS = 45
 START_SECONDS = 120
 TICK_SECONDS = 0.2
+REFUSED = 2  # a worker's exit code when it can't or may not start
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,11 @@ class Supervisor:
         self._add("web", python("simweb.web"), self.env)
         self._add("scheduler", python("simweb.scheduler"), self.env)
         self._await("The web server", lambda: server.request("GET", "/healthz", whole) is not None)
-        if not self.options.no_worker:
+        if not self.options.no_worker and not account["host_token"]:
+            if self.options.demo:
+                raise Refused(f"--demo needs the local worker. {self._shut_out()}")
+            say(self._shut_out())
+        elif not self.options.no_worker:
             write_private(self.folder.host_token_file, account["host_token"])
             self._add("worker", self._worker_argv(), _without_settings(self.env))
             self._await(
@@ -195,9 +200,29 @@ class Supervisor:
         while not until():
             if self.signals:
                 raise _Signalled
-            for part in self.parts.values():
-                part.revive()
+            for part in list(self.parts.values()):
+                if part.name == "worker" and part.has_just_exited(REFUSED) and self._is_host_token_refused():
+                    self.parts.pop("worker").reap()
+                    say(self._shut_out())
+                else:
+                    part.revive()
             time.sleep(TICK_SECONDS)
+
+    def _is_host_token_refused(self) -> bool:
+        server = Transport(self.url, read_text(self.folder.host_token_file))
+        try:
+            server.request("GET", "me/", whole)
+        except SimwebError as error:
+            return error.status == 401
+        finally:
+            server.close()
+        return False
+
+    def _shut_out(self) -> str:
+        return (
+            "This machine's host was removed, or its token revoked, so no worker runs here. "
+            f"To have one again, delete {self.folder.host_token_file} and start simweb again."
+        )
 
     def _stop(self) -> None:
         # A worker ends its units on SIGINT, and on SIGTERM leaves them for its successor to adopt.

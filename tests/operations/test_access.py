@@ -98,7 +98,11 @@ TABLE = {
     RUN + "annotate/": post(OWN_BROWSERS, {"note": "n"}),
     RUN + "rerun/": post(BROWSERS),
     **each(TASK, ["", "points/", "export/"], get(BROWSERS, "x=index&y=e")),
-    **each(UNIT, ["", "log/search/", "log/line/", "outputs/", "files/"], get(BROWSERS, "q=a&text=a")),
+    **each(
+        UNIT,
+        ["", "log/search/", "log/line/", "outputs/", "files/", "files/content/"],
+        get(BROWSERS, "q=a&text=a"),
+    ),
     **each(UNIT, ["progress/", "progress/curves/", "provenance/"], get(BROWSERS)),
     **each(
         "compare/",
@@ -115,6 +119,7 @@ TABLE = {
     BISECTION + "run-without/": post(BROWSERS),
     "hosts/add/": get(ADMIN_BROWSER) | post(ADMIN_BROWSER, {"name": "new"}),
     "hosts/<int:host>/drain/": post(ADMIN_BROWSER, {"draining": "true"}),
+    "hosts/<int:host>/remove/": post(ADMIN_BROWSER, {}),
     "new/": get(BROWSERS) | post(BROWSERS, {"workflow": ONE}),
     "new/upload/<str:snapshot>/": get(BROWSERS),
     "new/check/": post(BROWSERS, {"workflow": ONE}),

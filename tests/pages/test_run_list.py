@@ -6,6 +6,8 @@ from urllib.parse import urljoin
 import pytest
 
 from runs.models import Run
+from runs.pages import run_list
+from runs.pages.responses import paged
 
 STUDY = "{name: study, params: {dt: 1}, tasks: [{id: solve, run: 'true'}]}"
 
@@ -94,3 +96,53 @@ def test_the_queue_follows_a_change_of_priority(web, admin, fleet):
     assert [row["run"] for row in web.get("/queue/").context["rows"]] == [first, second]
     web.post(f"/runs/{second}/annotate/", {"priority": 2000})
     assert [row["run"] for row in web.get("/queue/").context["rows"]] == [second, first]
+
+
+def test_a_search_finds_numbers_however_written_any_case_swept_values_and_people(web, admin, api_for):
+    one = "tasks: [{id: a, run: a}]"
+    short = admin.submit(
+        "{name: Étude, params: {dt: 1e-2, n: 100}, tasks: [{id: a, run: a}]}", tags=["Größe"]
+    )
+    grid = admin.submit("tasks: [{id: a, run: euler, sweep: {grid: {solver: [rk4], dt: [1, 0.010, -5]}}}]")
+    table = admin.submit("tasks: [{id: a, run: a, sweep: {table: t.csv}}]", {"t.csv": "dt\n10E-03\n7\n"})
+    agents = api_for("bot", agent_of="zoë").submit(one)
+    expected = {
+        "dt=0.01": [table, grid, short],
+        "dt=0.1": [],
+        "dt=5": [],
+        "dt=-5.0": [grid],
+        "dt=7": [table],
+        "n=1e2": [short],
+        "n=10": [],
+        "solver=rk4": [grid],
+        "solver=1": [],
+        "RK4": [grid],
+        "euler": [],
+        "étude": [short],
+        "GRÖßE": [short],
+        "ZOË": [agents],
+        "bot": [agents],
+        "dt=(": [],
+    }
+    assert {text: listed(web, search=text) for text in expected} == expected
+
+
+def test_columns_are_offered_from_other_pages_and_outlast_the_filters(web, admin, study, monkeypatch):
+    monkeypatch.setattr(run_list, "paged", lambda request, found: paged(request, found, 1))
+    assert "solve.error" in web.get("/").context["offered"]
+    text = web.get("/", {"search": "nothing", "column": "params.dt", "sort": "id"}).text
+    assert 'href="/?column=params.dt&amp;sort=id">Clear the filters' in text
+
+
+def test_deleting_a_groups_last_run_leads_to_the_groups_and_leaves_no_dead_link(web, admin, study):
+    rerun = admin.call("POST", f"runs/{study[0]}/rerun/", {}).json()["id"]
+    Run.objects.filter(id=study[0]).update(group="alone/é")
+    came_from = {"Referer": "http://testserver/groups/alone%2F%C3%A9/?sort=id"}
+    assert web.post("/runs/act/", {"action": "delete", "run": study[0]}, headers=came_from).url == "/groups/"
+    assert f"rerun of #{study[0]}, since deleted" in web.get(f"/runs/{rerun}/").text
+
+
+def test_a_second_cancellation_says_that_it_did_nothing(web, study):
+    texts = [web.post("/runs/act/", {"action": "cancel", "run": study[3]}, follow=True).text for _ in "12"]
+    assert ["Cancelled run" in text for text in texts] == [True, False]
+    assert "had been cancelled already" in texts[1]

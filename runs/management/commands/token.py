@@ -84,7 +84,7 @@ class Command(BaseCommand):
             used = f"used {token.last_used_at:%Y-%m-%d %H:%M}" if token.last_used_at else "never used"
             holder = str(token.identity or f"host {token.host}")
             self.stdout.write(
-                f"{token.prefix}  {holder:24}  {token.status:8}  {used:21}  {token.label}".rstrip()
+                f"{token.prefix}  {holder:24}  {token.standing:8}  {used:21}  {token.label}".rstrip()
             )
 
     def _revoke(self, options: dict[str, Any]) -> None:
