@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 from urllib.parse import quote
 
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, JsonResponse
 from django.urls import reverse
 from django.utils.http import content_disposition_header
 
@@ -178,7 +178,10 @@ def _live_preview(place: Place, entry: Any) -> dict[str, Any]:
 
 
 def file_content(request: HttpRequest, **address: Any) -> HttpResponse:
-    unit = find_unit(request, **address).unit
+    place = find_unit(request, **address)
+    unit = place.unit
+    if unit.state != RUNNING:
+        return HttpResponseRedirect(f"{place.path}files/")  # which says so, and leads to its outputs
     name = request.GET.get("path", "")
     paths = {previews.spelled(entry["path"]): entry["path"] for entry in live_files.peek(unit).files}
     if name not in paths:

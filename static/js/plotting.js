@@ -12,6 +12,7 @@ const CONFIG = {
   displaylogo: false,
   modeBarButtons: [["zoom2d", "pan2d", "resetScale2d"]],
 };
+const latest = new WeakMap(); // the layout that each element was last given
 let loading;
 
 function library() {
@@ -118,7 +119,9 @@ export async function draw(element, traces, layout = {}, about = {}) {
     xaxis: axis(layout.xaxis),
     yaxis: axis(layout.yaxis),
   };
+  latest.set(element, themed);
   await Plotly.react(element, traces, themed, CONFIG);
+  if (latest.get(element) !== themed) return; // a first drawing can end after a later one
   const notes = [...(about.notes ?? []), ...(about.isComplete ? [] : omissions(traces, layout))];
   showFoot(element, { ...about, notes: notes.filter(Boolean) });
 }

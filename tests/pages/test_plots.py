@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from runs.pages import progress_curves, sweep_points
+from runs.pages import previews, progress_curves, sweep_points
 from runs.store.logs import Log
 
 
@@ -64,6 +64,11 @@ def test_the_minimum_leads_to_a_successful_unit_and_keeps_the_view(web, sweep):
     link = html.unescape(re.search(r'href="([^"]*sort=summary\.cost[^"]*)#units"', text)[1])
     assert "plot=heat" in link
     assert indexes(web.get(sweep + link)) == [2, 0]
+
+
+def test_a_table_with_no_header_keeps_its_first_row():
+    shown = previews.preview("t.csv", b"1,2\n3,4\n", 8)
+    assert (shown.header, shown.rows) == (["column 1", "column 2"], [["1", "2"], ["3", "4"]])
 
 
 def test_the_export_is_in_the_tables_order(web, sweep):

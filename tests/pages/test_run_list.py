@@ -98,14 +98,14 @@ def test_the_queue_follows_a_change_of_priority(web, admin, fleet):
     assert [row["run"] for row in web.get("/queue/").context["rows"]] == [second, first]
 
 
-def test_a_search_finds_numbers_however_written_any_case_swept_values_and_people(web, admin, api_for):
+def test_a_search_finds_numbers_however_written_any_case_swept_values_and_people(web, admin, api_for, fleet):
     one = "tasks: [{id: a, run: a}]"
-    short = admin.submit(
-        "{name: Étude, params: {dt: 1e-2, n: 100}, tasks: [{id: a, run: a}]}", tags=["Größe"]
-    )
+    short = admin.submit("{name: Étude, params: {dt: 1e-2, n: 100}, tasks: [{id: a, run: a}]}")
+    admin.call("PATCH", f"runs/{short}/", {"tags": ["Größe"]})
     grid = admin.submit("tasks: [{id: a, run: euler, sweep: {grid: {solver: [rk4], dt: [1, 0.010, -5]}}}]")
     table = admin.submit("tasks: [{id: a, run: a, sweep: {table: t.csv}}]", {"t.csv": "dt\n10E-03\n7\n"})
     agents = api_for("bot", agent_of="zoë").submit(one)
+    fleet.schedule()  # which makes the table's units
     expected = {
         "dt=0.01": [table, grid, short],
         "dt=0.1": [],

@@ -76,12 +76,14 @@ def test_a_token_for_an_agent_is_shown_once_and_can_be_revoked(browser_of, ada):
 def test_a_person_cannot_act_for_others(browser_of, ada, admin, api_for):
     api_for("theirs", agent_of="admin")
     web, before = browser_of(ada), Token.objects.count()
-    for name in ("admin", "theirs", "ada"):
-        assert web.post("/account/", {"action": "token", "agent": name}).status_code == 400
+    for name in ("admin", "ada"):
+        assert "exists already" in web.post("/account/", {"action": "token", "agent": name}).text
     assert web.post("/account/", {"action": "revoke", "token": admin.token.id}).status_code == 403
     assert web.post("/account/", {"action": "invite", "name": "admin"}).status_code == 403
     assert web.post("/hosts/add/", {"name": "mine"}).status_code == 403
     assert Token.objects.filter(revoked_at=None).count() == before
+    namesake = web.post("/account/", {"action": "token", "agent": "theirs"}).context["holder"]
+    assert (namesake.name, namesake.person) == ("theirs@ada", ada.identity)
 
 
 def test_an_invited_person_arrives_at_their_account(web, client):

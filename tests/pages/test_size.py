@@ -70,7 +70,8 @@ def test_a_large_sweep(web, admin, fleet, size):
     assert costs(web, paths) == few
     assert web.get(paths[3]).context["rows"][0]["index"] == 4000
     points = web.get(sweep + "points/").json()
-    assert (points["total"], len(points["columns"]["index"])) == (size, 5000)
+    sampled = len(points["columns"]["index"]) - len(points["beyond_sample"])
+    assert (points["total"], sampled) == (size, 5000)
 
     Unit.objects.filter(index__gte=2)._raw_delete("default")
     Task.objects.update(total=2, succeeded=2)
