@@ -5,7 +5,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("runs", "0012_decisions"),
+        ("runs", "0013_task_changes_and_shared_slots"),
     ]
 
     operations = [
