@@ -62,7 +62,7 @@ def _value(spellings: set[str]) -> str:
 
 def assignment(name: str, spellings: set[str]) -> str:
     """In a run's parameters, or a unit's point."""
-    return f'"{_either(_in_json(name))}":{_value(spellings)}'
+    return f'"{_either(_in_json(name))}": ?{_value(spellings)}'
 
 
 def swept_assignment(name: str, spellings: set[str]) -> str:
