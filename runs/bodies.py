@@ -75,6 +75,15 @@ class PythonProject(Body):
     version: Label = ""
 
 
+class EditedFrom(Body):
+    """What was recorded of a source before its files were edited in the browser."""
+
+    snapshot: str = Field(pattern=r"^[0-9a-f]{64}$")
+    changed_files: list[Any] | None = None
+    diff_sha256: Label | None = None
+    version: Text | None = None
+
+
 class Source(Body):
     model_config = ConfigDict(extra="ignore")
 
@@ -91,6 +100,7 @@ class Source(Body):
     version: Text | None = None
     submodules: dict[FileName, Label] = {}
     projects: list[PythonProject] = Field([], max_length=50)
+    edited_from: EditedFrom | None = None
 
 
 class Rerun(Body):

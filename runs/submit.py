@@ -425,7 +425,10 @@ def _context(submission: Submission, project: Project | None, hosts: list[HostVi
     if len(set(names)) < len(names):
         raise Invalid("two sources have the same name")
     for source in sources:
-        if not trees.claim_snapshot(source.snapshot):
+        snapshots = [source.snapshot]
+        if source.edited_from:
+            snapshots.append(source.edited_from.snapshot)
+        if not all(map(trees.claim_snapshot, snapshots)):
             raise Invalid(
                 f'the source "{source.name}" names a snapshot that the server lacks; upload it first'
             )

@@ -54,12 +54,13 @@ def holding_files(*, to_remove: bool = False) -> Iterator[None]:
 
 
 def snapshots_in_use(without_runs: Collection[int] = ()) -> dict[str, int]:
-    """Each, with one of its runs."""
+    """Each, with one of its runs. A run's patch needs the snapshot from before its edits."""
     return {
-        source["snapshot"]: run
+        record["snapshot"]: run
         for run, sources in Run.objects.values_list("id", "sources").iterator()
         if run not in without_runs
         for source in sources
+        for record in (source, source.get("edited_from") or source)
     }
 
 

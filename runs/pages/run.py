@@ -11,6 +11,8 @@ from runs.core import summaries, yaml_tree
 from runs.core.states import FAILED, QUEUED, WAITING
 from runs.models import Event, Run, Snapshot, Task
 from runs.pages import graph, previews, timeline
+from runs.pages.code.files import prefix_of
+from runs.pages.code.lines import Lines
 from runs.pages.place import Place
 from runs.pages.responses import page, paged, viewer
 from runs.pages.run_list import unit_counts
@@ -22,7 +24,7 @@ from runs.scheduling import run_priority
 SHOWN_FAILURES, SHOWN_REASONS, SHOWN_RESULTS, SHOWN_RANGES, SHOWN_PATHS = 5, 10, 30, 6, 200
 
 
-def _render(request: HttpRequest, run: Run, tab: str, **extra: Any) -> HttpResponse:
+def render_tab(request: HttpRequest, run: Run, tab: str, **extra: Any) -> HttpResponse:
     alike = Run.objects.filter(name=run.name, group=run.group, bisection=None, id__lt=run.id)
     original = Run.objects.filter(id=run.rerun_of or 0).values_list("id", flat=True).first()
     context = {
@@ -30,6 +32,7 @@ def _render(request: HttpRequest, run: Run, tab: str, **extra: Any) -> HttpRespo
         "tab": tab,
         "may_change": run.can_be_changed_by(viewer(request)),
         "original": original,
+        "is_edited": any(source.get("edited_from") for source in run.sources),
         "set_priority": run_priority.set_by(run, viewer(request)),
         "previous": original or alike.values_list("id", flat=True).first(),
     }
@@ -45,7 +48,7 @@ def overview(request: HttpRequest, run: int) -> HttpResponse:
         stuck = [task for task in tasks if task.state in (QUEUED, WAITING)][:1]
     leaves = (leaf for task in tasks for leaf in summaries.leaves(task.summary, f"{task.name}."))
     results = list(islice(leaves, SHOWN_RESULTS + 1))
-    return _render(
+    return render_tab(
         request,
         found,
         "overview",
@@ -100,18 +103,22 @@ def rounds(request: HttpRequest, run: int) -> HttpResponse:
     found = lookup.run(run)
     loop = loops.document(found)
     latest = loop["rounds"][-1]
-    return _render(request, found, "rounds", loop=loop, latest=latest, columns=loop["keys"][:SHOWN_RANGES])
+    return render_tab(request, found, "rounds", loop=loop, latest=latest, columns=loop["keys"][:SHOWN_RANGES])
 
 
 def provenance(request: HttpRequest, run: int) -> HttpResponse:
     found = lookup.run(run)
     snapshots = Snapshot.objects.in_bulk([source["snapshot"] for source in found.sources])
-    sources = [source | {"stored": snapshots.get(source["snapshot"])} for source in found.sources]
+    sources = [
+        source
+        | {"stored": snapshots.get(source["snapshot"]), "prefix": prefix_of(found.sources, source["name"])}
+        for source in found.sources
+    ]
     hosts = found.leases.values_list("host__name", flat=True).distinct().order_by("host__name")
     tasks = objects.tasks_of(found)
     makers = lineage.other_makers([found], {found.id: tasks})[found.id]
     makers |= {task.name: [task.spec.from_run.run] for task in tasks if task.spec.from_run}
-    return _render(
+    return render_tab(
         request, found, "provenance", sources=sources, hosts=hosts, makers=makers, most=SHOWN_PATHS
     )
 
@@ -127,14 +134,14 @@ def workflow(request: HttpRequest, run: int) -> HttpResponse:
         task.spec.model_dump(exclude_defaults=True, exclude={"line"}) for task in objects.tasks_of(found)
     ]
     resolved = yaml_tree.dump({"params": found.params, "tasks": specs})
-    return _render(
+    return render_tab(
         request,
         found,
         "workflow",
-        text=previews.highlighted(found.text, "yaml"),
+        lines=Lines(request, "workflow.yaml", found.text),
         resolved=previews.highlighted(resolved, "yaml"),
     )
 
 
 def events(request: HttpRequest, run: int) -> HttpResponse:
-    return _render(request, lookup.run(run), "events", page=paged(request, Event.objects.filter(run=run)))
+    return render_tab(request, lookup.run(run), "events", page=paged(request, Event.objects.filter(run=run)))

@@ -142,7 +142,15 @@ def _stored_preview(place: Place, number: int, entry: Any) -> dict[str, Any]:
         return {"fault": Damaged(repr(path), "missing")}
     name = previews.spelled(path)
     arrays = f"/api/v1{place.path}arrays/?attempt={number}&path={quote(name)}"
-    return {"source": source, "arrays": arrays, "preview": shown, "name": name.rpartition("/")[2]}
+    # JSON is shown with other line breaks than it has.
+    is_as_written = shown.kind in ("text", "table") and not name.lower().endswith(".json")
+    return {
+        "source": source,
+        "arrays": arrays,
+        "preview": shown,
+        "name": name.rpartition("/")[2],
+        "gives_results": is_as_written and not shown.has_arrays,
+    }
 
 
 def files(request: HttpRequest, **address: Any) -> HttpResponse:

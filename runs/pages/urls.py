@@ -6,8 +6,9 @@ has hundreds of links, as a sweep's grid and a run's timeline do, reverse their 
 
 from django.urls import URLPattern, path
 
-from runs.pages import account, actions, fleet, run, run_list, sign_in, sweep, unit
+from runs.pages import account, actions, fleet, result_entry, run, run_list, sign_in, sweep, unit
 from runs.pages.bisection import views as bisection
+from runs.pages.code import views as code
 from runs.pages.comparison import sweeps as compared_sweeps
 from runs.pages.comparison import views as comparison
 from runs.pages.editor import uploads
@@ -31,6 +32,10 @@ urlpatterns = [
     _page("groups/<path:name>/", run_list.group, "group"),
     _page(_RUN, run.overview, "run"),
     _page(_RUN + "rounds/", run.rounds, "run-rounds"),
+    _page(_RUN + "code/", code.browse, "run-code"),
+    _page(_RUN + "code/content/", code.content, "run-code-content"),
+    _page(_RUN + "code/editable/", code.for_editing, "run-code-editable"),
+    _page(_RUN + "code/patch/", code.edits_as_patch, "run-code-patch"),
     _page(_RUN + "provenance/", run.provenance, "run-provenance"),
     _page(_RUN + "workflow/", run.workflow, "run-workflow"),
     _page(_RUN + "events/", run.events, "run-events"),
@@ -43,6 +48,8 @@ urlpatterns = [
     _page(_UNIT + "cancel/", actions.cancel_unit, "unit-cancel"),
     _page(_UNIT + "log/search/", unit.search_log, "unit-log-search"),
     _page(_UNIT + "log/line/", unit.log_line, "unit-log-line"),
+    _page(_UNIT + "log/files/", code.named_in_the_log, "unit-log-files"),
+    _page(_UNIT + "result-entry/", result_entry.suggest, "unit-result-entry"),
     _page(_UNIT + "outputs/", unit.outputs, "unit-outputs"),
     _page(_UNIT + "files/", unit.files, "unit-files"),
     _page(_UNIT + "files/content/", unit.file_content, "unit-file-content"),

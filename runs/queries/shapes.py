@@ -60,6 +60,7 @@ class RecordedSource(Shape):
     folder: str | None = None
     version: str | None = None
     submodules: dict[str, str] = {}
+    edited_from: dict[str, Any] | None = None
     projects: list[dict[str, str]] = []
 
 

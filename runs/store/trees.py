@@ -63,16 +63,26 @@ def check_snapshot_size(count: int, size: int) -> None:
 def make_snapshot(files: list[Entry]) -> Snapshot:
     """From entries whose content has been uploaded. Their sizes are the server's own measure."""
     check_snapshot_size(len(files), 0)
-    problems = list(tree_problems(files))
-    if not problems:
-        for entry in files:
-            if "link" in entry:
-                continue
-            if (size := blobs.claim(entry["sha256"])) is None:
-                problems.append(f"the content of {entry['path']!r} hasn't been uploaded")
-            entry["size"] = size or 0
+    require_valid(files)
+    problems = []
+    for entry in files:
+        if "link" in entry:
+            continue
+        if (size := blobs.claim(entry["sha256"])) is None:
+            problems.append(f"the content of {entry['path']!r} hasn't been uploaded")
+        entry["size"] = size or 0
     if problems:
         raise Invalid(map(Problem, problems[:SHOWN]))
+    return save_snapshot(files)
+
+
+def require_valid(files: list[Entry]) -> None:
+    if problems := list(tree_problems(files)):
+        raise Invalid(map(Problem, problems[:SHOWN]))
+
+
+def save_snapshot(files: list[Entry]) -> Snapshot:
+    """From valid entries whose content has been claimed, by itself or as that of another snapshot."""
     total = sum(entry.get("size", 0) for entry in files)
     check_snapshot_size(len(files), total)
     snapshot = Snapshot(put(sorted(files, key=lambda entry: entry["path"])), len(files), total)

@@ -203,6 +203,8 @@ def _record(before: Tree, after: Tree, name: str, entries: list[Entry]) -> dict[
         item for item in before.record.get("left_out", []) if item in after.record.get("left_out", [])
     ]
     record = before.record | {"name": name, "left_out": left_out}
+    if touched:
+        record.pop("edited_from", None)  # its patch would pass the mix off as someone's edits
     if touched and record.get("commit"):
         record["changed_files"] = sorted(touched.union(record.get("changed_files") or ()))
         record["diff_sha256"] = None

@@ -18,6 +18,7 @@ from runs.core.comparison.line_diff import Hunk, Line
 from runs.core.wording import listed
 from runs.models import Bisection, Run, Trial
 from runs.pages.bisection.strip import strip
+from runs.pages.code import files
 from runs.pages.comparison import diffs
 from runs.pages.comparison.diffs import Listing
 
@@ -156,13 +157,26 @@ class Story:
             changes = [self.changes[position] for position in cause.changes]
             hunks = list(_hunks(cause.patch))
             if hunks and cause.kind != "param" and changes[0].what != "source":
-                culprit.listings.append(diffs.of_hunks(cause.name, hunks, SHOWN_LINES))
+                listing = diffs.of_hunks(cause.name, hunks, SHOWN_LINES)
+                listing.new_address = self._address_of(cause)
+                culprit.listings.append(listing)
             if cause.kind == "chance":
                 culprit.others.append("Chance")
             elif not changes:
                 culprit.others.append(f"The {cause.kind}: {cause.name}")
             culprit.others.extend(change.label for change in changes if change.what not in ("lines", "text"))
         return culprit
+
+    def _address_of(self, cause: Cause) -> str:
+        """Only a patch's new side is a run's. Its old side is that run without the cause."""
+        run = Run.objects.filter(id=self.bisection.other).first()
+        if not run:
+            return ""
+        if cause.kind == "workflow":
+            return files.workflow_address(run.id)
+        if cause.name in files.of_sources(run.sources):
+            return files.address(run.id, cause.name)
+        return ""
 
     @property
     def proofs(self) -> Iterator[Proof]:

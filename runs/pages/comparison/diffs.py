@@ -36,6 +36,9 @@ class Listing:
     counts: tuple[int, int] = (0, 0)
     left_out: int = 0  # lines
     notes: list[str] = field(default_factory=list)
+    # Where each side's whole file can be read, if anywhere. See `runs.pages.code.files.address`.
+    old_address: str = ""
+    new_address: str = ""
 
 
 def of_hunks(path: str, hunks: Sequence[Hunk], most: int) -> Listing:

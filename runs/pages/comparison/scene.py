@@ -20,6 +20,7 @@ from runs.core.problems import Invalid
 from runs.core.query_numbers import whole
 from runs.errors import NotFound
 from runs.models import Run
+from runs.pages.code.files import address_from_diff, workflow_address
 from runs.pages.comparison import diffs
 from runs.pages.responses import page
 
@@ -141,10 +142,20 @@ class Scene:
 
     def changes(self, files: Iterable[FileChange], most_lines: int) -> dict[str, Any]:
         diff = self.diff
-        shown = [diffs.of_change(*file, most_lines) for file in diff.within(PAGE_BUDGET, list(files))]
+        shown = []
+        for change, readable in diff.within(PAGE_BUDGET, list(files)):
+            listing = diffs.of_change(change, readable, most_lines)
+            is_prefixed = max(len(diff.baseline.sources), len(diff.other.sources)) > 1
+            if change.old:
+                listing.old_address = address_from_diff(diff.baseline, change.old["path"], is_prefixed)
+            if change.new:
+                listing.new_address = address_from_diff(diff.other, change.new["path"], is_prefixed)
+            shown.append(listing)
         if diff.workflow:
             shown.insert(0, diffs.of_hunks(self.other.file, diff.workflow, most_lines))
             shown[0].notes.append("the workflow as submitted")
+            shown[0].old_address = workflow_address(diff.baseline.id)
+            shown[0].new_address = workflow_address(diff.other.id)
         facts = environments.changes(self.table.baseline.facts, self.record.facts)
         unchecked = environments.unchecked(self.table.baseline.facts, [self.record.facts])
         return {"listings": shown, "file_count": len(diff.files), "facts": facts, "unchecked": unchecked}

@@ -48,8 +48,12 @@ class Row {
     this.changed = true;
   }
 
-  nodes() {
-    return this.runs.map(([text, style]) => {
+  get text() {
+    return this.runs.map(([text]) => text).join("");
+  }
+
+  nodes(start = 0, end = Infinity) {
+    return this.slice(start, end).map(([text, style]) => {
       if (style === PLAIN) return text;
       const span = make("span", {}, text);
       Object.assign(span.style, style);

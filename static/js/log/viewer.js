@@ -1,6 +1,7 @@
 // Draws a window on a log, and moves it as the reader scrolls, follows, or opens a link to a line.
 
 import { make } from "../components.js";
+import { Places } from "./places.js";
 import { offerSearch } from "./search.js";
 import { Source } from "./source.js";
 import { LogWindow } from "./window.js";
@@ -34,6 +35,7 @@ class Viewer {
     this.follow = element.querySelector("[data-action=follow]");
     this.status = element.querySelector("[data-status]");
     this.source = new Source(element.dataset.path, element.dataset.attempt);
+    this.places = new Places(element.dataset.path, element.dataset.attempt, () => this.#changed());
     this.log = new LogWindow(this.source, (trouble) => this.#changed(trouble), signal);
     this.screen.onscroll = () => this.#scrolled();
     this.follow.onclick = () => this.#setFollowing(!this.log.following);
@@ -130,7 +132,7 @@ class Viewer {
       row.link.href = `${this.source.path}?attempt=${this.source.attempt}&at=${row.offset}`;
       row.element = make("div", { className: "line" });
     }
-    if (row.changed) row.element.replaceChildren(row.link, ...row.nodes());
+    if (row.changed) row.element.replaceChildren(row.link, ...this.places.nodes(row));
     row.changed = false;
     if (this.log.firstLine !== null) row.link.dataset.number ??= this.log.firstLine + row.line;
     return row.element;
