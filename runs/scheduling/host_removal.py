@@ -20,14 +20,14 @@ def remove(host: Host, by: Identity) -> str:
         return _note_waiting(host, by)
     failed = set()
     for task_id, demand in after.demands.items():
-        # The scheduler refuses an uneven task's units one by one.
-        if task_id in after.uneven or explain.impossible(demand, before.hosts):
+        if explain.impossible(demand, before.hosts):
             continue
         if not (refusal := explain.impossible(demand, after.hosts)):
             continue
         with changing(by) as change:
             task = change.task(task_id)
-            if task.state in ACTIVE and not task.halted:
+            # The scheduler refuses an uneven task's units one by one.
+            if task.state in ACTIVE and not task.halted and not task.uneven:
                 consequences.fail_unstarted(change, task, f"{host} was removed, and {refusal}")
                 failed.add(task.run_id)
     if not failed:

@@ -26,7 +26,16 @@ class Edit(Body):
     text: Text | None  # None removes the file
 
 
-def read(field: str) -> dict[str, Edit]:
+def in_form(form: Mapping[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
+    """`chosen` has a submission's `sources` and `directory`. Gives the same, with the edits made."""
+    if not (edits := _read(form.get("edits", ""))):
+        return chosen
+    file = posixpath.basename(form.get("file") or "workflow.yaml")
+    workflow_path = posixpath.normpath(posixpath.join(chosen.get("directory") or "", file))
+    return chosen | {"sources": _applied(chosen.get("sources", []), edits, workflow_path)}
+
+
+def _read(field: str) -> dict[str, Edit]:
     try:
         edits = TypeAdapter(dict[Text, Edit]).validate_json(field or "{}")
     except ValidationError as error:
@@ -36,7 +45,9 @@ def read(field: str) -> dict[str, Edit]:
     return edits
 
 
-def applied(sources: files.Sources, edits: Mapping[str, Edit], workflow_path: str) -> list[Mapping[str, Any]]:
+def _applied(
+    sources: files.Sources, edits: Mapping[str, Edit], workflow_path: str
+) -> list[Mapping[str, Any]]:
     """`workflow_path` is within the first source."""
     waiting = dict(edits)
     edited = []
@@ -46,8 +57,10 @@ def applied(sources: files.Sources, edits: Mapping[str, Edit], workflow_path: st
         if source is sources[0] and workflow_path in own:
             raise Invalid(f"{workflow_path} is the workflow, so edit it under Workflow; undo this edit")
         edited.append(_edited(source, own) if own else source)
-    for path in waiting:
-        raise Invalid(f"{path} was edited, but lies in none of the chosen sources; undo that edit")
+    if waiting:
+        raise Invalid(
+            f"{next(iter(waiting))} was edited, but lies in none of the chosen sources; undo that edit"
+        )
     return edited
 
 
@@ -131,7 +144,3 @@ def _change_of_workflow(run: Run, file: Entry | None) -> FileChange | None:
         return None
     contents = {file["sha256"]: old, "submitted": new}
     return FileChange(file, file | {"sha256": "submitted", "size": len(new)}, contents.__getitem__)
-
-
-def workflow_path(directory: str | None, file: str | None) -> str:
-    return posixpath.normpath(posixpath.join(directory or "", posixpath.basename(file or "workflow.yaml")))

@@ -11,6 +11,7 @@ from runs.core import aliases
 from runs.core.problems import Invalid, Problem
 from runs.core.query_numbers import whole
 from runs.models import Identity
+from runs.pages.code import edits
 from runs.pages.editor.params import Form, overrides, typed
 from runs.queries import lookup
 
@@ -47,7 +48,10 @@ def submission(form: Form) -> bodies.Submission:
     given["previous_round"] = whole(form.get("previous_round"))
     try:
         return bodies.Submission(
-            workflow=typed(form, "workflow"), params=overrides(form), **given, **_source(form)
+            workflow=typed(form, "workflow"),
+            params=overrides(form),
+            **given,
+            **edits.in_form(form, _source(form)),
         )
     except ValidationError as error:
         raise Invalid(Problem(f"{item['loc'][0]}: {item['msg']}") for item in error.errors()) from None

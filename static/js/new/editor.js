@@ -6,6 +6,7 @@
 //   before   what must be done before a submission; each may throw an Error that says why it can't be made
 // A part that changes a field by script dispatches `input` on the form, as typing would.
 
+import { editSources } from "../code/editing.js";
 import { startChecking } from "./checking.js";
 import { Draft, keepFields } from "./draft.js";
 import { markOverrides } from "./overrides.js";
@@ -21,5 +22,6 @@ export function mount(form) {
   takeUploads(page);
   takeSubmissions(page);
   page.draft.restore();
+  editSources(page);
   form.dataset.ready = "";
 }
