@@ -22,7 +22,7 @@ printf 'Loop time of \033[1m0.25\033[0m on 4 procs\n'
 printf 't,drag\n0,1\n1,3\n' > "$SIMWEB_OUT/forces.csv"
 printf '\nmass = 7.5\n' > "$SIMWEB_OUT/report.txt"
 """
-# The middle of a word's last letter, where a double click selects it or, as in 0.25, a part of it.
+# A point in a word's last letter, where a double click selects it or, as in 0.25, a part of it.
 PLACE_OF = """(element, word) => {
     const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
     while (walker.nextNode() && !walker.currentNode.data.includes(word));
@@ -31,7 +31,7 @@ PLACE_OF = """(element, word) => {
     range.setStart(walker.currentNode, end - 1);
     range.setEnd(walker.currentNode, end);
     const box = range.getBoundingClientRect();
-    return [box.x + box.width / 2, box.y + box.height / 2];
+    return [box.x + box.width / 4, box.y + box.height / 2];
 }"""
 
 

@@ -144,6 +144,7 @@ class SourceEditor {
       this.#ace ??= this.#startAce();
       file.session ??= this.#sessionFor(file);
       this.#ace.setSession(file.session);
+      this.#ace.setOption("textInputAriaLabel", `Text of ${file.path}`); // which Ace applies on focus
       this.#ace.textInput.getElement().setAttribute("aria-label", `Text of ${file.path}`);
     }
     this.#showControls();
