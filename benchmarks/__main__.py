@@ -10,12 +10,34 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
-from benchmarks import bisection, ceilings, comparison, fields, functions, growth, recording, speed, transfers
+from benchmarks import (
+    bisection,
+    ceilings,
+    comparison,
+    fields,
+    functions,
+    growth,
+    recording,
+    speed,
+    stalls,
+    transfers,
+)
 from benchmarks.bench import ROOT, TOOLS, Bench
 
 WORKLOADS = {
     function.__name__: function
-    for module in (speed, functions, recording, growth, comparison, bisection, fields, transfers, ceilings)
+    for module in (
+        speed,
+        functions,
+        recording,
+        growth,
+        stalls,
+        comparison,
+        bisection,
+        fields,
+        transfers,
+        ceilings,
+    )
     for function in module.WORKLOADS
 }
 

@@ -1,5 +1,6 @@
 """Starting the product, timing it, and printing what was measured."""
 
+import os
 import statistics
 import sys
 import tempfile
@@ -14,6 +15,12 @@ from tests.stack import FINAL, Stack
 ROOT = Path(__file__).parent.parent
 TOOLS = ROOT / ".tools/bench"
 MIB = 2**20
+# To try a workload on a small or busy machine. The manual's figures are taken without it.
+SCALE = float(os.environ.get("BENCH_SCALE", "1"))
+
+
+def scaled(size):
+    return max(round(size * SCALE), 1)
 
 
 def timed(action):
@@ -87,6 +94,12 @@ def _size(task):
 
 def parts(stack):
     return {part: psutil.Process(stack.pid(part)) for part in ("up", "redis", "web", "scheduler", "worker")}
+
+
+def cpu_seconds(process):
+    """Finer than `cpu_times`, which counts in ticks of 10 ms."""
+    threads = Path(f"/proc/{process.pid}/task").iterdir()
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
 
 
 def peak_memory(process):

@@ -10,14 +10,14 @@ import threading
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from urllib.parse import urlsplit
 
 import httpx
 import redis
 
-from benchmarks.bench import MIB, parts, peak_memory, run, timed
+from benchmarks.bench import MIB, cpu_seconds, parts, peak_memory, run, scaled, timed
 from benchmarks.speed import log_socket, sweep
 from tests.stack import until
 from workers.protocol import HEARTBEAT_SECONDS, QUEUE, VERSION
@@ -38,19 +38,34 @@ def _watched_sweep(bench, units):
     """On a new server: the seconds a unit, each part's peak memory, and the seconds of each answer."""
     stack, answers = bench.new_stack(), []
     pages = browser(bench, stack)
+    scheduler = parts(stack)["scheduler"]
+    errands = [0]
 
     def ask(state):
+        for errand in scheduler.children():
+            with suppress(OSError, IndexError):  # it has ended
+                errands.append(peak_memory(errand))
         answers.append(fetch(stack.http, f"runs/{state['id']}/tasks/a/units/"))
         answers.append(fetch(pages, f"/runs/{state['id']}/"))
 
     each = run(stack, sweep(units, run="true"), ask) / units
     peaks = {name: peak_memory(process) for name, process in parts(stack).items()}
+    peaks["scheduler"] = max(peaks["scheduler"], *errands)  # one that grew with the sweep would show here
     stack.stop()
     return each, peaks, answers
 
 
 def big_sweep(bench):
     """a unit of 100,000 × true against one of 10,000, with the API and the run's page asked once a second"""
+    _compare_sweeps(bench, scaled(100_000), scaled(10_000), repeats=3)
+
+
+def huge_sweep(bench):
+    """the same for 1,000,000 against 100,000. At most 1.2 times the time a unit, and 1.5 times the memory."""
+    _compare_sweeps(bench, scaled(1_000_000), scaled(100_000), repeats=1)
+
+
+def _compare_sweeps(bench, large, small, repeats):
     peaks, answers = {}, []
 
     def measure(units):
@@ -58,8 +73,8 @@ def big_sweep(bench):
         answers.extend(waits)
         return each
 
-    bench.compare({f"{units:,}": partial(measure, units) for units in (100_000, 10_000)}, 3)
-    ratios = (f"{name} {peak / peaks[10_000][name]:.2f}" for name, peak in peaks[100_000].items())
+    bench.compare({f"{units:,}": partial(measure, units) for units in (large, small)}, repeats)
+    ratios = (f"{name} {peak / peaks[small][name]:.2f}" for name, peak in peaks[large].items())
     print("  ratios of peak memory:", ", ".join(ratios))
     print(f"  answers in {statistics.median(answers) * 1000:.0f} ms, at worst {max(answers) * 1000:.0f} ms")
 
@@ -151,41 +166,89 @@ for n in range({hosts}): print(accounts.create_token(accounts.ensure_host(f"h{{n
 PASS = """
 import statistics, time, timeit
 from runs.scheduling.dispatch import Dispatcher
-print(statistics.median(timeit.repeat(Dispatcher().run_pass, number=1, repeat=7)))
+passes = timeit.repeat(Dispatcher().run_pass, timer=time.process_time, number=1, repeat=7)
+print(passes[0], statistics.median(passes))
 """
+SILENCES = "from runs.models import Event; print(Event.objects.filter(kind='host.offline').count())"
+WATCHED_SECONDS = 30  # long enough for a host to be marked silent
+
+
+def long_queue(bench):
+    """the scheduler's CPU time for a run, with 10,000 runs queued against 1,000. At most 1.3 times."""
+    turns = 3
+    each = scaled(100)
+    ways = {
+        f"{queued:,} queued": _Queue(bench, queued + turns * (each + 10), each).cpu_a_run
+        for queued in (scaled(10_000), scaled(1000))
+    }
+    bench.compare(ways, turns)
+
+
+class _Queue:
+    """Runs of one task each, which a real worker gets through only while a gate is open."""
+
+    def __init__(self, bench, length, each):
+        self.stack = bench.new_stack()
+        self.gate = bench.folder() / "gate"
+        self.each = each
+        # They take too long to share a slot, so each costs passes of its own.
+        command = f"until [ -e {self.gate} ]; do sleep 0.2; done; sleep 0.15"
+        for number in range(length):
+            self.stack.submit({"tasks": [{"id": "a", "shell": f"{command} # {number}"}]})
+
+    def _succeeded(self):
+        with closing(sqlite3.connect(self.stack.data / "simweb.sqlite3")) as database:
+            return database.execute("SELECT count(*) FROM runs_run WHERE state = 'succeeded'").fetchone()[0]
+
+    def cpu_a_run(self):
+        scheduler = parts(self.stack)["scheduler"]
+        runs_before = self._succeeded()
+        cpu_before = cpu_seconds(scheduler)
+        self.gate.touch()
+        until(lambda: self._succeeded() >= runs_before + self.each, 600, "the runs to succeed")
+        seconds = (cpu_seconds(scheduler) - cpu_before) / (self._succeeded() - runs_before)
+        self.gate.unlink()
+        return seconds
 
 
 def many_hosts(bench):
-    """a scheduling pass over 10,000 queued tasks, with 200 simulated hosts of 4 CPUs against 20"""
-    passes = {hosts: _pass_with(bench, hosts) for hosts in (20, 200)}
-    print(f"  200 hosts / 20 hosts = {passes[200] / passes[20]:.2f}")
+    """1,000, 200 and 20 simulated hosts of 4 CPUs, with 10,000 queued tasks. None may be marked silent."""
+    for hosts in (20, 200, 1000):
+        _watch_hosts(bench, scaled(hosts))
 
 
-def _pass_with(bench, count):
+def _watch_hosts(bench, count):
     stack, stop, hosts, threads = bench.new_stack("--no-worker"), threading.Event(), [], []
     for token in stack.admin("shell", "-v0", "-c", HOST_TOKENS.format(hosts=count)).stdout.split():
-        hosts.append(SimulatedHost(stack.http_as(token), 4))
+        # With no certificates to load, a client takes kilobytes and not megabytes.
+        headers = {"Authorization": f"Bearer {token}"}
+        http = httpx.Client(
+            base_url=stack.http.base_url, headers=headers, timeout=60, trust_env=False, verify=False
+        )
+        hosts.append(SimulatedHost(bench.cleanup.enter_context(http), 4))
         threads.append(threading.Thread(target=hosts[-1].live, args=[stop], daemon=True))
         threads[-1].start()
-    for part in range(0, 10_000 + 4 * count, 80):
+    for part in range(0, scaled(10_000) + 4 * count, 80):
         stack.submit({"tasks": [{"id": f"t{n}", "run": f"solve {part + n}"} for n in range(80)]})
-    until(lambda: sum(len(host.held) for host in hosts) == 4 * count, 300, "every slot to be leased")
-    seconds = float(stack.admin("shell", "-v0", "-c", PASS).stdout)
-    time.sleep(15)  # long enough for a host to be marked silent
-    silent = stack.admin(
-        "shell",
-        "-v0",
-        "-c",
-        "from runs.models import Event as E; print(E.objects.filter(kind='host.offline').count())",
-    )
+    until(lambda: sum(len(host.held) for host in hosts) >= 4 * count, 300, "every slot to be leased")
+    watched = {name: parts(stack)[name] for name in ("web", "scheduler")}
+    before = {name: cpu_seconds(process) for name, process in watched.items()}
+    time.sleep(WATCHED_SECONDS)
+    shares = [
+        f"{name} {(cpu_seconds(process) - before[name]) / WATCHED_SECONDS:.0%}"
+        for name, process in watched.items()
+    ]
+    silent = stack.admin("shell", "-v0", "-c", SILENCES).stdout.strip()
+    first, later = map(float, stack.admin("shell", "-v0", "-c", PASS).stdout.split())
     print(
-        f"  {count} hosts: {seconds * 1000:.0f} ms a pass; {silent.stdout.strip()} marked silent", flush=True
+        f"  {count:,} hosts: {silent} marked silent; of a core, {', '.join(shares)}; "
+        f"CPU time of a pass {later * 1000:.0f} ms, and of a new scheduler's first {first * 1000:.0f} ms",
+        flush=True,
     )
     stop.set()
     for thread in threads:
         thread.join()
     stack.stop()
-    return seconds
 
 
 def _view(stack, job, viewers, results):
@@ -251,4 +314,4 @@ def idle(bench):
     print(f"  {share:.1%} of a core; {proportional:.0f} MiB PSS; {resident:.0f} MiB RSS ({each})")
 
 
-WORKLOADS = [big_sweep, many_runs, many_hosts, big_log, idle]
+WORKLOADS = [big_sweep, huge_sweep, many_runs, long_queue, many_hosts, big_log, idle]

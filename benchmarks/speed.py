@@ -8,7 +8,7 @@ import time
 
 from websockets.sync.client import connect
 
-from benchmarks.bench import run, timed
+from benchmarks.bench import run, scaled, timed
 from benchmarks.peers import HyperQueue, Jobd, xargs
 
 
@@ -24,6 +24,14 @@ def short(bench):
         "xargs": lambda: xargs("true", range(1000)),
     }
     bench.compare(ways | {"HyperQueue": lambda: hyperqueue.run([["true"]] * 1000)})
+
+
+def separate(bench):
+    """500 separate tasks, each with its own command. At most 2 times HyperQueue."""
+    stack, hyperqueue = bench.stack, HyperQueue(bench)
+    commands = [["true", str(number)] for number in range(scaled(500))]
+    tasks = [{"id": f"t{number}", "run": command} for number, command in enumerate(commands)]
+    bench.compare({"simweb": lambda: run(stack, tasks), "HyperQueue": lambda: hyperqueue.run(commands)})
 
 
 def tree(bench, files):
@@ -206,4 +214,17 @@ def newcomer(bench):
     bench.compare({"with a grace of 2 s": delay})
 
 
-WORKLOADS = [short, snapshot, sleeps, calls, chain, uneven, start, newcomer, printing, unchanged, status]
+WORKLOADS = [
+    short,
+    separate,
+    snapshot,
+    sleeps,
+    calls,
+    chain,
+    uneven,
+    start,
+    newcomer,
+    printing,
+    unchanged,
+    status,
+]

@@ -12,11 +12,9 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.bench import MIB, peak_memory, run, timed
+from benchmarks.bench import MIB, SCALE, peak_memory, run, timed
 
 GIB = 1024 * MIB
-# To try a workload on a small or busy machine. The manual's figures are taken without it.
-SCALE = float(os.environ.get("BENCH_SCALE", "1"))
 IDLE_SECONDS = 15
 STALLED = 200
 

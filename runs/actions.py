@@ -1,19 +1,16 @@
 """What people do to a run once it is submitted."""
 
-import shutil
-
 from runs.bodies import Changes
 from runs.core.decisions import Stop
 from runs.core.states import ACTIVE, CANCELLED
 from runs.core.wording import listed
 from runs.errors import Conflict, Forbidden
 from runs.messaging import notices
-from runs.models import Attempt, Identity, Lease, Readings, Run, Unit
+from runs.models import Identity, Run
 from runs.reuse import lineage, rounds
 from runs.scheduling import run_priority
 from runs.secrets import giving
-from runs.store import logs
-from runs.transitions import changing, consequences, reopening, stopping
+from runs.transitions import changing, consequences, deleting, reopening, stopping
 from runs.transitions.change import Change
 
 
@@ -132,15 +129,6 @@ def delete(run_id: int, by: Identity) -> None:
         if later := lineage.standing_on(run.id):
             which = f"run{'s' if len(later) > 1 else ''} {listed(map(str, later))}"
             raise Conflict(f"Run {run.id} can't be deleted while its units are in use by {which}.")
-        # In SQL, as the ORM would load every unit to look for cascades.
-        for doomed in (
-            Attempt.objects.filter(lease__in=Lease.objects.filter(run=run)),
-            Readings.objects.filter(lease__in=Lease.objects.filter(run=run)),
-            Unit.objects.filter(task__in=run.tasks.all()),
-            Lease.objects.filter(run=run),
-        ):
-            doomed._raw_delete(doomed.db)
-        Run.objects.filter(id=run.id).delete()
+        deleting.delete(change, run)
         change.note("run.deleted", f"{by} deleted run {run.id} ({run.name})", run=run.id)
         change.groups |= {notices.RUNS, notices.run_group(run.id)}
-        change.afterwards.append(lambda: shutil.rmtree(logs.run_folder(run_id), ignore_errors=True))

@@ -226,7 +226,7 @@ def _results(task: Task, host_id: int) -> QuerySet[Attempt]:
     """The latest to be computed comes first, so that `--no-cache` replaces a result that had gone stale."""
     results = Attempt.objects.filter(
         outcome=SUCCEEDED, cache_key__gt="", platform__dependencies__isnull=False
-    )
+    ).exclude(lease__run__state=Run.DELETED)
     if task.spec.work.keep == "host":  # its outputs are on no other
         results = results.filter(lease__host=host_id)
     computed_by = Coalesce("cached_from", "lease__run", output_field=BigIntegerField())

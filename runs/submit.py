@@ -547,6 +547,7 @@ def create(change: Change, checked: CheckedSubmission) -> None:
             plan_json=plan.model_dump_json(exclude_defaults=True) if plan else "",
         )
         change.track(prepared.create(task))
+        change.totals[task.id] = checked.sizes[spec.id].units
     lineage.record(run, _bases(checked))
     sort_index.index_params(run)
     change.note("run.submitted", f"{run.submitter} submitted run {run.id} ({run.name})", run=run.id)

@@ -129,19 +129,29 @@ def strict(value: Any) -> Any:
     return value
 
 
-def statistics(summaries: Iterable[Mapping[str, Any] | None]) -> dict[str, dict[str, Any]]:
+class Statistics:
     """The count, mean, min and max of each numeric key. One NaN makes all but the count NaN.
 
     The sum is exact, so the mean doesn't depend on the order of the units.
     """
-    found: dict[str, _Tally] = {}
-    for summary in summaries:
+
+    def __init__(self, summaries: Iterable[Mapping[str, Any] | None] = ()) -> None:
+        self.values = 0  # that have been read, with one more for each summary
+        self._tallies: dict[str, _Tally] = {}
+        for summary in summaries:
+            self.add(summary)
+
+    def add(self, summary: Mapping[str, Any] | None) -> None:
+        self.values += 1
         for key, value in leaves(summary):
+            self.values += 1
             if is_number(value):
-                if key not in found:
-                    found[key] = _Tally(value)
-                found[key].add(value)
-    return {key: tally.result() for key, tally in found.items()}
+                if key not in self._tallies:
+                    self._tallies[key] = _Tally(value)
+                self._tallies[key].add(value)
+
+    def result(self) -> dict[str, dict[str, Any]]:
+        return {key: tally.result() for key, tally in self._tallies.items()}
 
 
 class _Tally:

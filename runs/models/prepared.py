@@ -174,7 +174,8 @@ def get(model: type[M], key: int | str) -> M | None:
 
 
 @cache
-def _by_keys(model: type[models.Model], kind: type) -> Fetch:
+def _by_keys(model: type[models.Model], numbered: bool) -> Fetch:
+    kind = int if numbered else str
     return Fetch(
         model, lambda manager, *keys: manager.filter(pk__in=_Row(*keys)).order_by(), *[kind] * _KEYS_AT_ONCE
     )
@@ -188,7 +189,7 @@ def get_each(model: type[M], keys: Sequence[int] | Sequence[str]) -> list[M]:
     for start in range(0, len(keys), _KEYS_AT_ONCE):
         some = keys[start : start + _KEYS_AT_ONCE]
         padding = [some[0]] * (_KEYS_AT_ONCE - len(some))  # so that one statement does for any number
-        found += _by_keys(model, type(some[0]))(*some, *padding)
+        found += _by_keys(model, isinstance(some[0], int))(*some, *padding)
     return found
 
 

@@ -1,4 +1,5 @@
 import posixpath
+from typing import ClassVar
 
 from django.db import models
 from django.db.models import Q
@@ -22,7 +23,15 @@ class Snapshot(models.Model):
     used_at = models.DateTimeField(default=timezone.now)  # cleanup spares one that a submission may be near
 
 
+class _UndeletedRuns(models.Manager["Run"]):
+    def get_queryset(self) -> models.QuerySet["Run"]:
+        return super().get_queryset().exclude(state=Run.DELETED)
+
+
 class Run(models.Model):
+    # In place of a state, while the rows of a large run are being removed. Nobody sees such a run.
+    DELETED = "deleted"
+
     # Where a round of a loop stands once all its tasks have succeeded.
     DUE = "due"  # it stays active until `runs.looping` has judged it
     FOLLOWED = "followed"  # by the next round
@@ -74,6 +83,9 @@ class Run(models.Model):
     submitted_at = models.DateTimeField(default=timezone.now)
     started_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
+
+    objects = _UndeletedRuns()
+    with_deleted: ClassVar[models.Manager["Run"]] = models.Manager()
 
     class Meta:
         ordering = ["-id"]

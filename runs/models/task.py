@@ -68,6 +68,14 @@ class Task(models.Model):
     sifting = models.BooleanField(default=False)  # it has a plan, and units that are ready but still wait
     not_reused = ExactJSON(null=True)  # how many units its plan couldn't take, by the reason
 
+    # What a large task has yet to do, since one change does only so much. See docs/design/scheduler.md.
+    behind = models.BooleanField(default=False)  # it has unwritten units, or any of the next three
+    moves = ExactJSON(null=True)  # each a `transitions.moves.Move`
+    unfollowed = models.PositiveIntegerField(null=True)  # its units from this index on may lag their twins
+    errand = models.CharField(max_length=20, blank=True, default="")  # of `transitions.errands`
+    errand_since = models.DateTimeField(null=True)  # tells this errand from an earlier one of its kind
+    ending = models.CharField(max_length=20, blank=True, default="")  # the state that it then takes
+
     measured = models.PositiveIntegerField(default=0)  # the units that ran to success
     measured_seconds = models.FloatField(default=0)
     summary = ExactJSON(null=True)  # of its only unit
@@ -84,6 +92,7 @@ class Task(models.Model):
             models.Index(fields=["state", "unwritten"]),
             models.Index(fields=["state"], condition=Q(paths__isnull=False), name="tasks_with_paths"),
             models.Index(fields=["id"], condition=Q(sifting=True), name="tasks_to_sift"),
+            models.Index(fields=["id"], condition=Q(behind=True), name="tasks_behind"),
         ]
         constraints = [models.UniqueConstraint(fields=["run", "name"], name="one_task_a_name")]
 

@@ -81,7 +81,8 @@ def all_references(
     snapshots: dict[str, int | None] = {**dict.fromkeys(uploaded), **snapshots_in_use(without_runs)}
     for snapshot, run in snapshots.items():
         yield from _tree(snapshot, run, "snapshot", required=True)
-    yield from (found for found in _of_work() if found.run not in without_runs)
+    gone = {*without_runs, *Run.with_deleted.filter(state=Run.DELETED).values_list("id", flat=True)}
+    yield from (found for found in _of_work() if found.run not in gone)
 
 
 def _of_work() -> Iterator[Reference]:

@@ -51,7 +51,8 @@ def _counts() -> Iterator[str]:
     units: dict[int, Counter[str]] = defaultdict(Counter)
     for task, state, count in Unit.objects.order_by().values_list("task", "state").annotate(Count("id")):
         units[task][state] = count
-    for task, run, name, *counts in Task.objects.values_list("id", "run", "name", *STATES).iterator():
+    tasks = Task.objects.exclude(run__state=Run.DELETED)
+    for task, run, name, *counts in tasks.values_list("id", "run", "name", *STATES).iterator():
         if counts != [units[task][state] for state in STATES]:
             yield f"task {name} of run {run} has other units than it counts"
 

@@ -14,6 +14,8 @@ from runs.core.states import ACTIVE, FINAL, WAITING
 from runs.core.wording import listed
 from runs.models import Lease, Task
 from runs.scheduling.situation import Situation, for_next_units
+from runs.transitions import errands
+from runs.transitions.moves import Move
 
 
 @dataclass
@@ -44,7 +46,7 @@ def outlooks(tasks: Sequence[Task], *, whole_queue: bool = False) -> dict[int, O
     for task in active:
         outlook = Outlook()
         found[task.id] = outlook
-        if task.waiting or task.state == WAITING:
+        if task.waiting or task.state == WAITING or task.behind:
             outlook.waiting_for += _for_inputs(task, states)
         demand = situation.demands.get(task.id)
         if demand is None:
@@ -78,10 +80,18 @@ def _task_eta(task: Task, demand: Demand, situation: Situation, now: float) -> f
 
 
 def _for_inputs(task: Task, states: dict[tuple[int, str], str]) -> list[str]:
+    if task.errand == errands.STATISTICS:
+        return ["Its statistics are being worked out."]
+    if task.errand == errands.INPUTS:
+        return ["The files that it reads are being listed."]
+    if task.moves:
+        return [f"Its units are being marked as {Move(*task.moves[-1]).new}."]
     if pending := [name for name in task.depends_on if states.get((task.run_id, name)) not in FINAL]:
         return [f"Waiting for {listed(pending)} to finish."]
     if task.unwritten:
         return [f"Its {task.total:,} units are being written down."]
+    if task.errand:
+        return ["Its points are being worked out."]
     if task.sifting:
         return ["Its units are being looked up in earlier runs."]
     return []

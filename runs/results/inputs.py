@@ -14,7 +14,12 @@ from runs.results import stems
 from runs.store import blobs, trees
 from workers.protocol.files import Entry
 
-_named = prepared.Fetch(Task, lambda tasks, run, name: tasks.filter(run=run, name=name).order_by(), int, str)
+_named = prepared.Fetch(
+    Task,
+    lambda tasks, run, name: tasks.filter(run=run, name=name).exclude(run__state=Run.DELETED).order_by(),
+    int,
+    str,
+)
 PAGE = 2000  # units whose lists of outputs are in memory at once
 UnitRow = tuple[int, int, dict[str, str], Any]  # a unit's index, replicate, point and summary
 

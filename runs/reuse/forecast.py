@@ -54,6 +54,7 @@ def forecast_with_cache(
     if not (cached and run.use_cache):
         return {}
     alike = Task.objects.filter(run__name=run.name, name__in=cached, succeeded__gt=0, plan_json="")
+    alike = alike.exclude(run__state=Run.DELETED)
     recent = alike.order_by("-run_id").values_list("run_id", flat=True).distinct()[:RECENT_RUNS]
     forecasts = (_forecast(run, specs, plans, read, earlier) for earlier in recent)
     return max(forecasts, key=lambda found: sum(len(own.taken) for own in found.values()), default={})

@@ -10,11 +10,12 @@ from django.db import InterfaceError, OperationalError
 from runs.core.placement import decide, explain
 from runs.core.placement.types import Decisions, Place, Reserve
 from runs.core.problems import Invalid
-from runs.core.states import ACTIVE, WAITING
+from runs.core.states import ACTIVE
 from runs.errors import Damaged, NotFound
 from runs.messaging import notices
 from runs.models import Fleet, Host, Task, prepared
 from runs.scheduling import leasing, sifting
+from runs.scheduling.backlog import Backlog
 from runs.scheduling.kept_queue import KeptQueue
 from runs.scheduling.outbox import Outbox
 from runs.scheduling.situation import open_leases
@@ -25,9 +26,6 @@ logger = logging.getLogger(__name__)
 
 PUT_OFF_SECONDS = 10.0
 
-_runs_with_unwritten_units = prepared.Prepared(
-    lambda: Task.objects.filter(state=WAITING, unwritten__gt=0).order_by().values_list("run")
-)
 _tasks_to_sift = prepared.Prepared(lambda: Task.objects.filter(sifting=True).values_list("id"))
 _active_scheduler = prepared.Prepared(lambda: Fleet.objects.values_list("scheduler"))
 
@@ -39,8 +37,9 @@ class Deposed(Exception):
 class Dispatcher:
     """What it remembers between passes only saves work, or evens out turns. The database has the rest."""
 
-    def __init__(self, name: str = "") -> None:
+    def __init__(self, name: str = "", backlog: Backlog | None = None) -> None:
         self.name = name
+        self._backlog = backlog or Backlog()
         self.queue = KeptQueue()
         self._offers: list[tuple[int, Capabilities]] = []  # of the hosts, at the last pass
         self._put_off_until: dict[int, float] = {}  # by task
@@ -66,12 +65,12 @@ class Dispatcher:
         self._outbox.send()
 
         # Any of these may have brought units to the head of the queue, and no event will say so.
-        wrote_units = _expand_large_sweeps()
+        backlog_in = self._backlog.work()
         sifted_units = self._sift()
         leased_uneven_task = not self.queue.uneven.isdisjoint(leased)
-        if wrote_units or sifted_units or leased_uneven_task:
+        if sifted_units or leased_uneven_task:
             return 0
-        return decisions.again_in
+        return min((wait for wait in (backlog_in, decisions.again_in) if wait is not None), default=None)
 
     def decide(self, now: float) -> Decisions:
         self.queue.refresh()
@@ -130,27 +129,27 @@ class Dispatcher:
             ready = {}
             for task_id in tasks:
                 with self._guarding(task_id):
-                    ready[task_id] = leasing.input_trees(self.queue.demand_of(task_id))
+                    ready[task_id] = leasing.list_inputs(self.queue.demand_of(task_id), by_task[task_id])
             try:
                 self._lease(ready, by_task)
             except (Deposed, OperationalError, InterfaceError):
                 raise
             except Exception:  # nothing was leased, so find the task that is at fault
-                for task_id, trees in ready.items():
+                for task_id, listed in ready.items():
                     with self._guarding(task_id):
-                        self._lease({task_id: trees}, by_task)
+                        self._lease({task_id: listed}, by_task)
             self._outbox.send()
         return list(by_task)
 
-    def _lease(self, trees: dict[int, dict[str, str]], turns: dict[int, list[leasing.Turn]]) -> None:
-        """`trees` has the inputs of each task that is to be leased."""
-        if not trees:
+    def _lease(self, ready: dict[int, leasing.Listed], turns: dict[int, list[leasing.Turn]]) -> None:
+        """`ready` has the inputs of each task that is to be leased."""
+        if not ready:
             return
         made = []
         with changing() as change:
             self._check_still_active()
-            change.load_tasks(trees)
-            for task_id, inputs in trees.items():
+            change.load_tasks(ready)
+            for task_id, inputs in ready.items():
                 made += leasing.lease_places(change, task_id, turns[task_id], inputs)
         now = time.time()
         for lease in made:
@@ -191,18 +190,3 @@ def _reserve_host(reserve: Reserve) -> None:
         host = Host.objects.get(id=reserve.host).name
         change.note("host.reserved", f"{host} is reserved for run {reserve.run}", run=reserve.run, host=host)
         change.groups.add(notices.HOSTS)
-
-
-def _expand_large_sweeps() -> bool:
-    """Write the next part of each. Says whether any rows were written."""
-    wrote = False
-    for run_id in {run for (run,) in _runs_with_unwritten_units()}:
-        try:
-            with changing() as change:
-                budget_before = change.row_budget
-                change.review.add(run_id)
-        except NotFound:
-            continue  # the run was deleted just now
-        if change.row_budget < budget_before:
-            wrote = True
-    return wrote

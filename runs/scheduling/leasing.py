@@ -3,6 +3,7 @@
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from django.conf import settings
@@ -20,11 +21,22 @@ from runs.transitions import leases
 from runs.transitions.change import Change
 from workers.protocol import orders
 from workers.protocol.dependencies import Dependencies
-from workers.protocol.files import tree_id
+from workers.protocol.files import Entry, tree_id
 
 # Tasks are leased together until one commit has this many of them, or of their units.
 TASKS_A_COMMIT = 60
 UNITS_A_COMMIT = 2000
+
+
+OwnInputs = dict[int, dict[str, list[Entry]]]  # by a unit's index, and then by the input's name
+
+
+class Listed(NamedTuple):
+    """A task's inputs."""
+
+    trees: dict[str, str]  # that all of its units share
+    groups: OwnInputs  # with `by`, of its next units
+    ready_at: datetime | None = None  # the task's, when they were listed
 
 
 class Turn(NamedTuple):
@@ -77,28 +89,39 @@ def commits(turns: dict[int, list[Turn]]) -> Iterator[list[int]]:
         yield group
 
 
-def input_trees(demand: Demand) -> dict[str, str]:
-    """Call this outside the transaction, as listing a large sweep's outputs takes a while."""
+def list_inputs(demand: Demand, turns: list[Turn]) -> Listed:
+    """Call this outside the transaction, as listing a sweep's outputs takes a while."""
     if not (demand.spec.inputs or demand.spec.previous):
-        return {}
+        return Listed({}, {})
     task = prepared.get(Task, demand.task)
     run = prepared.get(Run, demand.claimant.run)
     assert task and run
-    if task.input_trees is not None:
-        return task.input_trees
-    return inputs.resolve(run, task)
+    trees = inputs.resolve(run, task) if task.input_trees is None else task.input_trees
+    groups = {}
+    if task.spec.gathers:
+        groups = inputs.own_inputs(task, [unit.index for unit in _units_for(task, turns)])
+    return Listed(trees, groups, task.ready_at)
 
 
-def lease_places(change: Change, task_id: int, turns: list[Turn], trees: dict[str, str]) -> list[Lease]:
+def _units_for(task: Task, turns: list[Turn]) -> list[_QueuedUnit]:
+    wanted = sum(turn.place.count for turn in turns)
+    return [_QueuedUnit._make(row) for row in _next_units(task.id, limit=wanted)]
+
+
+def lease_places(change: Change, task_id: int, turns: list[Turn], listed: Listed) -> list[Lease]:
     """The task may have changed since the places were chosen, so there may be fewer leases than places."""
     task = change.task(task_id)
-    if task.halted or task.state not in ACTIVE:
+    if task.halted or task.state not in ACTIVE or not task.ready_at:
+        return []
+    if listed.ready_at not in (None, task.ready_at):  # it was retried, and its inputs may differ
         return []
     if task.input_trees is None:
-        task.input_trees = trees
+        task.input_trees = listed.trees
     run = change.run(task.run_id)
-    wanted = sum(turn.place.count for turn in turns)
-    queued = [_QueuedUnit._make(row) for row in _next_units(task.id, limit=wanted)]
+    queued = _units_for(task, turns)
+    own_inputs = listed.groups
+    if any(unit.index not in own_inputs for unit in queued):
+        own_inputs = inputs.own_inputs(task, [unit.index for unit in queued])
     provenance = _provenance(run, task, change.identity)
     made = []
     for turn in turns:
@@ -106,7 +129,7 @@ def lease_places(change: Change, task_id: int, turns: list[Turn], trees: dict[st
         if task.bind and not task.bound_host_id:
             bind(change, task, place.host)
         if queued and task.bound_host_id in (None, place.host):
-            made.append(_lease(change, run, task, turn, queued[: place.count], provenance))
+            made.append(_lease(change, run, task, turn, queued[: place.count], provenance, own_inputs))
             if not turn.follows:  # which may be given back, and must then not have lost its place in line
                 task.served_at = change.now
             queued = queued[place.count :]
@@ -143,10 +166,16 @@ def _without_left_out(source: dict[str, Any]) -> dict[str, Any]:
 
 
 def _lease(
-    change: Change, run: Run, task: Task, turn: Turn, units: list[_QueuedUnit], provenance: dict[str, Any]
+    change: Change,
+    run: Run,
+    task: Task,
+    turn: Turn,
+    units: list[_QueuedUnit],
+    provenance: dict[str, Any],
+    own_inputs: OwnInputs,
 ) -> Lease:
     place = turn.place
-    unit_orders = _unit_orders(run, task, units)
+    unit_orders = _unit_orders(run, task, units, own_inputs)
     cache_keys = [""] * len(units)
     cached = task.spec.cache
     if cached and working_trees.has_old_worker(place.host):
@@ -195,7 +224,8 @@ def order_of_one(
 ) -> orders.Lease:
     """What a host would be told to run this unit alone. Nothing is leased."""
     queued = _QueuedUnit._make(getattr(unit, column) for column in _QueuedUnit._fields)
-    unit_orders = _unit_orders(run, task, [queued._replace(next_attempt=attempt)])
+    own_inputs = inputs.own_inputs(task, [unit.index])
+    unit_orders = _unit_orders(run, task, [queued._replace(next_attempt=attempt)], own_inputs)
     provenance = _provenance(run, task, lambda key: Identity.objects.get(id=key))
     return _order(run, task, grant, trees, provenance, unit_orders, {})
 
@@ -228,8 +258,9 @@ def _order(
     )
 
 
-def _unit_orders(run: Run, task: Task, units: list[_QueuedUnit]) -> list[orders.UnitOrder]:
-    own_inputs = inputs.own_inputs(task, [unit.index for unit in units])
+def _unit_orders(
+    run: Run, task: Task, units: list[_QueuedUnit], own_inputs: OwnInputs
+) -> list[orders.UnitOrder]:
     seed = run.seed_for(task.spec)
     return [
         orders.UnitOrder(

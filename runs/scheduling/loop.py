@@ -17,7 +17,9 @@ from django.utils import timezone
 from runs.hosts import liveness
 from runs.messaging import broker, notices
 from runs.models import Fleet
+from runs.scheduling.backlog import Backlog
 from runs.scheduling.dispatch import Deposed, Dispatcher
+from runs.scheduling.errand_processes import ErrandProcesses
 from runs.scheduling.watching import Watcher
 from runs.transitions import changing
 
@@ -42,9 +44,10 @@ class Scheduler:
         """While this scheduler is the active one, each of `chores` is called about once a second."""
         self.machine = f"{socket.gethostname()[:40]}:{_pid_namespace()}"
         self.name = f"{self.machine}:{os.getpid()}:{secrets.token_hex(4)}"
-        self.dispatcher = Dispatcher(self.name)
+        self.errands = ErrandProcesses()
+        self.dispatcher = Dispatcher(self.name, Backlog(self.errands.start))
         self.before_pass = before_pass
-        self.chores: list[Callable[[], object]] = [Watcher(), *chores]
+        self.chores: list[Callable[[], object]] = [Watcher(), self.errands.reap, *chores]
         self.wakes: redis.client.PubSub | None = None
         self.listening_since = timezone.now()
         self.renewed = float("-inf")
@@ -56,6 +59,7 @@ class Scheduler:
             while True:
                 self._sleep(self._turn())
         finally:
+            self.errands.stop()
             with suppress(Exception):
                 Fleet.objects.filter(scheduler=self.name).update(scheduler="")
 

@@ -41,6 +41,7 @@ class ActiveTask(NamedTuple):
     running: int
     leased: int
     halted: bool
+    errand: str
     uneven: bool
     bind: bool
     bound_host: int | None
@@ -60,7 +61,7 @@ class ActiveTask(NamedTuple):
     @property
     def unleased(self) -> int:
         """Its units that wait for a lease."""
-        return 0 if self.halted else self.queued + self.running - self.leased
+        return 0 if self.halted or self.errand else self.queued + self.running - self.leased
 
 
 class OpenLease(NamedTuple):

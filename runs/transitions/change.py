@@ -13,11 +13,14 @@ from runs.errors import NotFound
 from runs.messaging import notices
 from runs.models import Event, History, Identity, Run, Task, TaskChange, Unit, prepared
 from runs.models.fields import storable
+from runs.transitions.expansion import Groundwork
 
 M = TypeVar("M", bound=models.Model)
 
-# Units whose rows one change writes. The scheduler writes the rest, so that nobody waits for a big sweep.
-ROW_BUDGET = 4000
+# What one change does for large tasks. The scheduler sees to the rest, so that nobody waits for a big sweep.
+ROW_BUDGET = 4000  # units written
+MOVE_BUDGET = 10_000  # units moved to another state
+VALUE_BUDGET = 25_000  # values of summaries read for statistics
 
 
 class EndedUnit(NamedTuple):
@@ -76,6 +79,10 @@ class Change:
         self.review: set[int] = set()  # runs in which a waiting task may now be able to go on
         self.ended: dict[int, list[EndedUnit]] = defaultdict(list)  # by task; see `unit_ended`
         self.row_budget = ROW_BUDGET
+        self.move_budget = MOVE_BUDGET
+        self.value_budget = VALUE_BUDGET
+        self.groundwork: dict[int, Groundwork] = {}  # by task: what its errand has worked out
+        self.totals: dict[int, int | None] = {}  # by task: its units, as a submission has counted them
         self.groups: set[str] = set()  # of viewers, who are told after the commit to look again
         self.wake = False  # whether the scheduler should make a pass after the commit
         self.afterwards: list[Callable[[], object]] = []  # called after the commit

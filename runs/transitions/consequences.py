@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from django.db.models import Q
 
-from runs.core import summaries
 from runs.core.expressions import ExpressionError
 from runs.core.problems import Invalid
 from runs.core.states import (
@@ -27,14 +26,16 @@ from runs.core.states import (
     task_state,
     tolerated,
 )
+from runs.core.sweeps.points import Points
 from runs.errors import Damaged
 from runs.messaging import notices
 from runs.models import Delivery, Host, Lease, Run, Task, Unit, prepared
 from runs.models.task import read_plan
-from runs.results import sort_index, stems
+from runs.results import sort_index, statistics, stems
 from runs.results.failures import first_failure
-from runs.transitions import conditions, expansion, rounds
+from runs.transitions import conditions, errands, expansion, moves, rounds
 from runs.transitions.change import Change
+from runs.transitions.moves import Move
 
 UNSUCCESSFUL = (FAILED, CANCELLED, SKIPPED, STOPPED)
 
@@ -57,6 +58,8 @@ class Glance(NamedTuple):
     succeeded: int
     stopped: int
     skipped: int
+    moves: list[object] | None
+    ending: str
 
 
 _glances = prepared.Repeated(lambda run: Task.objects.filter(run=run).values_list(*Glance._fields), int)
@@ -87,6 +90,23 @@ def settle(change: Change) -> None:
         run = change.run(run_id)
         if not _goes_on_as_it_is(change, run):
             _review(change, run)
+    for task in change.tasks.values():
+        _note_backlog(change, task)
+
+
+def _note_backlog(change: Change, task: Task) -> None:
+    was_behind = task.behind
+    task.behind = bool(task.unwritten or task.moves or task.errand) or task.unfollowed is not None
+    if task.behind and not was_behind:
+        change.wake = True
+
+
+def catch_up(change: Change, task: Task) -> None:
+    """Take the next step of what earlier changes left undone."""
+    moves.go_on(change, task)
+    if task.ending and not task.errand:
+        _end(change, task, task.ending)
+    change.review.add(task.run_id)
 
 
 def _goes_on_as_it_is(change: Change, run: Run) -> bool:
@@ -101,10 +121,14 @@ def _goes_on_as_it_is(change: Change, run: Run) -> bool:
 
 def halt(change: Change, task: Task, reason: str) -> None:
     """Start no more of the task's units, and stop those that run."""
+    if task.ending:
+        return
     task.halted = True
     task.unwritten = 0
-    change.move_units(task, WAITING, CANCELLED)
-    change.move_units(task, QUEUED, CANCELLED)
+    task.unfollowed = None
+    task.errand = ""
+    moves.move_all(change, task, Move(WAITING, CANCELLED))
+    moves.move_all(change, task, Move(QUEUED, CANCELLED))
     if task.leased:
         Lease.objects.filter(task=task, state=Lease.OPEN).update(stop=CANCELLED, stop_reason=reason)
         change.wake = True
@@ -114,12 +138,14 @@ def halt(change: Change, task: Task, reason: str) -> None:
 
 def fail_unstarted(change: Change, task: Task, cause: str) -> None:
     """The task can't start, or can't go on, through no fault of a unit."""
+    if task.ending:
+        return
     task.message = cause
     if not task.ready_at:
-        change.move_units(task, WAITING, SKIPPED)
+        moves.move_all(change, task, Move(WAITING, SKIPPED))
         _end(change, task, FAILED)
         return
-    change.move_units(task, QUEUED, FAILED)
+    moves.move_all(change, task, Move(QUEUED, FAILED))
     halt(change, task, cause)
 
 
@@ -145,11 +171,11 @@ def _review(change: Change, run: Run) -> None:
         # A task that this change has loaded may be newer than its row.
         task = change.tasks.get(glance.id, glance)
         was_ready = bool(task.ready_at)
-        if task.state in ACTIVE and not was_ready:
+        if task.state in ACTIVE and not was_ready and not task.ending:
             _prepare(change, task, earlier)
         if task.state in ACTIVE and task.each:
             follower = change.task(task.id)
-            if follower.ready_at:
+            if follower.ready_at and not follower.ending:
                 _follow(change, follower, earlier[task.each], newly_ready=not was_ready)
         earlier[task.name] = change.tasks.get(glance.id, glance)
         has_stopped_units = has_stopped_units or task.stopped > 0
@@ -169,12 +195,15 @@ def _review(change: Change, run: Run) -> None:
 
 def _prepare(change: Change, glance: Task | Glance, earlier: dict[str, Task | Glance]) -> None:
     """Write a waiting task's units as soon as they are known, and queue them once its inputs are there."""
+    dependencies = [earlier[name] for name in glance.depends_on]
+    # Until their rows have caught up, a unit that is being retried would pass for one that has failed.
+    if glance.moves or any(dependency.moves or dependency.ending for dependency in dependencies):
+        return
     if glance.plan_json and read_plan(glance.plan_json).left_out:
         task = change.task(glance.id)
         task.message = "it is no part of this run"
         _end(change, task, SKIPPED)
         return
-    dependencies = [earlier[name] for name in glance.depends_on]
     for dependency in dependencies:
         if dependency.state in UNSUCCESSFUL and not dependency.passed_over:
             _skip(change, change.task(glance.id), dependency)
@@ -194,17 +223,31 @@ def _prepare(change: Change, glance: Task | Glance, earlier: dict[str, Task | Gl
     # The followed task need not have ended: `_follow` queues units one by one, as their twins succeed.
     if all(dependency.state in FINAL for dependency in dependencies if dependency.name != glance.each):
         task = change.task(glance.id)
-        task.ready_at = change.now
         if task.spec.gathers:
-            _skip_empty_groups(change, task, change.task(earlier[task.spec.stems_from].id))
+            source = change.task(earlier[task.spec.stems_from].id)
+            if (shortfall := _shortfall(change, task, source)) is None:
+                return
+            _skip_empty_groups(change, task, source, shortfall)
+        task.ready_at = change.now
         if not task.each:
             _go_on(change, task, QUEUED)
             _refresh(change, task)
 
 
-def _skip_empty_groups(change: Change, task: Task, source: Task) -> None:
+def _shortfall(change: Change, task: Task, source: Task) -> stems.Shortfall | None:
+    """None until an errand has found it."""
+    if source.succeeded == source.total or (source.total or 0) <= expansion.MOST_POINTS:
+        return stems.shortfall(task, source)
+    groundwork = change.groundwork.get(task.id)
+    if groundwork and groundwork.shortfall:
+        return groundwork.shortfall
+    errands.ask(change, task, errands.UNITS)
+    return None
+
+
+def _skip_empty_groups(change: Change, task: Task, source: Task, shortfall: stems.Shortfall) -> None:
     """Where `source` tolerated failures, a mean may be over fewer units than its reader thinks, or none."""
-    missing, empty = stems.shortfall(task, source)
+    missing, empty = shortfall
     if not missing:
         return
     if not (task.plan and task.plan.points is not None):  # otherwise they were left out on purpose
@@ -245,26 +288,30 @@ def _is_to_run(change: Change, task: Task, earlier: dict[str, Task | Glance]) ->
         fail_unstarted(change, task, str(error))
         return False
     # It ends only after its dependencies, since a task that comes `after` it counts on their order too.
-    if reason and not task.unwritten and all(earlier[name].state in FINAL for name in task.depends_on):
+    is_written = not (task.unwritten or task.errand)
+    if reason and is_written and all(earlier[name].state in FINAL for name in task.depends_on):
         task.passed_over = True
         task.message = reason
-        change.move_units(task, WAITING, SKIPPED)
+        moves.move_all(change, task, Move(WAITING, SKIPPED))
         _end(change, task, SKIPPED)
     return False
 
 
 def _go_on(change: Change, task: Task, state: str, which: Q | None = None) -> None:
     """Move waiting units to `state`. Where the task has a plan, the scheduler decides which are queued."""
-    if state != QUEUED or not task.plan_json:
+    if state == QUEUED and task.plan_json:
+        if task.waiting:
+            task.sifting = True
+            change.wake = True
+    elif which is None:
+        moves.move_all(change, task, Move(WAITING, state))
+    else:
         change.move_units(task, WAITING, state, which)
-    elif task.waiting:
-        task.sifting = True
-        change.wake = True
 
 
 def _skip(change: Change, task: Task, dependency: Task | Glance) -> None:
     task.message = _sentence(dependency.name, dependency.state, "")
-    change.move_units(task, WAITING, SKIPPED)
+    moves.move_all(change, task, Move(WAITING, SKIPPED))
     _end(change, task, SKIPPED)
 
 
@@ -277,40 +324,59 @@ def _write_units(change: Change, task: Task, earlier: dict[str, Task | Glance]) 
     sweep = task.spec.sweep
     if sweep and sweep.from_task and earlier[sweep.from_task.task].state != SUCCEEDED:
         return
+    if task.spec.stems_from and not _has_all_units(earlier[task.spec.stems_from]):
+        return
+    run = change.run(task.run_id)
     written = sum(task.counts.values())
-    if task.spec.stems_from:
-        if not _has_all_units(earlier[task.spec.stems_from]):
-            return
-        source = change.task(earlier[task.spec.stems_from].id)
-        total, units = expansion.staged(change.run(task.run_id), task, source, written, change.row_budget)
-    elif stood_for := task.spec.from_run:
+    if stood_for := task.spec.from_run:
         total = stood_for.units
         units = expansion.copied(task, expansion.id_of(stood_for), written, change.row_budget)
+    elif (points := _points(change, task, earlier)) is None:
+        return
+    elif task.spec.stems_from:
+        source = change.task(earlier[task.spec.stems_from].id)
+        total, units = expansion.staged(run, task, source, points, written, change.row_budget)
     else:
-        total, units = expansion.computed(change.run(task.run_id), task, written, change.row_budget)
+        total, units = expansion.computed(run, task, points, written, change.row_budget)
     prepared.insert_each(Unit, units)
     change.row_budget -= len(units)
     task.total = total
     task.waiting += len(units)
     task.unwritten = total - written - len(units)
-    if task.unwritten:  # the scheduler writes the rest
-        change.wake = True
+    if task.unwritten and task.id in change.groundwork:  # the same errand goes on, as it has the points
+        task.errand = errands.UNITS
+
+
+def _points(change: Change, task: Task, earlier: dict[str, Task | Glance]) -> Points | None:
+    """None where working them out is left to an errand, which then writes the units too."""
+    run = change.run(task.run_id)
+    totals = {name: earlier[name].total for name in task.depends_on}
+    if task.id in change.groundwork:
+        points = change.groundwork[task.id].points
+    elif task.errand or expansion.needs_groundwork(run, task, totals):
+        errands.ask(change, task, errands.UNITS)
+        if total := change.totals.get(task.id):
+            task.total = task.unwritten = total
+        return None
+    else:
+        points = expansion.own_points(run, task)
+    expansion.warn_of_assumptions(task, points)
+    return points
 
 
 def _follow(change: Change, task: Task, followed: Task | Glance, *, newly_ready: bool) -> None:
     """Queue each unit whose twin has succeeded, and skip each whose twin has ended otherwise."""
-    fan = stems.fan(task, followed.total)
-    for twin_states, new_state in (((SUCCEEDED,), QUEUED), (UNSUCCESSFUL, SKIPPED)):
-        if newly_ready or followed.state in FINAL:
-            # Twins may have ended before this change, or all at once, so ask the database.
-            twins = Unit.objects.filter(task=followed.id, state__in=twin_states)
-            _go_on(change, task, new_state, stems.of_twins(twins, fan))
-            continue
-        indexes = [twin.index for twin in change.ended.get(followed.id, ()) if twin.state in twin_states]
-        if new_state == SKIPPED:
-            _skip_stems(change, task, indexes, fan)
-        else:
-            _move_stems(change, task, new_state, indexes, fan)
+    if task.waiting and not task.halted:
+        # Twins may have ended before this change, or all at once, and then only the database knows.
+        if newly_ready or (followed.state in FINAL and task.unfollowed is None):
+            task.unfollowed = 0
+        if task.unfollowed != 0:
+            _follow_news(change, task, followed)
+        # While rows are being moved, a unit that is to run again may still show how it ended before.
+        if task.unfollowed is not None and not (task.moves or followed.moves):
+            _follow_rows(change, task, followed, task.unfollowed)
+    if not (task.waiting or task.moves):
+        task.unfollowed = None
     if conditions.has_no_results(followed):
         task.passed_over = True
         task.message = conditions.lack_of_results(task.each, followed)
@@ -319,8 +385,42 @@ def _follow(change: Change, task: Task, followed: Task | Glance, *, newly_ready:
         _refresh(change, task, followed.state)
 
 
+def _follow_news(change: Change, task: Task, followed: Task | Glance) -> None:
+    """Go by the twins that have ended in this change."""
+    twins = change.ended.get(followed.id, [])
+    fan = stems.fan(task, followed.total)
+    if twins and len(twins) * fan > change.move_budget:
+        first = min(twin.index for twin in twins) * fan
+        task.unfollowed = first if task.unfollowed is None else min(first, task.unfollowed)
+        return
+    _move_stems(change, task, QUEUED, [twin.index for twin in twins if twin.state == SUCCEEDED], fan)
+    _skip_stems(change, task, [twin.index for twin in twins if twin.state in UNSUCCESSFUL], fan)
+
+
+def _follow_rows(change: Change, task: Task, followed: Task | Glance, start: int) -> None:
+    """Look up the twins of the units from `start` on, as far as the change's budget allows."""
+    assert task.total
+    end = min(start + change.move_budget, task.total)
+    if end <= start:
+        return
+    change.move_budget -= end - start
+    fan = stems.fan(task, followed.total)
+    twins = Unit.objects.filter(task=followed.id, index__gte=start // fan, index__lte=(end - 1) // fan)
+    for twin_states, new_state in (((SUCCEEDED,), QUEUED), (UNSUCCESSFUL, SKIPPED)):
+        ended = stems.of_twins(twins.filter(state__in=twin_states, lease=None), fan)
+        _go_on(change, task, new_state, Q(index__gte=start, index__lt=end) & ended)
+    if end < task.total:
+        task.unfollowed = end
+    elif start and followed.state in FINAL and not task.sifting:  # it may have ended since `start` was 0
+        task.unfollowed = 0
+    else:
+        task.unfollowed = None
+
+
 def _refresh(change: Change, task: Task, followed: str = SUCCEEDED) -> None:
     """Set the task's state from the counts of its units. `followed` is the state of the task it follows."""
+    if task.ending:
+        return
     spec = task.spec
     if spec.on_failure == "stop" and not task.halted and task.failed > tolerated(spec, task.total or 0):
         halt(change, task, "another unit failed, and the task has `on_failure: stop`")
@@ -330,8 +430,11 @@ def _refresh(change: Change, task: Task, followed: str = SUCCEEDED) -> None:
         if task.stopped and state == SUCCEEDED:
             task.message = "; ".join(filter(None, [task.message, conditions.stops_in_words(task)]))
         _end(change, task, state)
-    elif state != task.state:
-        change.move(task, state)
+        return
+    change.move(task, state)
+    awaits_first_lease = task.queued and task.input_trees is None and not task.halted
+    if awaits_first_lease and not task.errand and errands.has_large_inputs(change, task):
+        errands.ask(change, task, errands.INPUTS)
 
 
 def _outcome_in_words(task: Task, state: str) -> str:
@@ -347,17 +450,36 @@ def _outcome_in_words(task: Task, state: str) -> str:
 
 
 def _end(change: Change, task: Task, state: str) -> None:
+    """A large task takes the state only once its units have moved, and its statistics are there."""
+    task.unwritten = 0
+    task.unfollowed = None
+    task.errand = ""
+    moves.go_on(change, task)
+    if task.moves or not _has_statistics(change, task):
+        task.ending = state
+        return
+    task.ending = ""
     change.move(task, state)
     task.ended_at = change.now
-    task.unwritten = 0
-    if task.swept and task.succeeded:
-        results = task.units.filter(state=SUCCEEDED, summary__isnull=False).values_list("summary", flat=True)
-        task.stats = summaries.statistics(results.order_by().iterator())
     sort_index.index_results(task)
     change.note(
         f"task.{state}", _sentence(f"Task {task.name}", state, task.message), run=task.run_id, task=task.name
     )
     change.review.add(task.run_id)
+
+
+def _has_statistics(change: Change, task: Task) -> bool:
+    """Gather them if that is quick, and otherwise ask for an errand."""
+    if task.stats is not None or not (task.swept and task.succeeded):
+        return True
+    if task.succeeded <= change.value_budget:
+        found = statistics.gather(task, change.value_budget)
+        change.value_budget -= found.values
+        if change.value_budget >= 0:
+            task.stats = found.result()
+            return True
+    errands.ask(change, task, errands.STATISTICS)
+    return False
 
 
 def _end_run(change: Change, run: Run, state: str, causes: list[Task | Glance]) -> None:

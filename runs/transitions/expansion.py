@@ -1,6 +1,7 @@
 """A task's units, a part at a time, so that a large sweep is written over several transactions."""
 
 import json
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,8 +10,10 @@ from django.conf import settings
 from runs.core.names import name_problem
 from runs.core.problems import Invalid
 from runs.core.spec import FromRun, Table
+from runs.core.states import FINAL
 from runs.core.sweeps import stages
 from runs.core.sweeps.points import Points, check_size, points_of
+from runs.core.sweeps.sampling import Sampler
 from runs.core.wording import suggestion
 from runs.models import Run, Task, Unit
 from runs.models.task import read_spec
@@ -19,6 +22,9 @@ from runs.store import blobs, trees
 from workers.protocol import placeholders
 
 LISTED_OUTPUTS = 10  # in the message that a table is not among them
+# Working out the points of more than this is an errand.
+MOST_TABLE_BYTES = 32_000
+MOST_POINTS = 4000
 
 
 class NewUnit(NamedTuple):
@@ -39,22 +45,53 @@ class TableFile(NamedTuple):
     task: str  # that wrote it; empty for a file of the source
     path: str
     sha256: str
+    size: int
 
 
-def computed(run: Run, task: Task, start: int, limit: int) -> SweepPart:
+class Groundwork(NamedTuple):
+    """What takes too long to work out inside a change."""
+
+    points: Points
+    shortfall: stems.Shortfall | None = None  # for a task with `by`, once the task that it gathers has ended
+
+
+def needs_groundwork(run: Run, task: Task, totals: Mapping[str, int | None]) -> bool:
+    """Whether any of its units would cost a pass over much else. `totals` are those of earlier tasks."""
+    sweep = task.spec.sweep
+    if not sweep:
+        return False
+    if task.spec.gathers and (totals[task.spec.stems_from] or 0) > MOST_POINTS:
+        return True
+    if sweep.from_task and (totals[sweep.from_task.task] or 0) > MOST_POINTS:
+        return True
+    if sweep.sample and sweep.sample.n > MOST_POINTS and Sampler(sweep.sample).may_repeat:
+        return True
+    return any(table.size > MOST_TABLE_BYTES for table in _tables(run, task))
+
+
+def lay_groundwork(run: Run, task: Task) -> Groundwork:
+    """Call this outside the transaction. May raise Invalid or Damaged."""
+    points = own_points(run, task)
+    points.find_repeats()
+    if not task.spec.gathers:
+        return Groundwork(points)
+    source = stems.source_of(task)
+    stems.groups_of(task, source)  # which this process then remembers
+    return Groundwork(points, stems.shortfall(task, source) if source.state in FINAL else None)
+
+
+def computed(run: Run, task: Task, points: Points, start: int, limit: int) -> SweepPart:
     """Up to `limit` units of the task's own sweep, from the index `start` on."""
-    points = _own_points(run, task)
     if points and start == 0:
         _check_placeholders(run, task, points.names)
     indexes = range(start, min(len(points), start + limit))
     return SweepPart(len(points), [_new_unit(task, index, points[index]) for index in indexes])
 
 
-def staged(run: Run, task: Task, source: Task, start: int, limit: int) -> SweepPart:
+def staged(run: Run, task: Task, source: Task, axes: Points, start: int, limit: int) -> SweepPart:
     """The same for a task with `each`, which names `source`."""
     sweep = task.spec.sweep
     assert sweep and source.total is not None
-    axes = _own_points(run, task)
     groups = stems.groups_of(task, source) if task.spec.gathers else None
     fan = len(axes)
     total = fan * (source.total if groups is None else len(groups))
@@ -86,18 +123,24 @@ def _new_unit(task: Task, index: int, place: stages.Place) -> NewUnit:
     return NewUnit(task.id, index, json.dumps(point), replicate)
 
 
-def _own_points(run: Run, task: Task) -> Points:
+def own_points(run: Run, task: Task) -> Points:
     """Of its sweep, apart from what `each` brings."""
+    return _points(task.spec_json, _tables(run, task))
+
+
+def _tables(run: Run, task: Task) -> tuple[TableFile, ...]:
     sweep = task.spec.sweep
-    tables = []
-    if sweep:
-        for table in filter(None, (sweep.table, sweep.from_task)):
-            tables.append(TableFile(table.task, table.path, _locate(run, table)))
-    points = _points(task.spec_json, tuple(tables))
+    if not sweep:
+        return ()
+    return tuple(_locate(run, table) for table in (sweep.table, sweep.from_task) if table)
+
+
+def warn_of_assumptions(task: Task, points: Points) -> None:
+    """Submission never saw the table of `from`, so it could note nothing of it."""
+    sweep = task.spec.sweep
     for note in points.notes:
         if sweep and sweep.from_task and note.file.startswith(f"{sweep.from_task.task}/"):
-            task.warning = task.warning or f"{note.file}: {note.message}"  # submission never saw this table
-    return points
+            task.warning = task.warning or f"{note.file}: {note.message}"
 
 
 def copied(task: Task, followed_id: int, start: int, limit: int) -> list[NewUnit]:
@@ -148,8 +191,7 @@ def _points(spec_json: str, tables: tuple[TableFile, ...]) -> Points:
     return points_of(sweep and sweep.axes, read, max_units=settings.MAX_UNITS)
 
 
-def _locate(run: Run, table: Table) -> str:
-    """The hash of a table's file."""
+def _locate(run: Run, table: Table) -> TableFile:
     if table.task:
         entries = inputs.outputs_of(run, run.tasks.get(name=table.task))
     else:
@@ -157,7 +199,7 @@ def _locate(run: Run, table: Table) -> str:
     others: list[str] = []
     for entry in entries:
         if entry["path"] == table.path and "sha256" in entry:
-            return entry["sha256"]
+            return TableFile(table.task, table.path, entry["sha256"], entry["size"])
         if len(others) < LISTED_OUTPUTS:
             others.append(entry["path"])
     if table.task:

@@ -159,6 +159,8 @@ def _counts_again(attempts: Attempts, attempt: OpenAttempt, running_or_succeeded
     task = attempts.task
     if attempts.lease.stop or attempt.unit_stop:  # it was to be stopped, and that order still stands
         return False
+    if not task.ready_at:  # it has been retried, though this unit's row may not show that yet
+        return False
     if attempt.unit_state == FAILED:
         # A unit that must not start twice fails when its host is lost. Only that failure can be undone.
         failed_by_this_loss = attempt.unit_attempt == attempt.number

@@ -17,20 +17,11 @@ from runs.core.states import (
 from runs.errors import Conflict
 from runs.models import Host, Run, Task
 from runs.results import sort_index, stems
+from runs.transitions import moves
 from runs.transitions.change import Change
 from runs.transitions.conditions import LACKS_UNITS
+from runs.transitions.moves import Move
 
-# What a retry sets on a unit: it gets all its allowances again, and has no result.
-_AFRESH = {
-    "failures": 0,
-    "timeouts": 0,
-    "memory_kills": 0,
-    "stop": "",
-    "stop_reason": "",
-    "summary": None,
-    "seconds": None,
-    "peak_memory": None,
-}
 _BY_A_PERSON = Q(stop=CANCELLED)
 
 
@@ -64,10 +55,10 @@ def retry(change: Change, run: Run) -> list[Task]:
     _check_hosts_remain(run, chosen)
     again = {task.name for task in chosen}
     for task in chosen:
-        change.move_units(task, STOPPED, WAITING, _BY_A_PERSON, **_AFRESH)
-        _reset(change, task, (FAILED, CANCELLED, SKIPPED))
-        if again & _read_whole(task):  # its checkpoints were made from inputs that will now change
-            task.units.exclude(checkpoint=None).update(checkpoint=None)
+        has_new_inputs = bool(again & _read_whole(task))  # so its checkpoints are stale
+        restart = Move(STOPPED, WAITING, afresh=True, drops_checkpoint=has_new_inputs)
+        change.move_units(task, STOPPED, WAITING, _BY_A_PERSON, **restart.fields)
+        _reset(change, task, (FAILED, CANCELLED, SKIPPED), drops_checkpoints=has_new_inputs)
     _reopen_run(change, run)
     change.note("run.retried", f"Run {run.id} was retried: {', '.join(t.name for t in chosen)}", run=run.id)
     return chosen
@@ -113,6 +104,8 @@ def _built_upon(tasks: list[Task]) -> set[str]:
 def resume(change: Change, task: Task, index: int) -> None:
     """A unit that had failed by being lost is back, so undo what followed from that failure."""
     run = change.run(task.run_id)
+    if task.ending:
+        task.ending = task.errand = task.message = ""
     if task.state in FINAL:
         change.move(task, RUNNING if task.started_at else WAITING)
         task.message = ""
@@ -120,11 +113,21 @@ def resume(change: Change, task: Task, index: int) -> None:
         task.stats = None
         sort_index.forget_results(task)
     reopened = {task.name}
+    reset = set()
     for later in change.tasks_of(run):
-        if later.state == SKIPPED and reopened.intersection(later.depends_on):
+        state = later.ending or later.state
+        if state == SKIPPED and reopened.intersection(later.depends_on):
+            change.move(later, SKIPPED)  # if it was still on its way there
             _reset(change, later, (SKIPPED,))
             reopened.add(later.name)
-        elif later.state in ACTIVE and later.each in reopened and not later.halted:
+            reset.add(later.name)
+        elif state in ACTIVE and later.each in reset and later.ready_at and not later.halted:
+            # It may be part of the way through skipping the twins of all those units.
+            moves.move_all(change, later, Move(SKIPPED, WAITING))
+            later.unfollowed = 0
+            reopened.add(later.name)
+            reset.add(later.name)
+        elif state in ACTIVE and later.each in reopened and not later.halted:
             # A chain of followers multiplies this task's units, each by the same number.
             fan = stems.fan(later, task.total)
             change.move_units(later, SKIPPED, WAITING, stems.of_stem(index, fan))
@@ -134,10 +137,11 @@ def resume(change: Change, task: Task, index: int) -> None:
     change.review.add(run.id)
 
 
-def _reset(change: Change, task: Task, states: tuple[str, ...]) -> None:
+def _reset(change: Change, task: Task, states: tuple[str, ...], *, drops_checkpoints: bool = False) -> None:
     for state in states:
-        change.move_units(task, state, WAITING, None, **_AFRESH)
+        moves.move_all(change, task, Move(state, WAITING, afresh=True, drops_checkpoint=drops_checkpoints))
     change.move(task, WAITING)
+    task.ending = task.errand = ""
     task.halted = False
     task.passed_over = False
     if task.warning.startswith(LACKS_UNITS):

@@ -95,6 +95,10 @@ class Lab(ExitStack):
             yield from page["results"]
             path = page["next"]
 
+    def lost_hosts(self, run):
+        events = self.all_of(f"events/?run={run}&limit=1000")
+        return {event["host"] for event in events if " was silent for " in event["message"]}
+
     def starts(self, run):
         lines = self.ledger.read_text().splitlines() if self.ledger.exists() else []
         return [
@@ -161,9 +165,7 @@ def disturb(lab, run, units, dice):
 
 
 def verify(lab, run, units, seats):
-    lost = {
-        e["host"] for e in lab.all_of(f"events/?run={run}&limit=1000") if " was silent for " in e["message"]
-    }
+    lost = lab.lost_hosts(run)
     starts = lab.starts(run)
     assert max(Counter(starts).values()) == 1, "an attempt started twice"
     times = Counter(index for index, _ in starts)

@@ -24,11 +24,15 @@ def test_each_nested_leaf_has_a_key_of_its_own(summary):
 @settings(derandomize=True)
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1))
 def test_the_mean_is_exact(values):
-    assert summaries.statistics({"x": value} for value in values)["x"]["mean"] == statistics.mean(values)
+    assert summaries.Statistics({"x": value} for value in values).result()["x"]["mean"] == statistics.mean(
+        values
+    )
 
 
 def test_one_nan_shows_in_the_statistics_and_booleans_are_not_numbers():
-    found = summaries.statistics([{"x": 1, "y": math.inf, "ok": True}, {"x": math.nan, "y": 1}, None])
+    found = summaries.Statistics(
+        [{"x": 1, "y": math.inf, "ok": True}, {"x": math.nan, "y": 1}, None]
+    ).result()
     assert json.dumps(found) == json.dumps(
         {
             "x": {"count": 2, "mean": math.nan, "min": math.nan, "max": math.nan},

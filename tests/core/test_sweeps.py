@@ -155,3 +155,24 @@ def test_a_workbook_bomb_is_refused_unopened():
         archive.writestr("xl/sharedStrings.xml", bytes(51_000_000))
     with pytest.raises(Invalid, match="unpacks to over the limit"):
         table(saved.getvalue())
+
+
+@pytest.mark.parametrize(
+    ("top", "row", "is_quick"),
+    [
+        ("a,b\n", "{0},{0}\n", True),
+        ('My study\n\n"a","b"\r\n', '"{0}","x"\r\n', True),
+        ("a,b\n", "{0},1\n# a note\n\n,\na,b\n", True),
+        ("a,b\n", '{0},"two\nlines"\n', False),
+    ],
+)
+def test_a_table_one_row_past_the_limit_is_refused_with_few_of_its_rows_read(monkeypatch, top, row, is_quick):
+    def read(count):
+        data = (top + "".join(map(row.format, range(count)))).encode()
+        return sweeps.points_of(Sweep(table=Table(path="t")), lambda _: data, max_units=300)
+
+    assert len(read(300)) == 300
+    if is_quick:
+        monkeypatch.delattr("runs.core.sweeps.tables.read_delimited")
+    with pytest.raises(Invalid, match="over the limit of 300 units"):
+        read(301)

@@ -75,5 +75,5 @@ def test_a_fortran_number_beyond_a_double_stays_text():
 
 
 def test_rs_array_of_one_number_counts_as_that_number():
-    assert summaries.statistics([{"err": [2]}, {"err": [4]}])["err"]["mean"] == 3
+    assert summaries.Statistics([{"err": [2]}, {"err": [4]}]).result()["err"]["mean"] == 3
     assert dict(summaries.leaves({"err": [2], "pair": [1, 2]})) == {"err": 2, "pair": [1, 2]}

@@ -17,7 +17,7 @@ from runs.messaging import broker
 from runs.models import Attempt, Host, Lease, Task, Unit
 from runs.scheduling.dispatch import Dispatcher
 from runs.scheduling.situation import Situation, for_next_units
-from runs.transitions import expansion
+from runs.transitions import change, deleting, errands, expansion
 from tests.server.fleet import Api, FakeHost
 
 __all__ = ["admin", "api_for", "fleet", "server"]
@@ -63,6 +63,17 @@ def api_for(server):
 def admin(api_for):
     """The API, as the fleet's owner."""
     return api_for("admin", admin=True)
+
+
+def take_tiny_steps(monkeypatch):
+    """A task of a few units then goes the way of one with a million."""
+    for budget in ("ROW_BUDGET", "MOVE_BUDGET", "VALUE_BUDGET"):
+        monkeypatch.setattr(change, budget, 2)
+    monkeypatch.setattr(expansion, "MOST_POINTS", 2)
+    monkeypatch.setattr(expansion, "MOST_TABLE_BYTES", 2)
+    monkeypatch.setattr(errands, "MOST_CELLS", 2)
+    monkeypatch.setattr(deleting, "UNITS_AT_ONCE", 2)
+    monkeypatch.setattr(deleting, "LEASES_AT_ONCE", 2)
 
 
 class CheckedDispatcher(Dispatcher):

@@ -1,13 +1,15 @@
 """Whatever hosts and people do, in whatever order, every run ends and no result changes."""
 
+import math
 import random
 
 import pytest
 
 from runs.core.states import ACTIVE
 from runs.models import Lease, Run, Task, Unit
-from runs.scheduling import outbox
-from tests.server.conftest import CheckedDispatcher
+from runs.scheduling import errands, outbox, pace
+from runs.scheduling.backlog import Backlog
+from tests.server.conftest import CheckedDispatcher, take_tiny_steps
 
 WORKFLOWS = [
     """
@@ -36,6 +38,11 @@ WORKFLOWS = [
     - {id: c, run: c, sweep: {each: b}}
     - {id: d, run: d, sweep: {count: 2}, after: c, when: a.by != "nobody"}
     - {id: e, run: e, sweep: {each: d}, inputs: {x: d}}
+    """,
+    """
+    - {id: a, run: a, sweep: {grid: {k: [1, 2, 3]}, count: 2}, tolerate: 3, restartable: false}
+    - {id: b, run: b, sweep: {each: a, by: [k], count: 2}, inputs: {x: a}}
+    - {id: c, run: c, sweep: {each: b, count: 3}}
     """,
     "".join(f"\n    - {{id: t{n}, run: t{n}, retries: 1}}" for n in range(8)),
 ]
@@ -111,17 +118,32 @@ def assert_consistent(results):
     tasks = {(task.run_id, task.name): task for task in Task.objects.all()}
     for task in tasks.values():
         assert task.ended_at is None or not (task.waiting or task.queued or task.running), vars(task)
+        assert task.ended_at is None or not task.behind, vars(task)
+        if task.ended_at and task.state == "succeeded" and not task.failed + task.stopped:
+            assert task.succeeded == task.total or task.each or task.spec.gathers, vars(task)
         if task.running or task.leased:
             inputs = [tasks[task.run_id, name] for name in task.depends_on if name != task.each]
             assert all(given.state == "succeeded" or given.passed_over for given in inputs), vars(task)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 40))])
+def lag_behind(fleet, monkeypatch, dice):
+    """Every task is large, the scheduler makes one pass at a time, and errands take their time."""
+    take_tiny_steps(monkeypatch)
+    monkeypatch.setattr(pace, "BUSY_SECONDS", math.inf)
+    backlog = Backlog(lambda task: dice.random() < 0.5 and errands.run(task))
+    fleet.dispatcher = CheckedDispatcher(backlog=backlog)
+    for host in fleet.hosts.values():
+        host.schedule = fleet.dispatcher.run_pass
+
+
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 40))])
 def test_every_run_ends_and_no_result_changes(admin, api_for, fleet, monkeypatch, seed):
     monkeypatch.setattr(outbox, "RESEND_SECONDS", -1)
     dice, results, runs = random.Random(seed), {}, []
     workers = [Worker(fleet.add(name, cpus=2, shares_slots=name == "one"), dice) for name in ("one", "two")]
     fleet.dispatcher = CheckedDispatcher()
+    if seed % 2:
+        lag_behind(fleet, monkeypatch, dice)
     people = [admin, api_for("ada")]
     for _ in range(250):
         worker, roll = dice.choice(workers), dice.random()
@@ -154,3 +176,8 @@ def test_every_run_ends_and_no_result_changes(admin, api_for, fleet, monkeypatch
     assert not Run.objects.filter(ended_at=None).exists()
     assert_consistent(results)
     assert results
+    for task in Task.objects.exclude(each="").filter(skipped__gt=0, passed_over=False, state="succeeded"):
+        followed = Task.objects.get(run=task.run_id, name=task.each)
+        fan = task.total // followed.total
+        twins = {index // fan for index in task.units.filter(state="skipped").values_list("index", flat=True)}
+        assert not followed.units.filter(index__in=twins, state="succeeded"), vars(task)

@@ -280,7 +280,7 @@ class PlacementPass:
 
     def _share_slots(self) -> None:
         placed = {place.task for place in self._decisions.place}
-        shared = {}
+        shared: dict[int, Place] = {}
         for line, openings in self._openings.items():
             openings = [
                 each for each in openings if sharing.may_lead(line.demand_of(each.place.task), each.state)

@@ -141,7 +141,7 @@ class FairShareQueue:
                 heapq.heappush(people, max(self._rank_person(each, smallest) for each in in_turn))
 
     def _move_lines_on(self, request: Request, own: list[_OwnRank], stuck: list[Reading]) -> None:
-        moving = []
+        moving: list[Reading] = []
         if reading := request.reading:
             request.reading = None
             (stuck if reading.is_stuck else moving).append(reading)

@@ -114,6 +114,10 @@ class Points(Sequence[tuple[Point, int]]):
             occurrence = occurrence * twins + which
         return point, occurrence * self._replicates + replicate
 
+    def find_repeats(self) -> int:
+        """How many rows have a twin. It reads every row, as asking for the first unit otherwise would."""
+        return sum(len(factor.repeats) for factor in self._factors)
+
     def replicates_at(self, index: int) -> int:
         """How many units have the same point as this one."""
         rest = index // self._replicates

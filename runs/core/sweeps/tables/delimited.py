@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import islice
+from typing import NamedTuple
 
 from runs.core.names import NAME
 from runs.core.sweeps.tables.rows import Row, TableError
@@ -18,12 +19,18 @@ _ONE_COLUMN = "\0"
 _PADDING = " \t\xa0\u200b\ufeff"
 _SAMPLE_ROWS = 200
 _SPREADSHEET_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
+_OPEN_QUOTE = re.compile(r'^[^"\n]*+(?:"[^"\n]*+"[^"\n]*+)*+"', re.MULTILINE)
 # As NumPy's savetxt and gnuplot's files have it: the last of the comments above the numbers.
 _HEADER_IN_COMMENT = re.compile(r"((?:#.*\n)*)#[ \t]*(?=.+\n[ \t]*[-+.]*\d[-+\d.,;eE \t]*(?:\n|\Z))")
 
 
-def read_delimited(text: str, options: Mapping[str, str], max_rows: int, bare: bool) -> tuple[list[Row], str]:
-    """The rows, and the separator. A `bare` table has no header."""
+class Delimited(NamedTuple):
+    text: str  # with one kind of line end
+    separator: str
+
+
+def as_delimited(text: str, options: Mapping[str, str], bare: bool) -> Delimited:
+    """A `bare` table has no header."""
     text = _checked(text)
     separator = SEPARATORS.get(options.get("separator", ""), "")
     if hint := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text):
@@ -32,14 +39,37 @@ def read_delimited(text: str, options: Mapping[str, str], max_rows: int, bare: b
         text = "\n" * comments[1].count("\n") + text[comments.end() :]
     if bare:  # its comments would hide what separates its cells
         text = re.sub(r"(?m)^#(?: .*)?$", "", text)
-    separator = separator or _separator(text)
-    rows = list(islice(_rows(text, separator), max_rows + 1))
+    return Delimited(text, separator or _separator(text))
+
+
+def first_rows(table: Delimited, count: int) -> list[Row]:
+    return list(islice(_rows(*table), count))
+
+
+def fewest_rows(table: Delimited, header: Row | None) -> int:
+    """How many rows below the header are sure to be units. It is quick, as it splits no line into cells."""
+    text = table.text
+    if '"' in text and _OPEN_QUOTE.search(text):  # a row may span many lines
+        return 0
+    # Blank lines, comments, and whatever might be the header again.
+    openings = ["$", "#"]
+    start = 0
+    if header:
+        openings.append(re.escape(next(filter(None, header.cells))))
+        start = sum(len(line) + 1 for line in text.split("\n", header.line)[: header.line]) - 1
+    doubtful = re.compile(rf"\n[^\w\n]*?(?:{'|'.join(openings)})", re.MULTILINE)
+    return text.count("\n", start) - sum(1 for _ in doubtful.finditer(text, start))
+
+
+def read_delimited(table: Delimited, max_rows: int) -> list[Row]:
+    text = table.text
+    rows = first_rows(table, max_rows + 1)
     if len(rows) > max_rows:
         raise TableError("the table has more rows than the limit on a sweep's units")
     for row in rows if "#" in text else ():
         if errors := _SPREADSHEET_ERRORS.intersection(row.cells):
             raise TableError(f"a cell holds the spreadsheet's error {min(errors)}", row.line)
-    return rows, separator
+    return rows
 
 
 def decode_table(data: bytes, encoding: str) -> Decoded:

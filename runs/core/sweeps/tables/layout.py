@@ -5,7 +5,7 @@ from collections import Counter
 
 from runs.core.names import NAME, name_problem
 from runs.core.spec import Table
-from runs.core.sweeps.tables.rows import Row, TableError
+from runs.core.sweeps.tables.rows import Row, TableError, too_long
 from runs.core.wording import counted, quoted, suggestion
 
 _NUMERIC = re.compile(r"[-+]?[.,]?\d[-+\d.,eE]*\Z")
@@ -13,19 +13,22 @@ _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|average|mean):?\Z")
 # Words that are as likely a parameter's value, or that stand in for a number.
 _STATISTICS = ("sum", "average", "mean")
 _STAND_INS = ("", "inf", "-inf", "nan", "none", "auto")
-_MOST_TITLE_ROWS = 50
+MOST_TITLE_ROWS = 50
 
 
-def header_and_body(rows: list[Row], table: Table, ragged: bool) -> tuple[list[str], list[Row]]:
+def header_and_body(
+    rows: list[Row], table: Table, ragged: bool, max_rows: int
+) -> tuple[list[str], list[Row]]:
     """`ragged` rows may leave out their last cells, as a workbook's do."""
     if not rows:
         raise TableError("the table is empty; it needs a header, then a row for each unit")
     if table.names and "header_row" not in table.options:
-        return table.names, _bare_body(rows, table, ragged)
-    first = _header_index(rows, table)
+        return table.names, _bare_body(rows, table, ragged, max_rows)
+    first = header_index(rows, table)
     header, body = rows[first], rows[first + 1 :]
     width = max(i for i, cell in enumerate(header.cells) if cell) + 1
     body = [row for row in body if row.cells != header.cells and not _is_comment(row, width)]
+    _check_length(body, max_rows)
     for row in body:
         _fit(row, header, width, ragged)
     kept = _named_columns(header, body, width)
@@ -40,11 +43,18 @@ def header_and_body(rows: list[Row], table: Table, ragged: bool) -> tuple[list[s
     return names, body
 
 
-def _bare_body(rows: list[Row], table: Table, ragged: bool) -> list[Row]:
+def _check_length(body: list[Row], max_rows: int) -> None:
+    """Before anything else is done for each row."""
+    if len(body) > max_rows:
+        raise too_long(max_rows)
+
+
+def _bare_body(rows: list[Row], table: Table, ragged: bool, max_rows: int) -> list[Row]:
     width = len(table.names)
     body = [row for row in rows if not _is_comment(row, width)]
     if not body:
         raise TableError("the table has only comments")
+    _check_length(body, max_rows)
     for row in body:
         if any(row.cells[width:]) or (len(row.cells) < width and not ragged):
             found = counted(len(row.cells), "cell")
@@ -82,13 +92,13 @@ def _refuse_legend(body: list[Row]) -> None:
             )
 
 
-def _header_index(rows: list[Row], table: Table) -> int:
+def header_index(rows: list[Row], table: Table) -> int:
     if line := table.options.get("header_row"):
         for index, row in enumerate(rows):
             if str(row.line) == line:
                 return index
         raise TableError(f'"header_row" is {line}, but that row is blank or past the end')
-    top = rows[:_MOST_TITLE_ROWS]
+    top = rows[:MOST_TITLE_ROWS]
     widest = max(row.filled for row in top if not _is_comment(row, 2)) if top[-1].cells[0][:1] != "#" else 1
     for index, row in enumerate(top[:-1]):
         names = all(NAME.match(table.columns.get(cell, cell)) for cell in row.cells if cell)

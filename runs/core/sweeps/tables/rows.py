@@ -18,3 +18,7 @@ class TableError(Exception):
         super().__init__(messages)
         self.messages = [messages] if isinstance(messages, str) else messages
         self.line = line
+
+
+def too_long(max_rows: int) -> TableError:
+    return TableError(f"the table's rows are over the limit of {max_rows:,} units")
