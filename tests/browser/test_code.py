@@ -52,7 +52,7 @@ def test_a_traceback_leads_to_its_line_which_is_mended_and_only_what_failed_runs
     expect(code.get_by_role("button", name="model/rates.py")).to_contain_text("edited")
     expect(page.locator("#new-run")).to_contain_text("2 reused")
     assert_accessible(page)
-    page.get_by_role("button", name="Submit run").click()
+    page.get_by_role("button", name="Run with these edits").click()
 
     expect(page.locator(".page-head .pill")).to_have_text("Succeeded")
     mended = int(page.url.split("/")[-2])
@@ -75,7 +75,8 @@ def test_files_are_added_removed_and_restored_in_a_rerun(page, stack):
     code = page.locator("#source-editor")
 
     def open_file(path):
-        code.get_by_label("Path of a file").press_sequentially(path)
+        code.get_by_label("Path of a file").click()
+        page.keyboard.type(path)
         page.keyboard.press("Enter")
         expect(page.get_by_label(f"Text of {path}")).to_be_focused()
 

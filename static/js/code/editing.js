@@ -41,7 +41,9 @@ class SourceEditor {
     this.#button("open").onclick = () => this.open(this.path.value.trim());
     this.#button("revert").onclick = () => this.#revert();
     this.#button("remove").onclick = () => this.#setText(this.#current, null);
-    this.path.onkeydown = ({ key }) => key === "Enter" && this.open(this.path.value.trim());
+    this.path.onkeydown = ({ key }) => {
+      if (key === "Enter") this.open(this.path.value.trim());
+    };
     this.path.onfocus = () => this.#offerPaths();
     this.path.oninput = ({ inputType }) => {
       clearTimeout(this.#typing);
@@ -154,6 +156,7 @@ class SourceEditor {
     const file = this.#current;
     this.card.hidden = !this.#run && !this.#files.size;
     this.path.disabled = this.#button("open").disabled = !this.#run;
+    this.#button("submit").hidden = !this.#written;
     this.#button("revert").hidden = !file?.isEdited;
     this.#button("remove").hidden = !file?.base || file.text === null;
     this.card.querySelector(".open-files").replaceChildren(...[...this.#files.values()].map((own) => this.#tab(own)));
