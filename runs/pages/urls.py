@@ -11,7 +11,7 @@ from runs.pages.bisection import views as bisection
 from runs.pages.code import views as code
 from runs.pages.comparison import sweeps as compared_sweeps
 from runs.pages.comparison import views as comparison
-from runs.pages.editor import uploads
+from runs.pages.editor import drawing, uploads
 from runs.pages.editor import views as editor
 from runs.pages.responses import View, explained
 
@@ -75,6 +75,7 @@ urlpatterns = [
     _page("events/", fleet.events, "events"),
     _page("new/", editor.new_run, "new-run"),
     _page("new/check/", editor.check, "new-run-check"),
+    _page("new/edit/", drawing.edit, "new-run-edit"),
     _page("new/upload/<str:snapshot>/", uploads.survey, "new-run-upload"),
     _page("account/", account.account, "account"),
     _page("sign-in/", sign_in.by_password, "sign-in"),

@@ -41,7 +41,7 @@ def test_the_editor_shows_problems_at_their_lines_and_then_the_plan(page, stack)
     text = text.replace("rnu", "run").replace("1e-3", "2e-3") + "    sweep: {count: 3}\n"
     write(page, text)
     expect(page.locator("#problems")).to_contain_text("The workflow is valid.")
-    expect(page.locator("#preview .node")).to_have_text(re.compile(r"say\s+3 units"))
+    expect(page.locator("#graph .task")).to_contain_text("3 units")
     expect(page.get_by_label("n", exact=True)).to_have_value("2e-3")
     with page.expect_download() as download:
         page.get_by_role("button", name="Download YAML").click()

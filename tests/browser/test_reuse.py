@@ -14,7 +14,7 @@ def test_a_failed_run_is_mended_from_its_page_and_keeps_what_succeeded(page, sta
     page.goto(f"/runs/{failed}/")
     expect(page.locator("#go-on")).to_contain_text(f"-p steps=5 --seed 3 --reuse {failed}")
     page.get_by_role("link", name="Mend and go on").click()
-    expect(page.locator("#preview")).to_contain_text("2 units, 2 reused")
+    expect(page.locator("#graph")).to_contain_text("2 units, 2 reused")
     page.locator(".ace_editor").click()
     page.keyboard.press("Control+A")
     page.keyboard.insert_text(BROKEN.replace('"false"', '"true"').replace("echo $", "echo now $"))

@@ -125,6 +125,7 @@ TABLE = {
     "hosts/<int:host>/remove/": post(ADMIN_BROWSER, {}),
     "new/": get(BROWSERS) | post(BROWSERS, {"workflow": ONE}),
     "new/upload/<str:snapshot>/": get(BROWSERS),
+    "new/edit/": post(BROWSERS, {"workflow": ONE, "edit": '{"do": "add", "command": "run"}'}),
     "new/check/": post(BROWSERS, {"workflow": ONE}),
     "account/": get(BROWSERS) | post(BROWSERS, {"action": "token"}),
     **each("sign-in/", ["", "<str:secret>/"], get(ANYONE) | post(ANYONE)),

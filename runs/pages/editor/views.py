@@ -15,9 +15,8 @@ from runs.core.problems import Invalid, Problem
 from runs.core.query_numbers import whole
 from runs.errors import Refusal
 from runs.models import Identity, Project, Run
-from runs.pages import graph
+from runs.pages.editor import drawing, params
 from runs.pages.editor import form as forms
-from runs.pages.editor import params
 from runs.pages.editor.params import Form
 from runs.pages.responses import page, viewer
 from runs.queries import forecasts, lookup
@@ -97,12 +96,12 @@ def _problems(error: Exception, form: Form) -> dict[str, Any]:
 def _checked(form: Form, person: Identity) -> dict[str, Any]:
     checked: dict[str, Any] = {"form": form, "params": params.fields(form)}
     try:
-        planned = submit.check(forms.submission(form), person)
-        estimate = checked["estimate"] = forecasts.estimate(planned)
-        checked["graph"] = graph.lay_out(
-            estimate["tasks"], {task["id"]: task["depends_on"] for task in estimate["tasks"]}
-        )
+        submission = forms.submission(form)
+        checked |= {"source": next(iter(submission.sources or ()), None), "directory": submission.directory}
+        planned = submit.check(submission, person)
+        checked["estimate"] = forecasts.estimate(planned)
         submit.refuse_impossible(planned)
     except (Invalid, Refusal) as error:
         checked |= _problems(error, form)
-    return checked
+    in_text = [each for each in checked.get("problems", ()) if each.line and each.file == checked["file"]]
+    return checked | drawing.drawn(form, in_text, checked.get("estimate"))

@@ -33,7 +33,6 @@ export function startChecking({ form }) {
       showUnchecked(error.message);
       later(RETRY_MS);
     }
-    form.dispatchEvent(new Event("checked"));
   }
 
   function show(html) {
@@ -42,6 +41,7 @@ export function startChecking({ form }) {
       if (current) morph(current, part);
     }
     delete form.dataset.checking;
+    form.dispatchEvent(new Event("rendered"));
   }
 
   function showUnchecked(reason) {
@@ -49,6 +49,7 @@ export function startChecking({ form }) {
     const text = `This hasn't been checked: ${reason}`;
     problems.dataset.state = "warning";
     if (problems.textContent !== text) problems.replaceChildren(make("p", {}, text));
+    form.dispatchEvent(new Event("unchecked"));
   }
 
   form.addEventListener("input", ({ target }) => {

@@ -124,7 +124,7 @@ export class Draft {
 export function keepFields({ form, text, draft }) {
   function read() {
     const fields = Object.fromEntries(fieldsOf(form));
-    delete fields.key;
+    for (const name of ["key", "selected", "cursor"]) delete fields[name];
     // A parameter at its default follows the text.
     for (const key of Object.keys(fields).filter((key) => key.startsWith("param."))) {
       const twin = key.replace("param.", "default.");

@@ -24,7 +24,7 @@ export function tell(name, state, text, actions = {}) {
   notice.dataset.state = state;
   withdraw(name);
   holder.append(notice);
-  return notice;
+  notice.scrollIntoView({ block: "nearest" });
 }
 
 export function withdraw(name) {

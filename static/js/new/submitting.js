@@ -25,7 +25,7 @@ export function takeSubmissions({ form, draft, check, before }) {
       error instanceof Unanswered
         ? `The run may not have been submitted: ${error.message} Trying again won't make a second one.`
         : `Nothing was submitted. ${error.message}`;
-    tell("submit", "failed", words).scrollIntoView({ block: "nearest" });
+    tell("submit", "failed", words);
   }
 
   form.addEventListener("submit", (event) => {

@@ -7,8 +7,6 @@ const OPTIONS = {
   mode: "ace/mode/yaml",
   newLineMode: "unix",
   tabSize: 2,
-  minLines: 18,
-  maxLines: 34,
   showPrintMargin: false,
   showFoldWidgets: false,
   displayIndentGuides: false,
@@ -32,11 +30,12 @@ export class WorkflowText {
       field.value = this.value;
       form.dispatchEvent(new Event("input"));
     });
-    form.addEventListener("checked", () => this.#markProblems());
+    for (const type of ["rendered", "unchecked"]) form.addEventListener(type, () => this.#markProblems());
     form.addEventListener("click", ({ target }) => {
       const line = target.closest("[data-line]")?.dataset.line;
       if (line) this.#goTo(Number(line));
       if (target.closest("[data-action=download]")) this.download();
+      if (target.closest("[data-action=empty]")) this.replace("");
     });
     this.#markProblems();
   }

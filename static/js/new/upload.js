@@ -131,7 +131,7 @@ export function takeUploads({ form, text, draft, before }) {
   function tellFailure({ message }) {
     const kept = fields.snapshot.value ? " The earlier upload is still the source." : "";
     const words = `The upload failed: ${message.replace(/\.$/, "")}.${kept}`;
-    tell("upload", "failed", words, { Dismiss: () => withdraw("upload") }).scrollIntoView({ block: "nearest" });
+    tell("upload", "failed", words, { Dismiss: () => withdraw("upload") });
   }
 
   async function take(files, isFolder) {

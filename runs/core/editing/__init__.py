@@ -1,0 +1,1 @@
+"""Changing a workflow's text from its graph, so that all else stays as it was written."""
