@@ -11,7 +11,7 @@ from runs.pages.bisection import views as bisection
 from runs.pages.code import views as code
 from runs.pages.comparison import sweeps as compared_sweeps
 from runs.pages.comparison import views as comparison
-from runs.pages.editor import drawing, uploads
+from runs.pages.editor import drawing, opened, uploads
 from runs.pages.editor import views as editor
 from runs.pages.responses import View, explained
 
@@ -77,6 +77,10 @@ urlpatterns = [
     _page("new/check/", editor.check, "new-run-check"),
     _page("new/edit/", drawing.edit, "new-run-edit"),
     _page("new/upload/<str:snapshot>/", uploads.survey, "new-run-upload"),
+    _page("open/<str:name>/", editor.open_file, "open"),
+    _page("open/<str:name>/state/", opened.state, "open-state"),
+    _page("open/<str:name>/orders/", opened.order, "open-orders"),
+    _page("open/<str:name>/difference/", opened.difference, "open-difference"),
     _page("account/", account.account, "account"),
     _page("sign-in/", sign_in.by_password, "sign-in"),
     _page("sign-in/<str:secret>/", sign_in.by_link, "sign-in-link"),

@@ -21,6 +21,7 @@ SECTIONS = {
     "Start work": {
         "submit": ("submitting", "Submit a workflow, with a snapshot of its code"),
         "run": ("submitting", "Run one command, or a sweep of it, without a workflow file"),
+        "open": ("opening", "Edit a workflow file in the browser, and run it from there"),
         "validate": ("submitting", "Check a workflow file"),
         "estimate": ("submitting", "Show where a workflow would run, and for how long"),
     },

@@ -105,7 +105,7 @@ def run_run(args: argparse.Namespace) -> int:
 
 def run_validate(args: argparse.Namespace) -> int:
     params = pairs(args.param, "-p")
-    sources = _sources(args)
+    sources = chosen_sources(args)
     answer = None
     if not args.offline:
         try:
@@ -125,6 +125,10 @@ def run_validate(args: argparse.Namespace) -> int:
 
 def _add_inputs(parser: argparse.ArgumentParser) -> None:
     add_params(parser)
+    add_sources(parser)
+
+
+def add_sources(parser: argparse.ArgumentParser) -> None:
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument(
         "--source",
@@ -156,7 +160,7 @@ def _submit(workflow: Workflow, params: dict[str, str], args: argparse.Namespace
     fields = {
         name: value for name, value in (labels(args) | {"reserve": args.reserve}).items() if value is not None
     }
-    body = client.prepare(workflow, params, _sources(args)) | fields
+    body = client.prepare(workflow, params, chosen_sources(args)) | fields
     _note_omissions(body, args)
     if not args.dry_run:
         return after_starting(client, client.create("runs/", body), args, "Submitted")
@@ -169,7 +173,7 @@ def _submit(workflow: Workflow, params: dict[str, str], args: argparse.Namespace
     return 0
 
 
-def _sources(args: argparse.Namespace) -> dict[str, str] | None:
+def chosen_sources(args: argparse.Namespace) -> dict[str, str] | None:
     if args.no_source:
         return {}
     named = [item if re.match(r"[\w-]+=", item) else f"{DEFAULT_SOURCE}={item}" for item in args.source]

@@ -31,7 +31,8 @@ from workers.protocol.secrets import name_problem, value_problem
 
 if TYPE_CHECKING:
     from simweb.client.calls.executor import Executor
-    from simweb.client.submission import Sources, Workflow
+    from simweb.client.open_file import OpenFile
+    from simweb.client.submission import Folder, Sources, Workflow
     from workers.protocol.files import Entry
 
 T = TypeVar("T")
@@ -113,6 +114,12 @@ class Client:
         return self.transport.send(
             "POST", "estimate/", self.prepare(workflow, params, sources) | _given(**fields)
         )
+
+    def open(self, file: Folder, *, sources: Sources = None) -> OpenFile:
+        """Lend a workflow's file to the editor in your browser. Visit its `url` while its `serve` runs."""
+        from simweb.client.open_file import OpenFile
+
+        return OpenFile(self.transport, file, sources)
 
     def prepare(self, workflow: Workflow, params: Params = None, sources: Sources = None) -> Document:
         """Upload the snapshots, and give the body that would submit them."""

@@ -59,7 +59,11 @@ class Draft:
 
 
 def draft(workflow: Workflow, sources: Sources = None) -> Draft:
-    text, file = read_workflow(workflow)
+    return draft_of(read_workflow(workflow), sources)
+
+
+def draft_of(written: WorkflowText, sources: Sources = None) -> Draft:
+    text, file = written
     folder = Path(file).absolute().parent.resolve() if file else Path.cwd()
     roots = _roots(folder, sources, has_file=bool(file))
     first = next(iter(roots.values()), None)

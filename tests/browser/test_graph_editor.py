@@ -54,7 +54,7 @@ def test_a_three_task_sweep_is_drawn_from_nothing_and_runs(page, stack):
     expect(page.get_by_text("No tasks yet")).to_be_visible()
     add(page, "script", "prepare", "shell", 'echo 10 > "$SIMWEB_OUT/base"')
     add(page, "command", "solve", "run", "awk '{print $1 * {{ x }}}' {{ inputs.prepare }}/base")
-    expect(card(page, "solve")).to_contain_text("unknown")
+    expect(card(page, "solve")).to_have_class(re.compile("wrong"))
     expect(field(page, "run")).to_have_attribute("aria-invalid", "true")
 
     page.locator("#inspector summary", has_text="Sweep").click()
@@ -66,7 +66,7 @@ def test_a_three_task_sweep_is_drawn_from_nothing_and_runs(page, stack):
     page.mouse.up()
     expect(card(page, "solve")).to_contain_text("3 units")
 
-    add(page, "command", "report", "run", "ls {{ inputs.solve }}")
+    add(page, "command", "report", "run", "grep -c , {{ inputs.solve }}/units.csv")
     start_drag(page, "solve", "report")
     page.mouse.up()
     expect(page.locator("#problems")).to_have_text("The workflow is valid.")
@@ -81,7 +81,7 @@ def test_a_three_task_sweep_is_drawn_from_nothing_and_runs(page, stack):
     run = submitted(page, stack)
     assert stack.get(f"runs/{run['id']}/workflow/")["text"] == drawn
     assert [stack.unit_log(run, "solve", index) for index in range(3)] == [b"10\n", b"20\n", b"30\n"]
-    assert stack.unit_log(run, "report") == b"0\n1\n2\nunits.csv\n"
+    assert stack.unit_log(run, "report") == b"4\n"
 
 
 @pytest.mark.slow
@@ -103,7 +103,9 @@ def test_the_keyboard_alone_connects_edits_deletes_and_undoes(page):
     page.keyboard.press("Enter")
     expect(field(page, "id")).to_be_focused()
     page.keyboard.press("Control+a")
-    page.keyboard.type("one\techo one\n")
+    page.keyboard.type("one")
+    page.keyboard.press("Tab")
+    page.keyboard.type("echo one\n")
     renamed = connected.replace("first", "one").replace("echo 1", "echo one")
     expect(shown(page)).to_have_value(renamed)
     expect(card(page, "one")).to_contain_text("echo one")

@@ -24,8 +24,8 @@ def shown(page):
     return page.locator("[name=workflow]")
 
 
-def submitted(page, stack):
-    page.get_by_role("button", name="Submit run").click()
+def submitted(page, stack, button="Submit run"):
+    page.get_by_role("button", name=button, exact=True).click()
     expect(page.locator(".page-head .pill")).to_have_text("Succeeded")
     return stack.run(re.search(r"/runs/(\d+)/", page.url)[1])
 

@@ -56,6 +56,7 @@ WITHOUT_A_TOOL = {
     r"DELETE runs/\*/": "it can't be undone, so it is left to people",
     r"POST hosts/\*/(drain|resume)/|POST cleanup/|GET usage/": "running the server is an admin's job",
     r"(PUT|DELETE) secrets/\*/": "a value must not pass through a model's context, and can't be had back",
+    r"\w+ open-files/.*": "they serve a person's browser, and an agent edits files itself",
     r"GET queue/": "why tells an agent where its own run stands",
     r"GET .*/(progress|curves)/": "it feeds plots; logs and status say how a run is doing",
     r"GET schema/": "the tools describe themselves",

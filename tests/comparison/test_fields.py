@@ -5,13 +5,10 @@ import io
 import json
 import os
 import re
-import shutil
 import subprocess
-import tempfile
 
 import numpy as np
 import pytest
-import redis
 from django.conf import settings
 
 from runs.comparison import file_jobs
@@ -19,7 +16,9 @@ from runs.messaging import notices
 from runs.operations import long_comparisons
 from runs.store import findings
 from simweb_formats.child import Child
-from tests.stack import until
+from tests.redis_server import redis_client
+
+__all__ = ["redis_client"]
 
 U = np.arange(1.0, 151.0).reshape(5, 5, 6)
 
@@ -66,18 +65,6 @@ def test_cleanup_takes_only_the_findings_of_files_that_are_gone():
         findings.keep(name, findings.Finding("different"))
         os.utime(settings.DATA / "findings/aa" / name, (0, 0))
     assert [os.path.basename(path) for path, _ in findings.unneeded({"a" * 64, "b" * 64}, 1)] == [gone]
-
-
-@pytest.fixture
-def redis_client():
-    with tempfile.TemporaryDirectory() as folder:
-        socket = f"{folder}/redis"
-        program = shutil.which("redis-server") or "valkey-server"
-        argv = [program, "--port", "0", "--unixsocket", socket, "--save", ""]
-        with subprocess.Popen(argv, stdout=subprocess.DEVNULL) as server:
-            until(lambda: os.path.exists(socket))
-            yield redis.Redis(unix_socket_path=socket)
-            server.kill()
 
 
 def test_a_long_comparison_is_pending_until_the_background_has_done_it(

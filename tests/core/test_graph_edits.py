@@ -402,6 +402,7 @@ def test_an_edit_of_one_task_never_reaches_another_through_an_anchor():
     [
         ("- id: a\n  run: a\n  resources: {cpus: 2, memory: 5}", ["memory"], 0),
         ("- {id: a, run: a, retries: many}", ["retries"], 0),
+        ("- id: a\n  run: a\n  inputs: {x: nowhere}\n  env: {y: z}", ["x"], 0),
         ("- id: a\n  rnu: a", ["rnu"], 1),
     ],
 )

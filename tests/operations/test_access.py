@@ -14,8 +14,12 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import get_resolver
 
 from runs import accounts
+from runs.messaging import notices
 from runs.models import Bisection, Delivery, Identity, LicencePool, Profile, Project, WebhookAddress
+from tests.redis_server import redis_client
 from workers.protocol import VERSION
+
+__all__ = ["redis_client"]
 
 # The run is the owner's; the agent and the read-only token are the owner's too. A name alone is a
 # token, and "in a browser" is a session. "other" is another person.
@@ -25,6 +29,7 @@ BROWSERS = OWN_BROWSERS | {"other in a browser"}
 ADMINS = ADMIN_BROWSER | {"admin"}
 OWNERS = ADMINS | OWN_BROWSERS | {"owner"}
 WRITERS = OWNERS | BROWSERS | {"other", "agent"}
+PEOPLE = WRITERS - {"agent"}
 READERS = WRITERS | {"read-only"}
 HOSTS = {"host", "other host"}
 ANYONE = READERS | HOSTS | {"nobody", "revoked", "revoked host", "disabled", "disabled in a browser"}
@@ -86,6 +91,10 @@ TABLE = {
     API + "cleanup/": post(WRITERS),  # of their own runs: see test_cleanup.py
     API + "secrets/": get(READERS),  # each their own: see tests/server/test_secrets.py
     API + "secrets/<str:name>/": {"PUT": (WRITERS, {"value": "a new value"}), "DELETE": (WRITERS, {})},
+    API + "open-files/<str:name>/": {
+        "PUT": (PEOPLE, {"holder": "h"}),
+        "DELETE": (PEOPLE, {}),
+    },  # each their own
     API + "schema/": get(READERS),
     API + "docs/": get(BROWSERS),
     API: get(set()),  # what is left over
@@ -127,6 +136,10 @@ TABLE = {
     "new/upload/<str:snapshot>/": get(BROWSERS),
     "new/edit/": post(BROWSERS, {"workflow": ONE, "edit": '{"do": "add", "command": "run"}'}),
     "new/check/": post(BROWSERS, {"workflow": ONE}),
+    # The owner has the file open. Not even an admin may use it.
+    **each("open/<str:name>/", ["", "state/"], get({"owner in a browser"})),
+    "open/<str:name>/orders/": post({"owner in a browser"}, {"do": "save"}),
+    "open/<str:name>/difference/": post({"owner in a browser"}),
     "account/": get(BROWSERS) | post(BROWSERS, {"action": "token"}),
     **each("sign-in/", ["", "<str:secret>/"], get(ANYONE) | post(ANYONE)),
     "sign-out/": post(BROWSERS),
@@ -223,7 +236,9 @@ def test_every_route_and_every_method_of_the_api_is_in_the_table():
 
 
 @pytest.mark.parametrize("api", [True, False], ids=["api", "pages"])
-def test_each_route_lets_in_only_those_that_it_should(lab, api, monkeypatch):
+def test_each_route_lets_in_only_those_that_it_should(lab, api, monkeypatch, redis_client):
+    monkeypatch.setattr(notices, "client", lambda: redis_client)
+    lab.callers["owner"].call("PUT", "open-files/g/", {"holder": "h", "state": {"path": "/w.yaml"}})
     monkeypatch.setattr("drf_spectacular.generators.SchemaGenerator.get_schema", lambda *_, **__: {})  # slow
     wrong = []
     for route in (route for route in TABLE if route.startswith(API) == api):

@@ -97,3 +97,34 @@ def test_an_upload_is_searched_for_workflows_and_its_starting_folder(
     snapshot = admin.run(admin.submit(WORKFLOW, files))["sources"][0]["snapshot"]
     found = web.get(f"/new/upload/{snapshot}/?{query}").json()
     assert ([each["path"] for each in found["workflows"]], found["directory"]) == (workflows, directory)
+
+
+def test_the_graph_shows_a_cycle_a_plugins_needs_and_markup_as_text(web, fleet):
+    kind = {"inputs": ["mesh"], "settings_schema": {"properties": {"steps": {"type": "integer"}}}}
+    fleet.add(task_types={"walk": kind})
+    text = (
+        "tasks:\n- {id: <b class=leak>, type: walk}\n- {id: a, run: a, after: b}\n- {id: b, run: b, after: a}"
+    )
+    response = web.post("/new/check/", {"workflow": text})
+    assert "<b class=leak>" not in response.text
+    assert all(words in response.text for words in ('data-type="walk"', "is needed", "key-settings--steps"))
+    assert [wire.closes_cycle for wire in response.context["canvas"].wires] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "[",
+        "- 1",
+        "tasks: 3",
+        "tasks: [1, {}, {id: a}, {id: a}, {id: [x], inputs: 3, sweep: [], after: [[a]], when: {}}]",
+        "x-all: &all [{id: a, run: a}]\ntasks: *all",
+        "tasks: [{{ a }}, {id: a, type: [x], settings: 1, results: {r: 2}}]",
+    ],
+)
+def test_any_text_is_drawn_or_said_not_to_be_and_any_edit_of_it_is_answered(web, text):
+    shown = web.post("/new/check/", {"workflow": text, "selected": "a"}).context
+    assert "undrawn" in shown or "cards" in shown
+    for edit in ('{"do": "add", "command": "run"}', '{"do": "delete", "task": "a"}', '{"do": "what"}'):
+        assert web.post("/new/edit/", {"workflow": text, "edit": edit}).json().keys() & {"text", "refusal"}

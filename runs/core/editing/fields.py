@@ -30,6 +30,7 @@ _WORKFLOW_SECTIONS = {"Parameters": ["params", "derive"], "Software": ["environm
 _WORK = [*schema.COMMANDS, "from_run"]
 # These may be lists, but a comma in them is just a comma.
 _COMMAND_LINES = ("run", "setup", "cluster_options")
+_USUAL_SWEEPS = ("grid", "count")  # the others are folded away until they are used
 _SCRIPTS = ("shell", "setup")
 _UNKNOWN = {"description": "The schema has no such key. Empty the field to remove it."}
 
@@ -67,6 +68,10 @@ class Field:
     def is_long(self) -> bool:
         return "\n" in self.text or (self.name in _SCRIPTS and not self.is_named)
 
+    @property
+    def is_folded(self) -> bool:
+        return self.path[:-1] == ("sweep",) and self.name not in _USUAL_SWEEPS and not self.lines
+
     def leaves(self) -> Iterator["Field"]:
         if not self.is_group:
             yield self
@@ -100,6 +105,8 @@ def task_form(document: Document, place: Place, types: Mapping[str, TaskType]) -
         first.append("settings")
         if kind := types.get(text(task.get("type"))):
             keys["settings"] = kind.settings_schema | {"description": kind.description}
+    usual = {key: schema.SWEEP[key] for key in _USUAL_SWEEPS}
+    keys["sweep"] = keys["sweep"] | {"properties": usual | schema.SWEEP}
     unused = {*_WORK, "settings"} - set(first)
     keys = {key: rule for key, rule in keys.items() if key not in unused}
     return _sections(_members(document, place, task, (), keys), keys, first, _TASK_SECTIONS)
@@ -122,7 +129,9 @@ def attach(sections: list[Section], problems: Sequence[Problem], first_line: int
     for problem in problems:
         on_line = [leaf for leaf in written if problem.line in leaf.lines]
         words = set(re.findall(r"\w+", problem.message))
-        named = [leaf for leaf in on_line if leaf.name in words]
+        named = [leaf for leaf in on_line if f'"{leaf.text}"' in problem.message]
+        if len(named) != 1:
+            named = [leaf for leaf in on_line if leaf.name in words]
         if len(named) == 1:
             named[0].problems.append(problem.message)
         elif len(on_line) == 1 and problem.line != first_line:

@@ -1,5 +1,6 @@
 """The editor's form: what it starts with, and the submission that it stands for."""
 
+import posixpath
 import secrets
 from typing import Any
 
@@ -10,6 +11,7 @@ from runs import bodies, submit
 from runs.core import aliases
 from runs.core.problems import Invalid, Problem
 from runs.core.query_numbers import whole
+from runs.messaging.open_files import FileState, OpenFile
 from runs.models import Identity
 from runs.pages.code import edits
 from runs.pages.editor.params import Form, overrides, typed
@@ -43,7 +45,12 @@ def of_run(run_id: int, person: Identity) -> dict[str, Any]:
     }
 
 
-def submission(form: Form) -> bodies.Submission:
+def of_file(name: str, state: FileState) -> dict[str, Any]:
+    file = posixpath.basename(state.path)
+    return blank() | {"open": name, "source": "open", "workflow": state.text, "file": file}
+
+
+def submission(form: Form, person: Identity) -> bodies.Submission:
     given: dict[str, Any] = {name: form[name].strip() for name in _OPTIONS if form.get(name, "").strip()}
     given["previous_round"] = whole(form.get("previous_round"))
     try:
@@ -51,13 +58,18 @@ def submission(form: Form) -> bodies.Submission:
             workflow=typed(form, "workflow"),
             params=overrides(form),
             **given,
-            **edits.in_form(form, _source(form)),
+            **edits.in_form(form, _source(form, person)),
         )
     except ValidationError as error:
         raise Invalid(Problem(f"{item['loc'][0]}: {item['msg']}") for item in error.errors()) from None
 
 
-def _source(form: Form) -> dict[str, Any]:
+def _source(form: Form, person: Identity) -> dict[str, Any]:
+    if form.get("source") == "open":
+        state = OpenFile(person, form.get("open", "")).look().state
+        if state.sources is None:
+            raise Invalid(state.snapshot_problem or "The first snapshot of its folder is still being taken.")
+        return {"sources": state.sources, "directory": state.directory}
     if form.get("source") == "run":
         wanted = form.get("source_run", "").strip().removeprefix("#")
         if not (whole(wanted) or aliases.is_reference(wanted)):

@@ -13,7 +13,8 @@ from runs import submit
 from runs.core import aliases, secret_files
 from runs.core.problems import Invalid, Problem
 from runs.core.query_numbers import whole
-from runs.errors import Refusal
+from runs.errors import NotFound, Refusal
+from runs.messaging.open_files import FileState, OpenFile
 from runs.models import Identity, Project, Run
 from runs.pages.editor import drawing, params
 from runs.pages.editor import form as forms
@@ -32,6 +33,19 @@ def new_run(request: HttpRequest) -> HttpResponse:
     form = forms.with_example() if run_id is None else forms.of_run(run_id, viewer(request))
     form["reuse"] = request.GET.get("reuse", "")
     return _editor(request, form, _checked(form, viewer(request)))
+
+
+def open_file(request: HttpRequest, name: str) -> HttpResponse:
+    """If the server knows no such file, the page is still the editor, as the browser may hold a draft."""
+    file = OpenFile(viewer(request), name)
+    status = 200
+    try:
+        state = file.look().state
+    except NotFound:
+        state = FileState(path="workflow.yaml")
+        status = 404
+    form = forms.of_file(name, state)
+    return _editor(request, form, _checked(form, viewer(request)) | {"on_disk": state}, status)
 
 
 @require_POST
@@ -56,7 +70,7 @@ def _submitted(request: HttpRequest) -> HttpResponse:
 
 
 def _submit(form: Form, person: Identity) -> Run:
-    submission = forms.submission(form)
+    submission = forms.submission(form, person)
     # A double click, or a second try after an outage, makes one run.
     key = json.dumps([form.get("key"), submission.model_dump()]) if form.get("key") else ""
     return submit.submit(submission, person, key=key, rerun_of=whole(form.get("from")))
@@ -79,7 +93,7 @@ def _editor(request: HttpRequest, form: Form, checked: dict[str, Any], status: i
 
 def _draft_name(form: Form, person: Identity) -> str:
     """Several people may use one browser, and several servers one address."""
-    subject = [settings.INSTALLATION, person.id, form.get("from"), form.get("reuse")]
+    subject = [settings.INSTALLATION, person.id, form.get("from"), form.get("reuse"), form.get("open")]
     return hashlib.sha256(json.dumps(subject).encode()).hexdigest()[:16]
 
 
@@ -96,7 +110,7 @@ def _problems(error: Exception, form: Form) -> dict[str, Any]:
 def _checked(form: Form, person: Identity) -> dict[str, Any]:
     checked: dict[str, Any] = {"form": form, "params": params.fields(form)}
     try:
-        submission = forms.submission(form)
+        submission = forms.submission(form, person)
         checked |= {"source": next(iter(submission.sources or ()), None), "directory": submission.directory}
         planned = submit.check(submission, person)
         checked["estimate"] = forecasts.estimate(planned)

@@ -81,12 +81,6 @@ export class Draft {
     }
   }
 
-  /** What the parts hold now is safe elsewhere, so it is no draft. */
-  settle() {
-    this.#untouched = this.#state();
-    this.save();
-  }
-
   /** It is kept for Back, but a new visit starts afresh. */
   markSent() {
     this.#sent = this.#state();

@@ -13,6 +13,7 @@ import { Draft, keepFields } from "./draft.js";
 import { Edits } from "./edits.js";
 import { runGraph } from "./graph.js";
 import { runInspector } from "./inspector.js";
+import { followFile } from "./opened.js";
 import { markOverrides } from "./overrides.js";
 import { takeSubmissions } from "./submitting.js";
 import { WorkflowText } from "./text.js";
@@ -26,9 +27,10 @@ export function mount(form) {
   runInspector(page);
   runGraph(page);
   markOverrides(page);
-  takeUploads(page);
+  if (form.elements.open.value) followFile(page);
+  else takeUploads(page);
   takeSubmissions(page);
   page.draft.restore();
-  editSources(page);
+  if (!form.elements.open.value) editSources(page);
   form.dataset.ready = "";
 }

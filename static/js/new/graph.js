@@ -3,6 +3,8 @@
 import { make } from "../components.js";
 import { takeWires } from "./wiring.js";
 
+const MARGIN = 24; // the board's padding
+const LEAST_SCALE = 0.74; // a wider graph scrolls, as its words would get too small
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 /** The card that an arrow key leads to. One that lies off to the side counts as further. */
@@ -71,9 +73,9 @@ export function runGraph(page) {
   function reveal() {
     const card = selectedCard();
     if (!card) return;
-    const left = card.offsetLeft + card.parentNode.offsetLeft - board.offsetLeft;
-    const isOutOfView = left < board.scrollLeft || left + card.offsetWidth > board.scrollLeft + board.clientWidth;
-    if (isOutOfView) board.scrollLeft = left - (board.clientWidth - card.offsetWidth) / 2;
+    const [box, view] = [card.getBoundingClientRect(), board.getBoundingClientRect()];
+    if (box.left < view.left || box.right > view.right - MARGIN) board.scrollLeft += box.left - view.left - (view.width - box.width) / 2;
+    if (box.top < view.top || box.bottom > view.bottom) board.scrollTop += box.top - view.top - MARGIN;
     const row = card.dataset.first - 1;
     if (!text.ace.isFocused() && !text.ace.isRowFullyVisible(row)) text.ace.scrollToLine(row, false, false);
   }
@@ -83,7 +85,14 @@ export function runGraph(page) {
     inspector.querySelectorAll("input, textarea")[position]?.focus();
   }
 
+  function fit() {
+    const width = Number.parseFloat(board.querySelector("#cards")?.style.width ?? 1);
+    const scale = (board.offsetWidth - 2 * MARGIN - 1) / width;
+    drawing.style.setProperty("--scale", Math.min(Math.max(scale, LEAST_SCALE), 1));
+  }
+
   function showState() {
+    fit();
     const isUndrawn = drawing.querySelector("#undrawn").textContent !== "";
     board.inert = isUndrawn;
     inspector.inert = isUndrawn;
@@ -164,6 +173,7 @@ export function runGraph(page) {
     onceShown = reveal;
     page.check();
   });
+  addEventListener("resize", fit);
   text.ace.on("blur", () => (cursor.value = ""));
   showState();
 }

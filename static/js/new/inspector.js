@@ -66,7 +66,7 @@ export function runInspector({ form, edits }) {
     const isOtherTask = shownTask !== inspector.dataset.task;
     shownTask = inspector.dataset.task;
     if (isOtherTask) inspector.scrollTop = 0;
-    for (const section of inspector.querySelectorAll("details")) {
+    for (const section of inspector.querySelectorAll(":scope > details")) {
       if (isOtherTask) section.open = "filled" in section.dataset;
       section.open ||= "wrong" in section.dataset;
     }

@@ -36,7 +36,7 @@ export async function ask(address, fields, accept = "text/html") {
   if (response.type === "opaqueredirect" || response.status === 403) {
     throw new Unanswered("you are signed out. Reload to sign in; your draft is kept.");
   }
-  if (!response.ok) throw new Unanswered(`the server answered ${response.status}.`);
+  if (!response.ok) throw Object.assign(new Unanswered(`the server answered ${response.status}.`), { status: response.status });
   return text;
 }
 

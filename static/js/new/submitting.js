@@ -16,7 +16,8 @@ export function takeSubmissions({ form, draft, check, before }) {
     }
     // Until now, a second try would have found the first one's run. From here on it makes another.
     form.elements.key.value = randomId();
-    draft.markSent();
+    if (form.elements.open.value) draft.save(); // it may not be on disk yet
+    else draft.markSent();
     location.assign(url);
   }
 

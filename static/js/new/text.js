@@ -7,6 +7,7 @@ const OPTIONS = {
   mode: "ace/mode/yaml",
   newLineMode: "unix",
   tabSize: 2,
+  wrap: true,
   showPrintMargin: false,
   showFoldWidgets: false,
   displayIndentGuides: false,
@@ -23,7 +24,6 @@ export class WorkflowText {
     field.after(holder);
     field.hidden = true;
     this.ace = window.ace.edit(holder, { value: field.value, ...OPTIONS });
-    this.ace.renderer.setScrollMargin(8, 8);
     this.ace.textInput.getElement().setAttribute("aria-label", "Workflow");
     this.ace.commands.addCommand({ name: "leave", bindKey: "Esc", exec: () => this.#leave() });
     this.ace.on("change", () => {

@@ -69,8 +69,10 @@ export function takeWires({ form, edits }, board, say) {
   function draw({ clientX, clientY }) {
     const frame = wire().parentNode.getBoundingClientRect();
     const outlet = sourceCard().querySelector(".outlet").getBoundingClientRect();
-    const [x1, y1] = [outlet.x + outlet.width / 2 - frame.x, outlet.y + outlet.height / 2 - frame.y];
-    const [x2, y2] = [clientX - frame.x, clientY - frame.y];
+    const scale = getComputedStyle(board).getPropertyValue("--scale");
+    const onBoard = (x, y) => [(x - frame.x) / scale, (y - frame.y) / scale];
+    const [x1, y1] = onBoard(outlet.x + outlet.width / 2, outlet.y + outlet.height / 2);
+    const [x2, y2] = onBoard(clientX, clientY);
     wire().setAttribute("d", `M${x1} ${y1}C${x1 + 40} ${y1} ${x2 - 40} ${y2} ${x2} ${y2}`);
   }
 

@@ -1,0 +1,24 @@
+"""The route of `simweb open`."""
+
+from django.http import HttpResponseBase
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from runs.api.base import View, route
+from runs.messaging.open_files import OpenFile, Reply, Report
+
+
+class OneOpenFile(View):
+    @route(
+        "report_open_file",
+        "Report on a file that you edit in a browser, and get orders",
+        {200: Reply},
+        Report,
+    )
+    def put(self, request: Request, name: str) -> HttpResponseBase:
+        return Response(OpenFile(self.caller, name).report(self.body(Report)).model_dump())
+
+    @route("close_file", "Say that the file is no longer open", {204: None})
+    def delete(self, request: Request, name: str) -> HttpResponseBase:
+        OpenFile(self.caller, name).close()
+        return Response(status=204)
