@@ -67,3 +67,10 @@ def test_a_rank_with_threads_is_not_bound_to_one_core(mpirun):
     allowed = "import os; print(sorted(os.sched_getaffinity(0)))"
     lines = mpirun([A, A, B, B], "-n", "2", sys.executable, "-Sc", allowed, OAR_JOB_ID="1")
     assert lines == [str(sorted(os.sched_getaffinity(0)))] * 2
+
+
+def test_a_rank_finds_the_program_that_the_units_path_puts_first(mpirun, tmp_path):
+    (tmp_path / "uname").write_text("#!/bin/sh\necho own\n")
+    (tmp_path / "uname").chmod(0o755)
+    assert mpirun([A, B], "uname", OAR_JOB_ID="1") == ["own"] * 2
+    assert mpirun([A, B], "sh", "-c", "uname", OAR_JOB_ID="1") == ["own"] * 2

@@ -196,6 +196,29 @@ def test_srun_starts_several_programs_in_one_launch(new_cluster):
     assert cluster.log(run).endswith("a b 0 2\nc 1 2\nc 2 2\n")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("mpi", ["srun", "mpirun --allow-run-as-root --mca oob_tcp_if_include lo"])
+def test_fewer_ranks_than_cpus_are_spread_over_the_nodes(new_cluster, mpi):
+    cluster = new_cluster("slurm", options=["--partition=both"], mpi=mpi).start()
+    say = "sh -c 'echo \"on $SLURMD_NODENAME with $OMP_NUM_THREADS\"'"
+    run = cluster.submit(shell=f"simweb-mpirun -n 4 {say} | sort", resources={"nodes": 2, "cpus": 4})
+    cluster.finish(run)
+    assert re.findall(r"^on node(.) with 2$", cluster.log(run), re.M) == list("1122"), cluster.log(run)
+
+
+@pytest.mark.slow
+def test_an_array_that_meets_a_controller_in_standby_is_submitted_again(new_cluster):
+    cluster = new_cluster("slurm")
+    error = "sbatch: error: Batch job submission failed: Slurm backup controller in standby mode"
+    once = f"if mkdir {cluster.folder}/refused 2>/dev/null; then echo '{error}' >&2; exit 1; fi"
+    cluster.wrap("sbatch", f'{once}\n"$real" "$@"')
+    run = cluster.start().submit(shell="true", sweep={"count": 2})
+    cluster.finish(run)
+    for index in range(2):
+        assert [attempt["outcome"] for attempt in cluster.attempts(run, index)] == ["succeeded"]
+    assert len(cluster.submissions()) >= 2
+
+
 def test_a_unit_gets_its_own_gpus_or_several_nodes(new_cluster):
     cluster = new_cluster("slurm", options=["--partition=both"], limits={"gpus": 2}, mpi="srun").start()
     script = f'echo "gpu $CUDA_VISIBLE_DEVICES."; {cluster.gate()}'

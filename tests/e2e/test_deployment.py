@@ -141,6 +141,10 @@ def test_djangos_deployment_checks_find_nothing(site):
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd's tools")
 @pytest.mark.parametrize("name", ["simweb.service", "simweb-worker.service"])
 def test_systemd_accepts_the_service(name, tmp_path):
-    (tmp_path / name).write_text(from_page(name, {"/opt/simweb": sys.prefix}))
+    service = from_page(name, {"/opt/simweb": sys.prefix})
+    if name == "simweb-worker.service":
+        more = from_page("delegate.conf", {"/opt/simweb": sys.prefix})
+        service = service.replace("[Service]\n", f"[Service]\n{more}\n")
+    (tmp_path / name).write_text(service)
     done = subprocess.run(["systemd-analyze", "verify", tmp_path / name], capture_output=True, text=True)
     assert done.returncode == 0 and name not in done.stderr, done.stderr
