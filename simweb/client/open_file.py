@@ -114,7 +114,7 @@ class OpenFile:
 
     def _report(self) -> list[Document]:
         state = dict(self._state)
-        report = {"holder": self._holder, "answers": self._answers}
+        report: Document = {"holder": self._holder, "answers": self._answers}
         if state != self._reported:
             report["state"] = state
         reply = self._server.send("PUT", self._route, report, patience=0, reply_seconds=REPLY_SECONDS)

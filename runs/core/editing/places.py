@@ -78,13 +78,14 @@ class _Reader:
 
     def place(self, event: Any) -> Place:
         start = event.start_mark.index
+        end = event.end_mark.index
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 raise yaml.YAMLError(f"no anchor &{event.anchor}")
             self.anchors[event.anchor].shared_as = event.anchor
-            return Place(self.anchors[event.anchor].value, start, event.end_mark.index, "alias")
+            return Place(self.anchors[event.anchor].value, start, end, "alias")
         if (event.anchor or event.tag) and (prefix := _ANCHOR_AND_TAG.match(self.text, start)):
-            start = min(prefix.end(), event.end_mark.index)
+            start = min(prefix.end(), end)
         if isinstance(event, yaml.ScalarEvent):
             place = self._scalar(event, start)
         else:
@@ -106,10 +107,13 @@ class _Reader:
 
     def _collection(self, opening: Any, start: int) -> Place:
         children = []
-        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+        event: Any = next(self.events)
+        while not isinstance(event, yaml.CollectionEndEvent):
             children.append((event.start_mark.index, self.place(event)))
+            event = next(self.events)
+        closing: Any = event
         style = "flow" if opening.flow_style else "block"
-        end = event.end_mark.index if opening.flow_style else children[-1][1].end
+        end = closing.end_mark.index if opening.flow_style else children[-1][1].end
         if isinstance(opening, yaml.SequenceStartEvent):
             items = self._items(children, start, style)
             return Place([entry.item.value for entry in items], start, end, style, items)

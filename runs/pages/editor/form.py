@@ -11,8 +11,8 @@ from runs import bodies, submit
 from runs.core import aliases
 from runs.core.problems import Invalid, Problem
 from runs.core.query_numbers import whole
-from runs.messaging.open_files import FileState, OpenFile
 from runs.models import Identity
+from runs.open_files import FileState, OpenFile
 from runs.pages.code import edits
 from runs.pages.editor.params import Form, overrides, typed
 from runs.queries import lookup

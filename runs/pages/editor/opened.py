@@ -8,7 +8,7 @@ from django.views.decorators.http import require_POST
 from pydantic import ValidationError
 
 from runs.errors import Conflict
-from runs.messaging.open_files import OpenFile
+from runs.open_files import OpenFile
 from runs.pages.editor.params import typed
 from runs.pages.responses import viewer
 

@@ -14,8 +14,8 @@ from runs.core import aliases, secret_files
 from runs.core.problems import Invalid, Problem
 from runs.core.query_numbers import whole
 from runs.errors import NotFound, Refusal
-from runs.messaging.open_files import FileState, OpenFile
 from runs.models import Identity, Project, Run
+from runs.open_files import FileState, OpenFile
 from runs.pages.editor import drawing, params
 from runs.pages.editor import form as forms
 from runs.pages.editor.params import Form

@@ -32,27 +32,27 @@ class FileState(Body):
     snapshot_problem: FileName = ""
 
 
-class Order(Body):
+class FileOrder(Body):
     id: str
     do: Literal["save", "snapshot"]
     text: Text
     version: Label = Field("", description="A save replaces only this version of the file.")
 
 
-class Answer(Body):
+class FileAnswer(Body):
     order: Label
     problem: FileName = ""
     version: Label = Field("", description="What a save made.")
 
 
-class Report(Body):
+class FileReport(Body):
     holder: Label = Field(description="Tells this process from another that has the same file open.")
     state: FileState | None = Field(None, description="If it has changed, or the server lacks it.")
-    answers: list[Answer] = Field([], max_length=100)
+    answers: list[FileAnswer] = Field([], max_length=100)
 
 
-class Reply(Body):
-    orders: list[Order] = Field(description="Each is repeated until it is answered.")
+class FileReply(Body):
+    orders: list[FileOrder] = Field(description="Each is repeated until it is answered.")
     lacks_state: bool
 
 
@@ -69,7 +69,7 @@ class OpenFile:
             raise NotFound("You have no such file open.")
         self._prefix = notices.key(f"open:{owner.id}:{name}:")
 
-    def report(self, report: Report) -> Reply:
+    def report(self, report: FileReport) -> FileReply:
         with _redis() as store:
             if store.set(self._key("holder"), report.holder, ex=SILENT_SECONDS, nx=True):
                 store.delete(self._key("orders"))  # their pages were told that nobody would carry them out
@@ -85,7 +85,7 @@ class OpenFile:
             steps.expire(self._key("state"), KEPT_SECONDS)
             steps.hvals(self._key("orders"))
             *_, has_state, orders = steps.execute()
-        return Reply(orders=list(map(Order.model_validate_json, orders)), lacks_state=not has_state)
+        return FileReply(orders=list(map(FileOrder.model_validate_json, orders)), lacks_state=not has_state)
 
     def close(self) -> None:
         with _redis() as store:
@@ -101,13 +101,13 @@ class OpenFile:
     def order(self, **fields: Any) -> str:
         if not self.look().is_open:
             raise Conflict("`simweb open` has stopped.")
-        order = Order(id=secrets.token_hex(8), **fields)
+        order = FileOrder(id=secrets.token_hex(8), **fields)
         with _redis() as store:
             store.hset(self._key("orders"), order.id, order.model_dump_json())
             store.expire(self._key("orders"), ORDER_SECONDS)
         return order.id
 
-    def answer_to(self, order: str) -> Answer | None:
+    def answer_to(self, order: str) -> FileAnswer | None:
         """None while it may still come."""
         with _redis() as store:
             steps = store.pipeline()
@@ -116,10 +116,10 @@ class OpenFile:
             steps.exists(self._key("holder"))
             answer, is_waiting, is_open = steps.execute()
         if answer:
-            return Answer.model_validate_json(answer)
+            return FileAnswer.model_validate_json(answer)
         if is_waiting and is_open:
             return None
-        return Answer(order="", problem="`simweb open` did not answer.")
+        return FileAnswer(order="", problem="`simweb open` did not answer.")
 
     def _key(self, part: str) -> str:
         return self._prefix + part
