@@ -136,8 +136,8 @@ def test_a_unit_whose_keeper_is_killed_is_lost_and_leaves_nothing(rig):
 
 
 def test_a_unit_whose_keeper_crashes_fails_with_the_cause_and_is_not_queued_again(rig):
-    # With no memory to be had, a keeper dies as it would of a fault in its own code.
-    script = "sleep 0.2; prlimit --pid $PPID --as=1000000; head -c 50M /dev/zero; sleep 600"
+    # Allowed no descriptors, a keeper fails at its next poll, as it would of a fault in its own code.
+    script = "sleep 0.2; prlimit --pid $PPID --nofile=0; echo wake; sleep 600"
     result = rig.run_one(script, outcome="failed")
-    assert "watched over it on the host failed: MemoryError" in result.message
+    assert "watched over it on the host failed: OSError" in result.message
     assert "Traceback" in rig.worker_log()
