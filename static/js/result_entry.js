@@ -54,14 +54,18 @@ export function mount(element, signal) {
     part("entry").textContent = text;
     part("value").textContent = choice.value;
     part("copy").dataset.copy = text;
-    part("copy").disabled = Boolean(problem);
+    part("copy").disabled = part("rerun").disabled = Boolean(problem);
+  }
+
+  function showAnswer(isShown) {
+    for (const own of ["answer", "copy", "rerun"]) part(own).hidden = !isShown;
   }
 
   async function ask(question) {
     asking?.abort();
     const own = (asking = new AbortController());
     part("status").textContent = "Checking what reads it…";
-    part("answer").hidden = part("copy").hidden = true;
+    showAnswer(false);
     dialog.showModal();
     const query = new URLSearchParams({ attempt: element.dataset.attempt, ...question });
     const reply = await fetch(`${element.dataset.path}result-entry/?${query}`, { signal: own.signal })
@@ -75,7 +79,7 @@ export function mount(element, signal) {
     take.replaceChildren(...answer.choices.map(({ text }) => new Option(text)));
     take.parentNode.hidden = answer.choices.length === 1;
     part("count").textContent = `Of the ${answer.count.toLocaleString("en")} values like it, take`;
-    part("answer").hidden = part("copy").hidden = false;
+    showAnswer(true);
     show();
     part("copy").focus();
   }
@@ -103,4 +107,8 @@ export function mount(element, signal) {
   }
   document.addEventListener("click", askForColumn, { signal });
   dialog.oninput = show;
+  part("rerun").onclick = () => {
+    const entry = new URLSearchParams({ result: name.value, rule: answer.choices[take.selectedIndex].rule });
+    location.assign(`${part("rerun").dataset.address}&${entry}`);
+  };
 }

@@ -123,6 +123,7 @@ def test_the_places_that_compilers_and_shells_name_are_links_and_others_are_not(
     assert targets == [f"{path}&line={line}#L{line}" for path, line in expected]
 
 
+@pytest.mark.slow
 def test_entries_from_clicks_give_a_rerun_the_values_that_were_promised(page, stack):
     task = {"id": "melt", "shell": MELT}
     unit = f"/runs/{stack.wait(stack.submit({'tasks': [task]}))['id']}/tasks/melt/units/0/"
@@ -154,6 +155,13 @@ def test_entries_from_clicks_give_a_rerun_the_values_that_were_promised(page, st
     page.goto(unit + "outputs/?path=report.txt")
     select("#preview pre", "7.5")
     take("7.5")
+    select("#preview pre", "7.5")
+    dialog.get_by_role("button", name="Add it in a rerun").click()
+    expect(page.locator("#notices")).to_contain_text("The result mass is added to melt")
+    page.reload()
+    expect(page.locator("#notices")).to_contain_text("is restored")
+    page.get_by_role("button", name="Submit run").click()
+    expect(page.locator("#results")).to_contain_text("melt.mass7.5")
 
     rules = ", ".join(entry.removeprefix("results: {").removesuffix("}") for entry in entries)
     script = "".join(f"      {line}\n" for line in MELT.strip().splitlines())

@@ -103,7 +103,7 @@ def test_outputs_that_stay_on_their_host_say_so_and_are_never_called_the_same_un
     first, second = run(17), run(19)
     page.goto(f"/runs/{first}/tasks/make/units/0/outputs/?path=field.csv")
     expect(page.locator("#preview")).to_contain_text("It stays on annex")
-    expect(page.locator("#preview").get_by_role("link", name="Download")).to_have_count(0)
+    expect(page.get_by_role("link", name="Download")).to_have_count(0)
     expect(page.locator("#results")).to_contain_text("n1")
     assert_accessible(page)
     page.goto(f"/runs/{first}/tasks/read/units/0/")

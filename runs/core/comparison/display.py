@@ -82,10 +82,10 @@ def with_margin(value: float, margin: float) -> str:
         place -= 1
     if -6 <= place <= 3:
         decimals = max(-place, 0)
-        return f"{round(value, -place):,.{decimals}f} ± {round(margin, -place):,.{decimals}f}"
+        return f"{round(value, -place):z,.{decimals}f} ± {round(margin, -place):,.{decimals}f}"
     exponent = math.floor(math.log10(max(abs(value), margin)))
     decimals = exponent - place
-    return f"({value / 10**exponent:.{decimals}f} ± {margin / 10**exponent:.{decimals}f})e{exponent}"
+    return f"({value / 10**exponent:z.{decimals}f} ± {margin / 10**exponent:.{decimals}f})e{exponent}"
 
 
 def signed(number: float) -> str:

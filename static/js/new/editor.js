@@ -8,6 +8,7 @@
 // A part that changes a field by script dispatches `input` on the form, as typing would.
 
 import { editSources } from "../code/editing.js";
+import { addResult } from "./added_result.js";
 import { startChecking } from "./checking.js";
 import { Draft, keepFields } from "./draft.js";
 import { Edits } from "./edits.js";
@@ -32,5 +33,6 @@ export function mount(form) {
   takeSubmissions(page);
   page.draft.restore();
   if (!form.elements.open.value) editSources(page);
+  addResult(page);
   form.dataset.ready = "";
 }
