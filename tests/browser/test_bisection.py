@@ -35,6 +35,8 @@ def test_a_comparison_leads_to_the_guilty_line_its_proof_and_a_run_without_it(pa
     expect(page.get_by_role("region", name="Answer")).to_contain_text(sentence, timeout=120_000)
     cause = page.get_by_role("region", name="Cause 1")
     expect(cause.locator('[data-mark="+"]')).to_have_text(["3+drag=0.6610864"])
+    guilty_line = f"/runs/{runs[1]}/code/?path=settings.sh&line=3#L3"
+    expect(cause.locator('[data-mark="+"] a')).to_have_attribute("href", guilty_line)
     proof = page.get_by_role("region", name="Proof")
     expect(proof.get_by_role("row", name="with only the cause").first).to_contain_text("0.661")
     expect(proof.get_by_role("row", name="without the cause")).to_contain_text(f"as run {runs[0]}")

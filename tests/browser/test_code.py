@@ -50,6 +50,7 @@ def test_a_traceback_leads_to_its_line_which_is_mended_and_only_what_failed_runs
     code = page.locator("#source-editor")
     expect(code.locator(".ace_line", has_text="return 1 / k if k else -1")).to_be_in_viewport()
     expect(code.get_by_role("button", name="model/rates.py")).to_contain_text("edited")
+    expect(page.locator("#summary")).to_contain_text("with your edits")
     expect(page.locator("#new-run")).to_contain_text("2 reused")
     assert_accessible(page)
     page.get_by_role("button", name="Run with these edits").click()

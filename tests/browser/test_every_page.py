@@ -28,7 +28,7 @@ PLOTS = ["/runs/{run}/tasks/solve/", UNIT + "progress/", UNIT + f"outputs/?path=
 PLAIN = [
     *("/", "/groups/", f"/groups/{quote(MARKUP)}/", "/hosts/", "/hosts/add/", "/queue/", "/events/"),
     *("/account/", "/new/?from={run}"),
-    *(f"/runs/{{run}}/{tab}" for tab in ("", "provenance/", "workflow/", "events/")),
+    *(f"/runs/{{run}}/{tab}" for tab in ("", "provenance/", "workflow/", "events/", "code/?path=solve.py")),
     *(UNIT + tab for tab in ("", "outputs/", "outputs/?path=page.html", "files/", "provenance/")),
 ]
 LOOKS = {

@@ -28,6 +28,6 @@ def test_a_failed_run_is_mended_from_its_page_and_keeps_what_succeeded(page, sta
     expect(page.locator("#makers")).to_contain_text(f"has units of run {failed}")
     page.goto(f"{mended}tasks/equil/units/1/provenance/")
     expect(page.locator("pre.code")).to_contain_text("echo $SIMWEB_PARAM_steps")
-    page.get_by_role("link", name=f"The sources of run {failed}").click()
+    page.get_by_role("link", name=f"The code of run {failed}").click()
     page.get_by_role("link", name="Overview").click()
     expect(page.locator("#lineage")).to_contain_text("Is reused by")

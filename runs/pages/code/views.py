@@ -44,7 +44,9 @@ def browse(request: HttpRequest, run: int) -> HttpResponse:
     path = request.GET.get("path", "").strip("/")
     entry = entries.get(path)
     folder = path.rpartition("/")[0] if entry else path
-    named: list[dict[str, Any]] = [{"path": name, "size": own.get("size", 0)} for name, own in entries.items()]
+    named: list[dict[str, Any]] = [
+        {"path": name, "size": own.get("size", 0)} for name, own in entries.items()
+    ]
     items = previews.listing(named, folder)
     shown: dict[str, Any] = {}
     if folder and not items:

@@ -112,7 +112,7 @@ export function runInspector({ form, edits }) {
   });
   form.addEventListener("edited", ({ detail }) => {
     if (detail.typed) followRename(detail);
-    if (detail.edit.is_new) clearRow(detail.typed);
+    if (detail.typed && detail.edit.is_new) clearRow(detail.typed);
   });
   form.addEventListener("edits", showRefusals);
   form.addEventListener("rendered", () => {
