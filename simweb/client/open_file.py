@@ -11,6 +11,7 @@ import socket
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Self
@@ -54,8 +55,11 @@ class OpenFile:
         try:
             self._report()
         except Refused as error:
-            if error.status == 409:
-                raise Refused(f"{file} is open already, at {self.url}", status=409) from None
+            if error.status == HTTPStatus.CONFLICT:
+                advice = "If that command was just killed, try again in ten seconds."
+                raise Refused(
+                    f"{file} is open already, at {self.url}\n{advice}", status=error.status
+                ) from None
             raise
 
     def __enter__(self) -> Self:
@@ -73,7 +77,9 @@ class OpenFile:
             self._look()
             try:
                 orders = self._report()
-            except Unreachable as error:
+            except (Unreachable, Refused) as error:
+                if isinstance(error, Refused) and error.status != HTTPStatus.TOO_MANY_REQUESTS:
+                    raise
                 if not is_cut_off:
                     tell(f"{error} Still trying.")
                 is_cut_off = True

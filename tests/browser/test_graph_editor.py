@@ -1,13 +1,16 @@
 """The graph beside the YAML, used as a newcomer would."""
 
 import re
+import tomllib
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.browser.checks import assert_accessible
 from tests.browser.test_new_run import shown, submitted, write
+from tests.stack import ROOT
 
+PLUGIN = ROOT / "examples" / "plugin"
 TWO = """\
 tasks:
   - id: first   # kept
@@ -41,7 +44,7 @@ def add(page, kind, name, key, text):
 
 def start_drag(page, source, target):
     settled(page)
-    card(page, source).locator(".outlet").hover()
+    card(page, source).locator(".outlet").first.hover()
     page.mouse.down()
     box = card(page, target).locator(".task-head").bounding_box()
     page.mouse.move(box["x"] + 30, box["y"] + 30, steps=3)
@@ -141,3 +144,33 @@ def test_a_field_that_is_not_yet_in_the_yaml_is_neither_lost_nor_passed_over(pag
     page.context.set_offline(False)
     page.reload()
     expect(shown(page)).to_have_value(re.compile("echo offline"))
+
+
+@pytest.mark.slow
+def test_a_plugins_types_are_in_the_palette_with_their_settings_inputs_and_outputs(page, stack, tmp_path):
+    record = tmp_path / "walks-1.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text("Name: walks\nVersion: 1\n")
+    entries = tomllib.loads((PLUGIN / "pyproject.toml").read_text())["project"]["entry-points"]
+    lines = [f"{name} = {target}" for name, target in entries["simweb.task_types"].items()]
+    (record / "entry_points.txt").write_text("\n".join(["[simweb.task_types]", *lines]))
+    stack.add_worker("plugged", env={"PYTHONPATH": f"{tmp_path}:{PLUGIN}"})
+    walk, archive = entries["simweb.task_types"]
+
+    page.goto("/new/")
+    settled(page)
+    page.get_by_role("button", name="Start empty").click()
+    for name in (walk, archive):
+        page.locator("#palette summary").click()
+        page.locator(f"[data-type='{name}']").click()
+        expect(field(page, "type")).to_have_value(name)
+    first, second = page.locator("#graph .task").all()
+    expect(second).to_contain_text("files is needed")
+    first.get_by_role("button", name="Connect the output histogram").click()
+    second.locator(".task-head").click()
+    expect(shown(page)).to_have_value(re.compile(r"inputs: \{files: \S+\.histogram\}"))
+
+    first.locator(".task-head").click()
+    field(page, "steps").fill("many")
+    expect(field(page, "steps")).to_have_attribute("aria-invalid", "true")
+    page.screenshot(path="/tmp/edshots/plugin.png")

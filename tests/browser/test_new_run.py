@@ -36,7 +36,7 @@ def test_the_editor_shows_problems_at_their_lines_and_then_the_plan(page, stack)
     write(page, text)
     expect(page.locator("#problems")).to_contain_text('Line 4: unknown key "rnu"')
     expect(page.locator(".ace_gutter-cell.ace_error").last).to_have_text("4")
-    page.get_by_label("word").fill("two  words")
+    page.get_by_label("word", exact=True).fill("two  words")
 
     text = text.replace("rnu", "run").replace("1e-3", "2e-3") + "    sweep: {count: 3}\n"
     write(page, text)
@@ -97,15 +97,15 @@ def test_an_uploaded_archive_runs_in_its_workflows_folder(page, stack, study, tm
 def test_a_workflow_outlasts_going_back_and_signing_in_again(page, stack):
     page.goto("/new/")
     write(page, "{params: {word: mine}, tasks: [{id: say, run: 'echo {{ word }}'}]}")
-    expect(page.get_by_label("word")).to_have_value("mine")
+    expect(page.get_by_label("word", exact=True)).to_have_value("mine")
     page.get_by_role("link", name="Hosts").first.click()
     expect(page.get_by_role("heading", name="Hosts")).to_be_visible()
     page.go_back()
-    expect(page.get_by_label("word")).to_have_value("mine")
+    expect(page.get_by_label("word", exact=True)).to_have_value("mine")
 
     cookies = page.context.cookies()
     page.context.clear_cookies(name=re.compile("^simweb"))
-    page.get_by_label("word").fill("ours")
+    page.get_by_label("word", exact=True).fill("ours")
     expect(page.locator("#problems")).to_contain_text("you are signed out")
     # Signing in gives a new token against CSRF.
     page.context.add_cookies([c | {"value": "x" * 32} if c["name"] == "csrftoken" else c for c in cookies])
@@ -150,7 +150,7 @@ def test_a_mended_default_runs_and_an_override_is_marked_and_reset(page, stack):
     page.goto(f"/new/?from={first}")
     expect(page.locator("#problems")).to_contain_text("shift is overridden: it runs as 0, not 1")
     write(page, text.replace("1", "2"))
-    expect(page.get_by_label("shift")).to_have_value("2")
+    expect(page.get_by_label("shift", exact=True)).to_have_value("2")
 
     page.get_by_role("button", name="Use 0 again").click()
     expect(page.get_by_text("Overridden", exact=True)).to_be_visible()
@@ -175,7 +175,7 @@ def test_text_upload_and_fields_outlast_a_reload_a_failed_upload_an_outage_and_b
 
     def assert_all_there():
         expect(shown(page)).to_have_value(text)
-        expect(page.get_by_label("word")).to_have_value("b")
+        expect(page.get_by_label("word", exact=True)).to_have_value("b")
         expect(page.get_by_label("Group")).to_have_value("kept")
         expect(page.get_by_text("study/: uploaded 3 files.")).to_be_visible()
 
@@ -184,7 +184,7 @@ def test_text_upload_and_fields_outlast_a_reload_a_failed_upload_an_outage_and_b
     page.get_by_label("Choose a folder").set_input_files(study)
     expect(shown(page)).to_have_value(STUDY)
     write(page, text)
-    page.get_by_label("word").fill("b")
+    page.get_by_label("word", exact=True).fill("b")
     page.get_by_label("Group").fill("kept")
     page.reload()
     assert_all_there()

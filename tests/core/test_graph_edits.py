@@ -365,6 +365,12 @@ def test_a_workflow_is_drawn_from_nothing():
     assert [task.depends_on for task in workflow.parse(text).tasks] == [[], ["solve"]]
 
 
+def test_a_wire_to_an_input_replaces_what_it_read():
+    text = "tasks:\n- {id: a, run: a}\n- {id: b, run: b, inputs: {mesh: old}}\n"
+    wire = Connect(task="b", source="a", input="mesh", folder="mesh")
+    assert edited(text, wire) == text.replace("old", "a.mesh")
+
+
 def test_a_cycle_is_refused_by_name():
     with pytest.raises(Invalid, match="cycle: simulate → report → simulate"):
         edited(BY_HAND, Connect(task="simulate", source="report"))

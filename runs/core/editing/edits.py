@@ -70,6 +70,7 @@ class Connect(_Edit):
     do: Literal["connect"] = "connect"
     source: str
     input: str = ""  # default: a new one, named after the source
+    folder: str = ""  # of the source's outputs; default: all of them
     only_order: bool = False
 
     def apply(self, document: Document) -> Edited:
@@ -85,11 +86,12 @@ class Connect(_Edit):
             raise Invalid(f"{self.task} already waits for {self.source}.")
         if self.only_order:
             task["after"] = [*items(task.get("after")), self.source]
-        elif "inputs" in kinds and not self.input:
+        elif "inputs" in kinds and not (self.input or self.folder):
             raise Invalid(f"{self.task} already reads {self.source}.")
         else:
             taken = [*mapping(task.get("inputs")), *BUILT_IN]
-            _put(task, ["inputs", self.input or _unused(self.source.replace("-", "_"), taken)], self.source)
+            name = self.input or _unused(re.sub(r"\W", "_", self.folder or self.source), taken)
+            _put(task, ["inputs", name], f"{self.source}.{self.folder}" if self.folder else self.source)
         return Edited(document.rewritten(workflow), self.task)
 
 

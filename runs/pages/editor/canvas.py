@@ -27,8 +27,11 @@ class Canvas:
     height: int
 
 
-def lay_out(ports: Mapping[str, Sequence[str]]) -> Canvas:
-    """`ports` has each card's ports, as the keys of the cards that feed them. Any other key feeds nothing."""
+def lay_out(ports: Mapping[str, Sequence[str]], starts: Mapping[tuple[str, int], int]) -> Canvas:
+    """`ports` has each card's ports, as the keys of the cards that feed them. Any other key feeds nothing.
+
+    A wire starts at its source's head, unless `starts` gives a row of the source for its card and port.
+    """
     levels = _levels(ports)
     heights = {key: HEAD + PORT * len(sources) for key, sources in ports.items()}
     columns = defaultdict(list)
@@ -62,12 +65,18 @@ def lay_out(ports: Mapping[str, Sequence[str]]) -> Canvas:
         for port, source in enumerate(sources):
             if source in ports:
                 passed = range(levels[source], max(levels[key], levels[source] + 1))
-                end = (_left(levels[key]), tops[key] + HEAD + PORT * port + PORT // 2)
-                path = _path({level: lanes[source, level] for level in passed}, end)
+                route = {level: lanes[source, level] for level in passed}
+                if (key, port) in starts:
+                    route[levels[source]] = tops[source] + _middle_of(starts[key, port])
+                path = _path(route, (_left(levels[key]), tops[key] + _middle_of(port)))
                 wires.append(Wire(source, key, port, path, levels[source] >= levels[key]))
     bottoms = [*(tops[key] + heights[key] for key in ports), *lanes.values()]
     corners = {key: (_left(levels[key]), tops[key]) for key in ports}
     return Canvas(corners, wires, _left(max(columns, default=0)) + WIDTH, max(bottoms, default=0))
+
+
+def _middle_of(row: int) -> int:
+    return HEAD + PORT * row + PORT // 2
 
 
 def _left(level: int) -> int:

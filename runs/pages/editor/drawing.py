@@ -53,6 +53,7 @@ class Card:
     ports: list[Port]
     icon: str = "terminal"
     command: str = ""
+    outputs: Sequence[str] = ()  # the folders that its plugin's type writes
     problems: list[Problem] = field(default_factory=list)
     estimate: dict[str, Any] | None = None
     corner: tuple[int, int] = (0, 0)
@@ -95,7 +96,7 @@ def drawn(form: Form, problems: Sequence[Problem], estimate: dict[str, Any] | No
     if len(links.tasks(links.mapping(document.root.value))) > MOST_CARDS:
         return context | {"undrawn": f"A workflow of over {MOST_CARDS} tasks is edited as YAML alone."}
     cards = _cards(document, types)
-    laid_out = canvas.lay_out({card.key: [port.source for port in card.ports] for card in cards})
+    laid_out = _laid_out(cards)
     estimates = {task["id"]: task for task in estimate["tasks"]} if estimate else {}
     for card in cards:
         card.corner = laid_out.corners[card.key]
@@ -113,6 +114,23 @@ def drawn(form: Form, problems: Sequence[Problem], estimate: dict[str, Any] | No
         others = []
     context |= {"cards": cards, "canvas": laid_out, "selected": selected}
     return context | {"sections": sections, "task_problems": others}
+
+
+def _laid_out(cards: list[Card]) -> canvas.Canvas:
+    """A card's outputs have the rows under its ports."""
+    rows = {card.key: [port.source for port in card.ports] + [""] * len(card.outputs) for card in cards}
+    outlets = {
+        f"{card.key}.{folder}": row
+        for card in cards
+        for row, folder in enumerate(card.outputs, len(card.ports))
+    }
+    starts = {}
+    for card in cards:
+        inputs = links.mapping(card.place.value.get("inputs"))
+        for row, port in enumerate(card.ports):
+            if port.is_input and (read := links.text(inputs.get(port.name))) in outlets:
+                starts[card.key, row] = outlets[read]
+    return canvas.lay_out(rows, starts)
 
 
 def _document(form: Form) -> Document:
@@ -135,9 +153,12 @@ def _cards(document: Document, types: Mapping[str, TaskType]) -> list[Card]:
         task = entry.item.value
         lines = range(document.line_of(entry.start), document.line_of(entry.item.end) + 1)
         ports = [Port(link.name or link.kind, link, link.source not in waits) for link in waits[key]]
-        if kind := types.get(links.text(task.get("type"))):
-            ports += [Port(name) for name in kind.inputs if name not in links.mapping(task.get("inputs"))]
         card = Card(key, entry.item, lines, ports)
+        if kind := types.get(links.text(task.get("type"))):
+            card.outputs = kind.outputs
+            card.ports += [
+                Port(name) for name in kind.inputs if name not in links.mapping(task.get("inputs"))
+            ]
         if work := next((name for name in _ICONS if name in task), None):
             card.icon = _ICONS[work]
             card.command = typed.shown(task[work], "text").strip().partition("\n")[0][:80]

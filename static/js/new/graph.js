@@ -173,6 +173,7 @@ export function runGraph(page) {
     onceShown = reveal;
     page.check();
   });
+  text.ace.on("change", () => say(""));
   addEventListener("resize", fit);
   text.ace.on("blur", () => (cursor.value = ""));
   showState();

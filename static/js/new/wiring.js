@@ -17,10 +17,12 @@ function upstream(board, card) {
 /** `say(text, state)` writes under the graph. */
 export function takeWires({ form, edits }, board, say) {
   let source; // the key of the card that the wire starts at
+  let folder; // of its outputs; undefined for all of them
   let pressedAt;
   let wasDragged = false;
 
   const sourceCard = () => [...board.querySelectorAll(".task")].find(({ dataset }) => dataset.key === source);
+  const sourceOutlet = () => [...sourceCard().querySelectorAll(".outlet")].find(({ dataset }) => dataset.folder === folder);
   const wire = () => board.querySelector("#loose-wire path");
 
   function mark() {
@@ -31,10 +33,13 @@ export function takeWires({ form, edits }, board, say) {
       card.classList.toggle("source", card === from);
       card.classList.toggle("barred", barred.has(card));
     }
+    const chosen = from && sourceOutlet();
+    for (const outlet of board.querySelectorAll(".outlet")) outlet.classList.toggle("source", outlet === chosen);
   }
 
   function begin(outlet) {
     source = outlet.closest(".task").dataset.key;
+    folder = outlet.dataset.folder;
     mark();
     aim(null);
   }
@@ -61,14 +66,14 @@ export function takeWires({ form, edits }, board, say) {
   function finish(element, onlyOrder) {
     const card = element?.closest(".task");
     const port = element?.closest("[data-input]") ?? card?.querySelector(".port.open");
-    const edit = { do: "connect", source, task: card?.dataset.key, input: port?.dataset.input, only_order: onlyOrder };
+    const edit = { do: "connect", source, folder, task: card?.dataset.key, input: port?.dataset.input, only_order: onlyOrder };
     end();
     if (card && edit.task !== edit.source) edits.make(edit);
   }
 
   function draw({ clientX, clientY }) {
     const frame = wire().parentNode.getBoundingClientRect();
-    const outlet = sourceCard().querySelector(".outlet").getBoundingClientRect();
+    const outlet = sourceOutlet().getBoundingClientRect();
     const scale = getComputedStyle(board).getPropertyValue("--scale");
     const onBoard = (x, y) => [(x - frame.x) / scale, (y - frame.y) / scale];
     const [x1, y1] = onBoard(outlet.x + outlet.width / 2, outlet.y + outlet.height / 2);
