@@ -173,4 +173,3 @@ def test_a_plugins_types_are_in_the_palette_with_their_settings_inputs_and_outpu
     first.locator(".task-head").click()
     field(page, "steps").fill("many")
     expect(field(page, "steps")).to_have_attribute("aria-invalid", "true")
-    page.screenshot(path="/tmp/edshots/plugin.png")
