@@ -523,10 +523,10 @@ def create(change: Change, checked: CheckedSubmission) -> None:
     specs = checked.workflow.tasks
     followed = {plans.followed(spec) for spec in specs}
     read_by_others = {given.task for spec in specs for given in spec.inputs.values()}
-    for spec in specs:
-        kind = estimates.task_kind(checked.workflow.name, spec)
-        if not prepared.get(History, kind):
-            prepared.create(History(kind))
+    kinds = [estimates.task_kind(checked.workflow.name, spec) for spec in specs]
+    known = {history.kind for history in prepared.get_each(History, kinds)}
+    prepared.insert(History, ("kind",), [(kind,) for kind in set(kinds) - known])
+    for spec, kind in zip(specs, kinds, strict=True):
         # Outputs that stay on their host must all be on one, for a later task to read them there.
         read_on_host = spec.work.keep == "host" and spec.id in read_by_others
         plan = checked.plans.get(spec.id)

@@ -155,7 +155,7 @@ class LeaseEvents:
 
     @cached_property
     def _old_worker_warning(self) -> str:
-        if not working_trees.has_old_worker(self.lease.host_id):
+        if self.lease.host.capabilities.restores_working_trees:
             return ""
         return working_trees.old_worker_warning(self.change.run(self.lease.run_id), self.attempts.task)
 

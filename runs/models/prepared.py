@@ -278,6 +278,12 @@ def update(
         return cursor.rowcount
 
 
+def delete(model: type[models.Model], ids: Sequence[int]) -> None:
+    """For rows to which nothing refers: there is no cascade."""
+    with connection.cursor() as cursor:
+        cursor.executemany(f"DELETE FROM {model._meta.db_table} WHERE id = %s", [(key,) for key in ids])
+
+
 def insert_each(model: type[models.Model], records: Sequence[NamedTuple]) -> None:
     """`insert`, for records of one class whose fields are named after the model's."""
     if records:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from django.db import connection
-from django.db.models import F
 
 from runs.core.states import (
     CANCELLED,
@@ -139,11 +138,10 @@ class Attempts:
             if attempt.unit_attempt == attempt.number:
                 attempt.unit_attempt = None
             self.move_unit(attempt, STOPPED if attempt.unit_stop else state, None)
-        rows = Attempt.objects.filter(id__in=[attempt.id for attempt in unstarted])
         # A unit's latest attempt gives its number back, so that users see no gap in the numbers.
-        latest = rows.filter(unit__next_attempt=F("number") + 1)
-        Unit.objects.filter(id__in=latest.values("unit")).update(next_attempt=F("next_attempt") - 1)
-        rows.delete()
+        numbers = [(attempt.number, attempt.unit_id, attempt.number + 1) for attempt in unstarted]
+        prepared.update(Unit, ("next_attempt",), ("id", "next_attempt"), numbers)
+        prepared.delete(Attempt, [attempt.id for attempt in unstarted])
         self.lease.pending -= len(unstarted)
 
     def move_unit(

@@ -131,6 +131,13 @@ class Change:
             self._histories[history.kind] = self.track(history)
         return self._histories[task.history_id]
 
+    def load_histories(self, tasks: Iterable[Task]) -> None:
+        """Many at once, which costs less than `history` does for each."""
+        for history in prepared.get_each(
+            History, list({task.history_id for task in tasks} - set(self._histories))
+        ):
+            self._histories[history.kind] = self.track(history)
+
     def identity(self, identity_id: int) -> Identity:
         """For reading only."""
         if identity_id not in self._identities:

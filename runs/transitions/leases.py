@@ -28,6 +28,8 @@ def load_each(change: Change, lease_ids: Sequence[str]) -> list[Lease]:
     """The same for many, in their order, with their tasks."""
     found = {lease.id: lease for lease in prepared.get_each(Lease, lease_ids) if lease.state != Lease.CLOSED}
     change.load_tasks(lease.task_id for lease in found.values())
+    if len(change.tasks) > 1:  # separate tasks, most of which will have ended
+        change.load_histories(change.tasks.values())
     return [change.track(found[lease_id]) for lease_id in lease_ids if lease_id in found]
 
 
