@@ -278,10 +278,12 @@ def update(
         return cursor.rowcount
 
 
-def delete(model: type[models.Model], ids: Sequence[int]) -> None:
-    """For rows to which nothing refers: there is no cascade."""
+def delete(model: type[models.Model], name: str, values: Sequence[int]) -> None:
+    """The rows whose field of that name has one of the values. There is no cascade."""
+    [column] = _columns(model, [name])
     with connection.cursor() as cursor:
-        cursor.executemany(f"DELETE FROM {model._meta.db_table} WHERE id = %s", [(key,) for key in ids])
+        sql = f"DELETE FROM {model._meta.db_table} WHERE {column} = %s"
+        cursor.executemany(sql, [(value,) for value in values])
 
 
 def insert_each(model: type[models.Model], records: Sequence[NamedTuple]) -> None:

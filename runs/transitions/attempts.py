@@ -141,7 +141,7 @@ class Attempts:
         # A unit's latest attempt gives its number back, so that users see no gap in the numbers.
         numbers = [(attempt.number, attempt.unit_id, attempt.number + 1) for attempt in unstarted]
         prepared.update(Unit, ("next_attempt",), ("id", "next_attempt"), numbers)
-        prepared.delete(Attempt, [attempt.id for attempt in unstarted])
+        prepared.delete(Attempt, "id", [attempt.id for attempt in unstarted])
         self.lease.pending -= len(unstarted)
 
     def move_unit(

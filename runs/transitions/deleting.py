@@ -4,7 +4,7 @@ import shutil
 
 from django.db.models import QuerySet
 
-from runs.models import Attempt, Basis, Delivery, Lease, Readings, Run, RunValue, Unit
+from runs.models import Attempt, Basis, Delivery, Lease, Readings, Run, RunValue, Unit, prepared
 from runs.store import logs
 from runs.transitions import errands
 from runs.transitions.change import Change
@@ -41,13 +41,13 @@ def remove_some(run_id: int) -> bool:
     """Call this in a change, for a hidden run. False once only its tasks are left."""
     units = Unit.objects.filter(task__run=run_id).order_by().values_list("id", flat=True)
     if unit_ids := list(units[:UNITS_AT_ONCE]):
-        _remove(Attempt.objects.filter(unit__in=unit_ids))
-        _remove(Unit.objects.filter(id__in=unit_ids))
+        prepared.delete(Attempt, "unit", unit_ids)
+        prepared.delete(Unit, "id", unit_ids)
         return True
     lease_ids = list(Lease.objects.filter(run=run_id).values_list("id", flat=True)[:LEASES_AT_ONCE])
     readings = Readings.objects.filter(lease__in=lease_ids).values_list("id", flat=True)
     if reading_ids := list(readings[:UNITS_AT_ONCE]):
-        _remove(Readings.objects.filter(id__in=reading_ids))
+        prepared.delete(Readings, "id", reading_ids)
     else:
         _remove(Lease.objects.filter(id__in=lease_ids))
     return bool(lease_ids)
