@@ -172,7 +172,8 @@ def _counts_again(attempts: Attempts, attempt: OpenAttempt, running_or_succeeded
         return failed_by_this_loss
     if task.halted:
         return False
-    if attempt.unit_state == RUNNING:  # a replacement has started, and gives way only to work that is ahead
+    # A replacement gives way only to work that is ahead. It may have run, though no report has said so yet.
+    if attempt.unit_lease:
         return running_or_succeeded
     return attempt.unit_state == QUEUED
 

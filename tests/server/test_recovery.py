@@ -103,6 +103,19 @@ def test_a_returning_hosts_attempt_counts_and_its_replacement_is_stopped(admin, 
     assert admin.task(run, "a")["summary"] == {"from": "old"}
 
 
+def test_a_returning_host_takes_no_unit_back_that_it_has_not_started(admin, fleet):
+    old, run = fleet.add("old"), admin.submit(ONE)
+    lease = old.lease()
+    old.report()
+    fleet.silence(old, 61)
+    new = fleet.add("new")
+    replacement = new.lease()
+    old.report()
+    assert [(order.lease, order.indexes) for order in old.orders()] == [(lease.id, [0])]
+    new.finish(replacement)
+    assert admin.outcomes(run, "a") == ["lost", "succeeded"]
+
+
 def test_a_recorded_result_is_never_overwritten(admin, fleet, lost):
     run, old, lease = lost()
     new = fleet.add("new")
