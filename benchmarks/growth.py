@@ -15,6 +15,7 @@ from functools import partial
 from urllib.parse import urlsplit
 
 import httpx
+import psutil
 import redis
 
 from benchmarks.bench import MIB, cpu_seconds, parts, peak_memory, run, scaled, timed
@@ -231,7 +232,7 @@ def _watch_hosts(bench, count):
     for part in range(0, scaled(10_000) + 4 * count, 80):
         stack.submit({"tasks": [{"id": f"t{n}", "run": f"solve {part + n}"} for n in range(80)]})
     until(lambda: sum(len(host.held) for host in hosts) >= 4 * count, 300, "every slot to be leased")
-    watched = {name: parts(stack)[name] for name in ("web", "scheduler")}
+    watched = {name: psutil.Process(stack.pid(name)) for name in ("web", "scheduler")}
     before = {name: cpu_seconds(process) for name, process in watched.items()}
     time.sleep(WATCHED_SECONDS)
     shares = [
