@@ -85,6 +85,17 @@ def test_a_reused_units_log_leads_to_the_code_that_wrote_it(web, admin, fleet):
     assert found == {"s.py": f"/runs/{first}/code/?path=s.py"}
 
 
+def test_an_edit_reuses_units_only_after_a_failure(web, admin, fleet):
+    host = fleet.add()
+    workflow = "tasks: [{id: a, run: a}, {id: b, run: b, when: 1 > 2}]"
+    offered = {}
+    for outcome in ("succeeded", "failed"):
+        run = admin.submit(workflow, {"s.py": ""})
+        host.work(outcome)
+        offered[admin.run(run)["state"]] = "reuse=" in web.get(f"/runs/{run}/code/").context["mend"]
+    assert offered == {"succeeded": False, "failed": True}
+
+
 def test_each_number_of_a_diff_leads_to_that_line_of_its_own_run(web, admin):
     old = admin.submit(ONE, {"a b.py": "x = 1\ny = 2\n", "gone.py": "z\n"})
     sources = [

@@ -97,7 +97,8 @@ def _why_left_out(run: Run, path: str) -> str:
 def _mending_address(run: Run) -> str:
     """What a failed run has finished is kept, so that only the rest runs again."""
     query = {"from": run.id}
-    if not run.is_active and run.tasks.exclude(state=SUCCEEDED, failed=0).exists():
+    has_failures = run.state != SUCCEEDED or run.tasks.filter(failed__gt=0).exists()
+    if has_failures and not run.is_active:
         query["reuse"] = run.id
     return f"{reverse('new-run')}?{urlencode(query)}"
 
