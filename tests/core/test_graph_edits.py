@@ -202,7 +202,7 @@ def any_edit(chance, document):
 
 
 def leaves_of(text):
-    """Each single value's path, its spelling, and the lines that it and its keys take up."""
+    """Each single value's spelling, by its path."""
 
     def walk(node, path):
         if isinstance(node, yaml.ScalarNode):
@@ -229,7 +229,7 @@ def lines_within(text, paths):
     found = set()
     for path in paths:
         node = yaml.compose(text, yaml.CBaseLoader)
-        first = None
+        first = last = None
         for step in path:
             if isinstance(node, yaml.ScalarNode):
                 break
@@ -241,11 +241,11 @@ def lines_within(text, paths):
                 first = None if entries else first
                 break
             if first is None or len(entries) > 1:
-                first = entries[step][0]
+                first, last = entries[step]
             node = entries[step][1]
         if first is not None:
             start = text.count("\n", 0, first.start_mark.index)
-            found.update(range(start, last_line(node) + 1))
+            found.update(range(start, last_line(last) + 1))
     return found
 
 
@@ -369,6 +369,12 @@ def test_a_wire_to_an_input_replaces_what_it_read():
     text = "tasks:\n- {id: a, run: a}\n- {id: b, run: b, inputs: {mesh: old}}\n"
     wire = Connect(task="b", source="a", input="mesh", folder="mesh")
     assert edited(text, wire) == text.replace("old", "a.mesh")
+
+
+def test_json_stays_json():
+    text = '{"params": {"size": ["1GB"], "n": 1}}'
+    changed = edited(text, put("", "params.size", "2GB, 1e-3", "list"), put("", "params.n", "no"))
+    assert changed == '{"params": {"size": ["2GB", 1e-3], "n": "no"}}'
 
 
 def test_a_cycle_is_refused_by_name():

@@ -111,6 +111,14 @@ def test_the_graph_shows_a_cycle_a_plugins_needs_and_markup_as_text(web, fleet):
     assert [wire.closes_cycle for wire in response.context["canvas"].wires] == [True, False]
 
 
+def test_a_setting_that_is_missing_is_told_on_its_own_field(web, fleet):
+    rule = {"properties": {"steps": {"type": "integer"}, "walkers": {}}, "required": ["walkers"]}
+    fleet.add(task_types={"walk": {"settings_schema": rule}})
+    text = "tasks:\n- id: a\n  type: walk\n  settings: {steps: 1}"
+    settings = web.post("/new/check/", {"workflow": text}).context["sections"][0].fields[-1]
+    assert [bool(member.problems) for member in settings.members] == [False, True]
+
+
 @pytest.mark.parametrize(
     "text",
     [

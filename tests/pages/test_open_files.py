@@ -13,7 +13,9 @@ STATE = {"path": "/study/w.yaml", "text": "name: a\n", "version": "1"}
 @pytest.fixture
 def report(admin, redis_client, monkeypatch):
     monkeypatch.setattr(notices, "client", lambda: redis_client)
-    return lambda **fields: admin.call("PUT", "open-files/f/", {"holder": "h"} | fields)
+    return lambda expect=200, **fields: admin.call(
+        "PUT", "open-files/f/", {"holder": "h"} | fields, expect=expect
+    )
 
 
 def test_an_order_is_repeated_until_it_is_answered(web, report):
@@ -37,7 +39,7 @@ def test_after_redis_is_wiped_the_state_is_asked_for_and_no_page_waits_for_ever(
 
 def test_a_second_command_is_refused_until_the_first_has_stopped(web, admin, report):
     report(state=STATE)
-    assert report(holder="other").status_code == 409
+    assert "Another" in report(409, holder="other").json()["detail"]
     admin.call("DELETE", "open-files/f/")
     assert "has stopped" in web.post("/open/f/orders/", {"do": "save"}).json()["refusal"]
     assert report(holder="other").status_code == 200

@@ -125,6 +125,7 @@ def attach(sections: list[Section], problems: Sequence[Problem], first_line: int
     A problem has only a line. That may hold several fields, and a task's first stands for the whole task.
     """
     written = [leaf for section in sections for leaf in section.written]
+    settings = [leaf for each in sections[0].fields if each.name == "settings" for leaf in each.leaves()]
     left = []
     for problem in problems:
         on_line = [leaf for leaf in written if problem.line in leaf.lines]
@@ -132,6 +133,8 @@ def attach(sections: list[Section], problems: Sequence[Problem], first_line: int
         named = [leaf for leaf in on_line if f'"{leaf.text}"' in problem.message]
         if len(named) != 1:
             named = [leaf for leaf in on_line if leaf.name in words]
+        # A plugin's setting that is missing has no line of its own.
+        named = [leaf for leaf in settings if f"'{leaf.name}' is a required" in problem.message] or named
         if len(named) == 1:
             named[0].problems.append(problem.message)
         elif len(on_line) == 1 and problem.line != first_line:

@@ -23,7 +23,7 @@ def same(one: Value, other: Value) -> bool:
         return len(one) == len(other) and all(map(same, one, other))
     if is_null(one) or is_null(other):
         return is_null(one) and is_null(other)
-    if {type(one), type(other)} == {Plain, Quoted} and _LOOKS_TYPED.fullmatch(one):
+    if {type(one), type(other)} == {Plain, Quoted} and _JSON_WORD.fullmatch(one):
         return False
     return bool(one == other)
 
