@@ -4,7 +4,8 @@ FROM $BASE
 
 COPY requirements.txt /tmp/
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates git openssh-client python3-venv redis-server \
+    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
+        ca-certificates git openssh-client python3-venv redis-server tzdata \
     && rm -rf /var/lib/apt/lists/* \
     && python3 -m venv /opt/simweb \
     && /opt/simweb/bin/pip install --no-cache-dir --requirement /tmp/requirements.txt \
