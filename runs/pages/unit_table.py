@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from django.db.models import QuerySet
+from django.db.models import Max, QuerySet
 
 from runs.core import summaries
 from runs.core.problems import Invalid
@@ -108,7 +108,12 @@ def rows_at(task: Task, indexes: Sequence[int]) -> Iterator[Values]:
 
 
 def replicates_of(task: Task) -> int:
-    return task.spec.sweep.count if task.spec.sweep else 1
+    """The most that a point has."""
+    spec = task.spec
+    if spec.stems_from or spec.from_run:  # it has those of the earlier task too
+        highest: int | None = task.units.aggregate(highest=Max("replicate"))["highest"]
+        return (highest or 0) + 1
+    return spec.sweep.count if spec.sweep else 1
 
 
 def keys_of(task: Task) -> Keys:
