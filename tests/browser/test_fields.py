@@ -45,7 +45,7 @@ def test_a_points_page_shows_where_each_field_moved(page, runs):
     card.get_by_label("Array").select_option("u")
     expect(card.get_by_label("Part")).to_have_value("1,:,:")
     expect(card.locator(".hm image")).to_have_count(3)
-    expect(page.locator(".overlays").get_by_text("not finite")).to_be_visible()
+    expect(page.locator(".overlays .legend").get_by_text("not finite")).to_be_visible()
     assert_accessible(page)
     assert_fits(page)
     card.get_by_label("Part").fill("1,90,:")
