@@ -258,6 +258,7 @@ class Client:
         """Write one unit's outputs, or the whole task's, into a folder. Gives the files written.
 
         If any is missing or damaged, the others are written, and then `Damaged` names it.
+        Those that stayed on a host under `keep: host` are left out; `outputs` marks them with `kept_on`.
         """
         from simweb.client.downloads import save_outputs
 
