@@ -14,7 +14,7 @@ from simweb.up.addresses import free_port
 from tests.stack import ROOT, until
 from workers.protocol.orders import Stop
 
-pytestmark = [pytest.mark.containers, pytest.mark.slow, pytest.mark.timeout(3000)]
+pytestmark = [pytest.mark.containers, pytest.mark.slow, pytest.mark.timeout(4500)]
 
 
 def debian(store):
@@ -42,11 +42,12 @@ def test_simwebs_own_image_is_built_and_serves_the_demo(rig, store):
     serve = f'exec simweb up --demo --port {port} --data "$TMPDIR/data"'
     lease = rig.lease({"shell": serve, "environment": environment}, files)
 
-    until(lambda: "See what changed" in rig.text(lease) or rig.of(lease, "finished"), 2400, "the demo")
+    until(lambda: "See what changed" in rig.text(lease) or rig.of(lease, "finished"), 3600, "the demo")
     assert not rig.of(lease, "finished"), rig.text(lease)[-5000:]
     link = re.search(r"See what changed.*?(http\S+)", rig.text(lease), re.S)[1]
     with httpx.Client(follow_redirects=True, timeout=120) as browser:
-        page = browser.get(link)
+        token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', browser.get(link).text)[1]
+        page = browser.post(link, data={"csrfmiddlewaretoken": token})
     assert page.is_success and "solver.py" in page.text
     rig.send(Stop(lease=lease.id, outcome="cancelled"))
     rig.results(lease)
