@@ -1,5 +1,5 @@
 # simweb's own image: the server with its Redis, or a worker. See docs/deployment.md#in-a-container.
-ARG BASE=docker.io/library/debian:bookworm-slim
+ARG BASE=debian:bookworm-slim
 FROM $BASE
 
 COPY requirements.txt /tmp/
