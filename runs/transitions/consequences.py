@@ -277,9 +277,9 @@ def _is_to_run(change: Change, task: Task, earlier: dict[str, Task | Glance]) ->
         if reason == "":
             return True
         # Its units are written all the same, so that a comparison can pair them. A table that another task
-        # writes is left alone, as it need not exist.
+        # writes need not exist, so it is left alone unless the writing of its units has begun.
         sweep = task.spec.sweep
-        if not _has_all_units(task) and not (sweep and sweep.from_task):
+        if task.unwritten or (task.total is None and not (sweep and sweep.from_task)):
             _write_units(change, task, earlier)
     except ExpressionError as error:
         fail_unstarted(change, task, f"`when: {task.spec.when}` has no answer: {error}")

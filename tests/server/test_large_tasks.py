@@ -227,3 +227,23 @@ def test_a_large_run_is_gone_at_once_though_its_rows_take_longer(admin, fleet, n
     errands.run(no_errands.pop())
     assert not Lease.objects.exists() and not Attempt.objects.exists() and not logs.run_folder(run).exists()
     assert [each.id for each in Run.with_deleted.all()] == [again]
+
+
+def test_a_sweep_whose_table_is_half_written_can_still_be_passed_over(admin, fleet, tiny_steps, monkeypatch):
+    monkeypatch.setattr(expansion, "MOST_TABLE_BYTES", 1000)
+    host = fleet.add(cpus=2)
+    run = admin.submit("""
+        tasks:
+          - {id: plan, run: plan}
+          - {id: probe, run: probe}
+          - {id: mesh, run: mesh, when: probe.y > 0}
+          - {id: a, run: a, sweep: {from: plan/points.csv}, inputs: {x: mesh}}
+    """)
+    plan, probe = sorted(host.leases(), key=lambda lease: lease.task)
+    host.schedule = lambda: None
+    host.finish(plan, **RESULT)
+    assert Task.objects.get(run=run, name="a").unwritten
+    host.finish(probe, summary={"y": 0})
+    fleet.schedule()
+    assert admin.run(run)["state"] == "succeeded"
+    assert admin.task(run, "a")["counts"] == {"skipped": 3}
