@@ -399,6 +399,40 @@ tasks:
     )
 
 
+def test_a_new_id_keeps_the_tolerance_of_the_whole_task():
+    text = "tolerances: {ID: {rtol: 1%}, fitting: ignore}\ntasks: [{id: ID, run: a}]\n"
+    assert edited(text.replace("ID", "fit"), put("fit", "id", "new")) == text.replace("ID", "new")
+
+
+def test_a_renamed_entry_keeps_its_place_though_it_came_through_an_alias():
+    """The last tolerance that matches counts, and the last axis varies fastest."""
+    text = """\
+x-rules: &rules {fit.e: ignore, "*": {rtol: 1%}}
+x-axes: &axes {a: [1, 2], b: [3, 4]}
+tolerances: *rules
+tasks: [{id: fit, run: a, sweep: {grid: *axes}}]
+"""
+    rename = Rename(task="new", path=["sweep", "grid", "a"], text="c")
+    found = meaning(edited(text, put("fit", "id", "new"), rename))
+    assert list(found["tolerances"]) == ["new.e", "*"]
+    assert list(found["tasks"][0]["sweep"]["grid"]) == ["c", "b"]
+
+
+@pytest.mark.parametrize(
+    ("text", "items"),
+    [
+        ('"*.csv", *.txt', ["*.csv", "*.txt"]),  # the field itself shows *.csv in quotes
+        ("*.c, 'a, b' ,it's", ["*.c", "a, b", "it's"]),
+        (r'"a\"b", *.c,', ['a"b', "*.c"]),
+    ],
+)
+def test_quotes_in_a_list_are_never_taken_for_part_of_a_value(text, items):
+    before = "tasks: [{id: a, run: a}]\n"
+    assert meaning(edited(before, put("a", "outputs", text, "list")))["tasks"][0]["outputs"] == items
+    with pytest.raises(Invalid, match="Write a list"):
+        edited(before, put("a", "outputs", f'{text}, "open', "list"))
+
+
 def test_an_edit_of_one_task_never_reaches_another_through_an_anchor():
     assert changes(SHARED, put("a", "resources.cpus", "8"))[1].endswith("resources: {cpus: 8, memory: 2GB}}")
     assert changes(SHARED, put("b", "env.B", "2")) == ["+   env: {A: 1e-3, B: 2}"]

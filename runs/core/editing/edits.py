@@ -172,7 +172,7 @@ class Rename(_Edit):
             raise Invalid("It needs a name.")
         if new != old and new in holder:
             raise Invalid(f'There is a "{new}" already.')
-        holder[new] = holder.pop(old)
+        links.rename_key(holder, old, new)
         return Edited(document.rewritten(workflow), self.task)
 
 

@@ -35,6 +35,13 @@ def text(value: Value) -> str:
     return str(value) if isinstance(value, str) and not is_null(value) else ""
 
 
+def rename_key(holder: dict[str, Value], old: str, new: str) -> None:
+    """The entry keeps its place, as the order of axes and of tolerances counts."""
+    entries = {new if key == old else key: value for key, value in holder.items()}
+    holder.clear()
+    holder.update(entries)
+
+
 def tasks(workflow: dict[str, Value]) -> dict[str, Task]:
     """By id. One whose id is missing or repeated goes by its place, as in #2."""
     written = workflow.get("tasks")
@@ -110,5 +117,6 @@ def follow_rename(workflow: dict[str, Value], old: str, new: str) -> None:
     tolerances = mapping(workflow.get("tolerances"))
     for pattern in list(tolerances):
         renamed = new + pattern.removeprefix(old)
-        if pattern.startswith((f"{old}.", f"{old}/")) and renamed not in tolerances:
-            tolerances[renamed] = tolerances.pop(pattern)
+        names_it = pattern == old or pattern.startswith((f"{old}.", f"{old}/"))
+        if names_it and renamed not in tolerances:
+            rename_key(tolerances, pattern, renamed)

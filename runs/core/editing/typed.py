@@ -14,6 +14,8 @@ Kind = Literal["text", "any", "list"]
 
 _PLACEHOLDER = re.compile(r"\{\{[^{}]*\}\}")
 _OPENS = re.compile(r"\[|\{(?!\{)")
+# An item of a list that isn't YAML as a whole. Quotes count only at its start.
+_ITEM = re.compile(r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^']|'')*+'|[^,\s])[^,]*""")
 
 
 def shown(value: Value, kind: Kind) -> str:
@@ -45,7 +47,8 @@ def _list(text: str, old: Value) -> Value:
     except Invalid:
         if _OPENS.match(text):
             raise
-        found = [item.strip() for item in text.split(",") if item.strip()]  # such as *.csv
+        items = [item.strip() for item in _ITEM.findall(text)]  # such as *.csv
+        found = [_parsed(item) if item[0] in "\"'" else item for item in items]
     was_single = isinstance(old, str) and not is_null(old)
     if len(found) == 1 and (was_single or _OPENS.match(text)):
         return found[0] if not (isinstance(found[0], dict) and isinstance(old, list)) else found
