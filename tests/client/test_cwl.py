@@ -95,6 +95,18 @@ def test_resources_are_translated_and_a_parameter_that_others_follow_is_no_input
     assert needs["ToolTimeLimit"] == {"timelimit": "$(inputs.unit.time)"}
 
 
+def test_a_parameter_that_was_filled_in_at_submission_is_no_input(tmp_path):
+    """To edit it would change nothing, or only a part of what it stood for."""
+    text = """
+        params: {start: 1, deck: a.in, free: 2}
+        seed: "{{ start }}"
+        tasks: [{id: a, run: "x {{ deck }} {{ free }}", templates: ["{{ deck }}"]}]
+    """
+    written = exported(text, tmp_path, files=None)
+    assert "deck, start" in written["notes"][0]
+    assert list(yaml.safe_load((tmp_path / "inputs.yml").read_text())) == ["param_free", "units_a"]
+
+
 def test_the_launcher_needs_no_package(tmp_path):
     exported("""tasks: [{id: a, shell: 'echo $SIMWEB_UNIT_SEED > $SIMWEB_OUT/seed'}]""", tmp_path)
     words = ["unit", "task=steps/a.json", "index=0", "replicate=0", "unit_seed=5", "cpus=1"]

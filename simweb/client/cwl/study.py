@@ -78,13 +78,16 @@ def _members(spec: TaskSpec, source: TaskSpec, places: Sequence[stages.Place]) -
 
 
 def fixed_params(workflow: Node, params: dict[str, str]) -> set[str]:
-    """Those that sweeps, resources, data or derived values were worked out from, and the derived ones."""
-    derived = keys.keys_of(keys.keys_of(workflow).get("derive"))
+    """Those that were filled in at submission, those that others are derived from, and the derived ones."""
+    top = keys.keys_of(workflow)
+    derived = keys.keys_of(top.get("derive"))
     names = set(derived)
+    if "seed" in top:
+        names.update(placeholders.names(str(top["seed"].value)))
     for formula in derived.values():
         names.update(re.findall(r"\w+", str(formula.value)))
     for task in map(keys.keys_of, keys.tasks_of(workflow)):
-        parts = [task[key] for key in ("sweep", "resources", "data") if key in task]
+        parts = [task[key] for key in ("sweep", "resources", "data", "templates") if key in task]
         names.update(name for part in parts for text in _texts(part) for name in placeholders.names(text))
     return names & params.keys()
 
