@@ -18,6 +18,7 @@ PATHS = [".dockerignore", "a b.txt", "requirements.txt", "src/a.c", "src/deep/b.
         ('COPY ["a b.txt", "/to"]', ["a b.txt"]),
         ("COPY src/**/*.h /to", ["src/a.c", "src/deep/b.h"]),
         ("COPY . /to", PATHS[1:]),
+        ("ONBUILD COPY src /to\nFROM first", PATHS[1:]),
         ("COPY $FILE /to", PATHS[1:]),
         ("RUN --mount=target=/s make", PATHS[1:]),
         ("RUN --mount=type=cache,target=/s make", []),

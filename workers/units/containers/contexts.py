@@ -18,9 +18,9 @@ from workers.units.variables import CannotRun
 
 _IGNORE_FILES = (".containerignore", ".dockerignore")
 # With any of these, only the builder knows which files are read: a mount of the context, a here-document,
-# another frontend or another escape character.
+# a step that is put off until a later stage, or another escape character.
 _READS_ANYTHING = re.compile(
-    r"--mount=(?!type=(cache|tmpfs|secret|ssh)\b)|<<|^\s*#\s*escape\s*=", re.I | re.M
+    r"--mount=(?!type=(cache|tmpfs|secret|ssh)\b)|<<|^[ \t]*ONBUILD\b|^\s*#\s*escape\s*=", re.I | re.M
 )
 _COPY = re.compile(r"^[ \t]*(?:COPY|ADD)[ \t]+((?:--\S+[ \t]+)*)(.+)$", re.I | re.M)
 
