@@ -105,7 +105,8 @@ def _replace(path: Path, data: bytes) -> None:
             os.fsync(descriptor)
         status = path.stat()
         with suppress(PermissionError):
-            os.chown(name, status.st_uid, status.st_gid)
+            os.chown(name, -1, status.st_gid)  # which any member may do, though only root can set the owner
+            os.chown(name, status.st_uid, -1)
         shutil.copymode(path, name)
         os.replace(name, path)
     finally:

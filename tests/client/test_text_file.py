@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from simweb.client import text_file
@@ -38,3 +40,18 @@ def test_what_can_not_be_kept_is_refused_with_its_cause(tmp_path):
     path.write_bytes(b"\x89PNG\0\x81\x8d")
     with pytest.raises(Invalid, match="not a text file"):
         text_file.read(path)
+
+
+def test_a_colleagues_file_keeps_its_group_though_its_owner_can_not_be_kept(tmp_path, monkeypatch):
+    groups = []
+
+    def chown_as_a_user(_, owner, group):
+        if owner != -1:
+            raise PermissionError
+        groups.append(group)
+
+    path = tmp_path / "w.yaml"
+    path.touch()
+    monkeypatch.setattr(os, "chown", chown_as_a_user)
+    text_file.write(path, b"a: 1\n")
+    assert groups == [path.stat().st_gid]
