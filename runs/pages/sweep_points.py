@@ -1,5 +1,6 @@
 """What a sweep's plots draw: its successful units that match, or a sample of them."""
 
+import hashlib
 import heapq
 import math
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ from runs.pages.unit_table import Condition, Values
 PLOTTED_UNITS = 5000
 PLOTTED_KEYS = 12
 COUNTED_LEVELS = 1000
+LONGEST_VALUE = 100
 
 
 class _Survey:
@@ -58,7 +60,15 @@ def _plottable(name: str, value: Any) -> Any:
     """One unit's "diverged" must not turn a result's axis into a list of words."""
     if summaries.is_number(value):
         return value if math.isfinite(summaries.as_float(value)) else None
-    return value[:100] if isinstance(value, str) and not name.startswith("summary.") else None
+    return _shortened(value) if isinstance(value, str) and not name.startswith("summary.") else None
+
+
+def _shortened(text: str) -> str:
+    """With a hash, or a plot would take two long values that begin alike for one."""
+    if len(text) <= LONGEST_VALUE:
+        return text
+    mark = hashlib.sha256(ascii(text).encode()).hexdigest()[:8]
+    return f"{text[: LONGEST_VALUE - len(mark) - 1]}…{mark}"
 
 
 def of(task: Task, asked: list[str], where: str) -> dict[str, Any]:

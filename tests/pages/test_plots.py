@@ -82,6 +82,17 @@ def test_a_plot_is_told_what_is_left_out_and_the_levels_that_its_axes_follow(web
     assert points["levels"] == {"params.x": 2, "params.version": 2}
 
 
+def test_long_values_that_begin_alike_stay_apart_in_a_plot(web, admin, fleet):
+    host = fleet.add()
+    meshes = [f"{'deep/' * 30}{name}/{'fine/' * 30}mesh" for name in "ab"]
+    run = admin.submit(f"tasks: [{{id: s, run: 'true', sweep: {{grid: {{mesh: {meshes}}}}}}}]")
+    for _ in meshes:
+        lease = host.lease()
+        host.finish(lease, "succeeded", indexes=[lease.units[0].index])
+    shown = web.get(f"/runs/{run}/tasks/s/points/").json()["columns"]["params.mesh"]
+    assert len(set(shown)) == 2 and max(map(len, shown)) <= 100
+
+
 def test_a_sample_keeps_each_results_extremes(web, sweep, monkeypatch):
     monkeypatch.setattr(sweep_points, "PLOTTED_UNITS", 1)
     points = web.get(sweep + "points/").json()
