@@ -9,7 +9,8 @@ from runs.comparison import results
 from runs.core.comparison.points import Pair, Result
 from runs.core.comparison.tolerances import Tolerances
 from runs.core.sweeps.points import point_key
-from runs.models import Task
+from runs.errors import NotFound
+from runs.models import Run, Task
 
 T = TypeVar("T")
 
@@ -48,6 +49,7 @@ class Pairing(NamedTuple):
             yield from map(self._pair, before, after)
             start = before[-1].index + 1
         yield from self._looked_up(start)
+        self._require_runs()
 
     def pair_of(self, index: int) -> Pair | None:
         """That of the baseline's unit, if it has one with this index."""
@@ -59,6 +61,12 @@ class Pairing(NamedTuple):
             found = next((at for digest, at in _digests(self.other, 0) if digest == wanted), None)
             partner = None if found is None else _units(self.other, [found]).get(found)
         return self._pair(own, partner)
+
+    def _require_runs(self) -> None:
+        """The units of a run that was deleted between two batches would read as points that it never had."""
+        for task in (self.baseline, self.other):
+            if task and not Run.objects.filter(id=task.run_id).exists():
+                raise NotFound(f"Run {task.run_id} was deleted while it was being compared.")
 
     def _looked_up(self, start: int) -> Iterator[Pair]:
         unpaired = dict(_digests(self.other, start))

@@ -82,6 +82,21 @@ def test_only_a_few_batches_of_results_are_ever_in_memory(admin, ran, monkeypatc
     assert max(held) <= 40
 
 
+def test_a_run_that_is_deleted_between_two_batches_gives_no_answer(admin, ran, monkeypatch):
+    first, second = (ran({"x": 1}, sweep(list(range(6)))) for _ in range(2))
+    read_batch = pairing._batch_from
+
+    def delete_and_read(task, start):
+        if start == 3 and task.run_id == second:
+            admin.call("DELETE", f"runs/{second}/")
+        return read_batch(task, start)
+
+    monkeypatch.setattr(pairing, "BATCH", 3)
+    monkeypatch.setattr(pairing, "_batch_from", delete_and_read)
+    reply = admin.call("GET", f"compare/units/?runs={first},{second}&task=s", expect=404)
+    assert b"deleted while it was being compared" in reply.getvalue()
+
+
 def test_a_long_list_of_outputs_is_read_once_for_all_its_pages_and_files(admin, ran, monkeypatch):
     monkeypatch.setattr(output_lists, "LONG", 10)
     names = [f"{number:02}" for number in range(30)]
