@@ -10,6 +10,7 @@ from tests.browser.checks import assert_accessible
 ONE = "tasks: [{id: a, run: 'true'}]"
 
 
+@pytest.mark.slow
 def test_an_admin_makes_an_agents_token_reorders_the_queue_and_revokes_the_token(new_stack, signed_in_page):
     stack = new_stack("--no-worker")
     earlier = stack.submit("name: earlier\n" + ONE, token=stack.token_for("ada"))

@@ -66,6 +66,7 @@ def test_a_point_leads_to_its_images_columns_progress_and_log(page, runs):
     expect(page.locator("#log mark", has_text="rk4")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_the_sweep_plots_choice_lives_in_the_address(page, runs):
     page.goto(address(runs[:2], "sweeps/"))
     page.locator("#plot select[name=x]").select_option("x0")

@@ -86,6 +86,7 @@ def test_an_image_among_the_outputs_is_shown_first(page, run):
     expect(page.get_by_role("img", name="figure.svg")).to_have_js_property("naturalWidth", 9)
 
 
+@pytest.mark.slow
 def test_the_chosen_theme_holds_in_the_admin_panel_too(page):
     page.goto("/hosts/")
     page.get_by_label("Account of").press("Enter")

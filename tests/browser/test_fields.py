@@ -38,6 +38,7 @@ def runs(stack):
     return [stack.wait(run)["id"] for run in submitted]
 
 
+@pytest.mark.slow
 def test_a_points_page_shows_where_each_field_moved(page, runs):
     page.goto(f"/compare/unit/?runs={runs[0]},{runs[1]}&task=solve&unit=0")
     card = page.locator("section", has=page.get_by_role("heading", name="field.h5"))

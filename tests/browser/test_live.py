@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 
+@pytest.mark.slow
 def test_an_update_keeps_typed_text_ticks_menus_selection_and_scroll(signed_in_page, stack, gates):
     run = gates.submit("gate a")
     page = signed_in_page(stack, viewport={"width": 1200, "height": 230})

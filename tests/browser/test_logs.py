@@ -94,6 +94,7 @@ def test_a_burst_has_no_gap_for_a_following_or_a_paused_viewer(signed_in_page, g
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("count", [600_000, pytest.param(112_000_000, marks=pytest.mark.slow, id="1GB")])
+@pytest.mark.slow
 def test_a_large_log_opens_at_its_end_pages_back_and_is_searched_whole(page, gates, stack, count):
     run = gates.submit(f"seq {count}")
     stack.wait(run, 600)
@@ -120,6 +121,7 @@ def test_a_large_log_opens_at_its_end_pages_back_and_is_searched_whole(page, gat
     expect(lines.first).to_have_text("1")
 
 
+@pytest.mark.slow
 def test_a_line_of_megabytes_is_held_only_in_part(page, gates):
     lines = open_log(
         page, gates.submit("echo go; gate a; head -c 6000000 /dev/zero | tr '\\0' x; echo; echo end")

@@ -94,6 +94,7 @@ def test_an_uploaded_archive_runs_in_its_workflows_folder(page, stack, study, tm
     assert (run["directory"], stack.unit_log(run, "show")) == ("study", b"from the upload\n")
 
 
+@pytest.mark.slow
 def test_a_workflow_outlasts_going_back_and_signing_in_again(page, stack):
     page.goto("/new/")
     write(page, "{params: {word: mine}, tasks: [{id: say, run: 'echo {{ word }}'}]}")

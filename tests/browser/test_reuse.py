@@ -1,3 +1,4 @@
+import pytest
 from playwright.sync_api import expect
 
 BROKEN = """
@@ -9,6 +10,7 @@ tasks:
 """
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_mended_from_its_page_and_keeps_what_succeeded(page, stack):
     failed = stack.wait(stack.submit(BROKEN, {"notes.txt": ""}, params={"steps": 5}, seed=3))["id"]
     page.goto(f"/runs/{failed}/")

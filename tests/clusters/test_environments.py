@@ -1,10 +1,13 @@
 """`environment.python` on a cluster. Images need real Apptainer, and are in tests/containers."""
 
+import pytest
+
 from tests.workers.test_environments import offline  # noqa: F401
 
 CODE = "import meshlib, own\ndef f(): return [meshlib.VERSION, own.NAME]"
 
 
+@pytest.mark.slow
 def test_a_python_environment_is_built_on_the_login_node_once_and_again_after_a_purge(new_site, offline):  # noqa: F811
     site = new_site().start()
     work = {"call": "m.py:f", "environment": {"python": "."}, "env": offline}

@@ -4,7 +4,7 @@ To add a launcher, write a function that gives a `Rig` whose worker has started 
 `LAUNCHERS`. Its units must see the tests' temporary folders, at the same paths. The tests give it only
 leases of one unit, and ask only what `workers/launcher.py` promises of every launcher.
 
-Those with Kubernetes run under `make test-kubernetes`.
+Those with Kubernetes run under `make test-kubernetes`. Tables of cases meet the cluster in `make test-all`.
 """
 
 import shutil
@@ -39,6 +39,13 @@ def kubernetes(folder, shared):
 
 LAUNCHERS = {"local": local, "cluster": cluster, "kubernetes": kubernetes}
 NEEDS_THE_BED = pytest.mark.kubernetes
+
+
+def pytest_itemcollected(item):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    is_table_of_cases = len(params) > 1
+    if params.get("host") == "cluster" and is_table_of_cases and item.path.name != "test_launchers.py":
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="module")

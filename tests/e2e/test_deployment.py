@@ -90,6 +90,7 @@ def site(tmp_path_factory):
         yield stack
 
 
+@pytest.mark.slow
 def test_a_browser_signs_in_and_sees_a_remote_workers_log_while_it_is_written(site, tmp_path):
     site.add_worker("remote", "--cpus", "1")
     link = site.admin("token", "link", "admin").stdout.strip()

@@ -62,15 +62,7 @@ def as_script(page, scratch):
 MANUAL = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PAGES = [page for page in MANUAL if any(language in RUN and not title for language, title, _ in blocks(page))]
 # The others run with the long tests.
-FIRST_READ = (
-    "README.md",
-    "quickstart.md",
-    "tutorial.md",
-    "cli.md",
-    "python.md",
-    "check-every-night.md",
-    "build-on-earlier-runs.md",
-)
+FIRST_READ = ("README.md", "quickstart.md", "tutorial.md")
 
 
 def shown_commands():

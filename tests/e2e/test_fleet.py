@@ -52,6 +52,7 @@ def fits(job, name):
     return job["vram"] <= has["vram"] and job["tags"] <= has["tags"] and job["pin"] in (None, name)
 
 
+@pytest.mark.slow
 def test_a_seeded_mix_lands_on_hosts_that_fit_and_overcommits_none(lab):
     dice, jobs = random.Random(3), []
     while len(jobs) < 40:

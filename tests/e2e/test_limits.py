@@ -129,6 +129,7 @@ def test_a_log_past_its_limit_keeps_its_head_and_tail_and_a_huge_summary_stays_a
     assert "SIMWEB_MAX_SUMMARY" in str(unit["attempts"][0]["warnings"])
 
 
+@pytest.mark.slow
 def test_a_flood_of_requests_and_a_full_disk_are_refused_and_the_server_goes_on(new_stack):
     stack = new_stack("--no-worker", env={"SIMWEB_MAX_REQUEST_RATE": "1", "SIMWEB_MIN_FREE_DISK": "900PB"})
     full = stack.http.put(f"blobs/{'0' * 64}/", content=b"x")

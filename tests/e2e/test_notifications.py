@@ -1,5 +1,6 @@
 import json
 
+import pytest
 import redis
 
 from tests.operations.receivers import mail_server, webhook_receiver
@@ -8,6 +9,7 @@ from tests.stack import until
 ONE = "{name: study, tasks: [{id: a, run: 'true'}]}"
 
 
+@pytest.mark.slow
 def test_celery_sends_a_webhook_and_an_email_through_a_failure_and_a_restart_of_redis(new_stack):
     with webhook_receiver() as hook, mail_server() as mail:
         settings = {"SIMWEB_EMAIL_HOST": "127.0.0.1", "SIMWEB_EMAIL_PORT": str(mail.port)}

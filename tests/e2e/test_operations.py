@@ -52,6 +52,7 @@ def restore(stack, backup, data, env=None):
     return stack.cli("admin", "--data", data, "restore", backup, env=plain)
 
 
+@pytest.mark.slow
 def test_a_backup_taken_mid_run_moves_to_postgresql_and_back_and_the_run_finishes(live, tmp_path):
     assert stat.S_IMODE(live.backup.stat().st_mode) == 0o600
     with Postgres() as postgres:

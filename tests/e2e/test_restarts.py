@@ -68,6 +68,7 @@ def test_a_silent_hosts_unit_is_lost_and_counts_again_when_the_host_returns(serv
     assert_whole(server, run)
 
 
+@pytest.mark.slow
 def test_a_standby_scheduler_takes_over_from_one_that_hangs(server):
     env = server.server_env | {"SIMWEB_DATA": str(server.data)}
     with subprocess.Popen([sys.executable, "-P", "-m", "simweb.scheduler"], env=env) as standby:
@@ -80,6 +81,7 @@ def test_a_standby_scheduler_takes_over_from_one_that_hangs(server):
     assert server.wait(server.submit(QUICK))["state"] == "succeeded"
 
 
+@pytest.mark.slow
 def test_several_web_processes_and_an_outside_redis_with_tls(new_stack, tmp_path):
     port, key, certificate = free_port(), tmp_path / "key", tmp_path / "certificate"
     subject = ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost"]

@@ -116,6 +116,7 @@ def test_the_demo_links_to_a_comparison_with_its_cause_and_is_not_repeated(new_s
     )
 
 
+@pytest.mark.slow
 def test_the_demo_needs_no_git(stack, tmp_path):
     env = stack.env | {"PATH": "/nowhere", "SIMWEB_DATA": str(tmp_path)}
     subprocess.run([sys.executable, "-P", "-m", "simweb.up.demo"], env=env, check=True)

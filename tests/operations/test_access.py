@@ -278,7 +278,10 @@ def test_each_admin_page_is_for_an_admins_browser_alone(lab):
             assert verdict(lab.callers["admin in a browser"], "GET", path) == "let in", path
 
 
-def test_a_browser_changes_nothing_without_the_csrf_token_or_from_another_site(lab):
+def test_a_browser_changes_nothing_without_the_csrf_token_or_from_another_site(
+    lab, monkeypatch, redis_client
+):
+    monkeypatch.setattr(notices, "client", lambda: redis_client)
     browser = browser_of(lab.callers["admin"].identity, enforce_csrf_checks=True)
     browser.get("/account/")
     token = {"HTTP_X_CSRFTOKEN": browser.cookies[settings.CSRF_COOKIE_NAME].value}
