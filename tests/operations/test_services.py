@@ -34,5 +34,7 @@ def test_the_cause_of_a_503_is_logged(admin, monkeypatch, caplog):
         raise OperationalError('near "RETURNING": syntax error')
 
     monkeypatch.setattr(blobs, "missing", fail)
+    # The test's own transaction would count as a sign that the connection is to be closed.
+    monkeypatch.setattr("django.db.connection.close_if_unusable_or_obsolete", lambda: None)
     admin.call("POST", "blobs/missing/", {"sha256": []}, expect=503)
     assert 'near "RETURNING"' in caplog.text

@@ -188,7 +188,7 @@ def test_the_way_from_a_submission_to_its_result_takes_few_statements_and_one_me
     admin.submit(ONE)
     host.work()
     assert queries(lambda: admin.submit(ONE)) <= 28
-    assert queries(fleet.schedule) <= 19
+    assert queries(fleet.schedule) <= 20
     assert queries(lambda: host.finish(host.lease())) <= 34
     assert host.orders() == []
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -120,16 +121,16 @@ def test_stalled_downloads_and_uploads_hold_no_thread(web):
 
 
 @pytest.mark.parametrize("is_break_noticed", [True, False])
-def test_an_upload_goes_on_from_where_it_broke_off(web, admin, tmp_path, is_break_noticed):
+def test_an_upload_goes_on_from_where_it_broke_off(web, tmp_path, is_break_noticed):
     async def story():
         first = web.ask("PUT", BLOB, len(CONTENT)).write(CONTENT[: 2 * MIB])
         await first.waited_for.wait()
         if is_break_noticed:
             await first.hang_up().status()
-        ask = await asyncio.get_running_loop().run_in_executor(
-            web.thread, admin.call, "POST", "blobs/missing/", {"sha256": [HASH]}
-        )
-        assert ask.json() == {"missing": [HASH], "partial": {HASH: 2 * MIB}}
+        body = json.dumps({"sha256": [HASH]}).encode()
+        ask = web.ask("POST", "/api/v1/blobs/missing/", len(body), content_type="application/json")
+        assert await ask.write(body, more=False).status() == 200
+        assert json.loads(ask.content) == {"missing": [HASH], "partial": {HASH: 2 * MIB}}
         rest = web.ask("PUT", BLOB, MIB, upload_offset=2 * MIB).write(CONTENT[2 * MIB :], more=False)
         assert await rest.status() == 201
         if not is_break_noticed:  # what the first still sends can't reach the stored file
