@@ -269,7 +269,7 @@ class Reporter:
             if len(probe.points) < probe.of_points:
                 yield (
                     f"{probe.key} was followed at {display.point_text(probe.points[0])}, the cheapest point "
-                    f"that shows the difference. The other {probe.of_points - 1:,} were not tried."
+                    f"that shows the difference. No other of the {probe.of_points:,} points was tried."
                 )
         if held := self.plan.levels[conclusion.level]:
             yield (
