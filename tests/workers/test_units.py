@@ -229,6 +229,16 @@ def test_short_units_are_reported_in_batches(rig):
     assert rig.reports - before < 100
 
 
+def test_large_summaries_go_a_few_to_a_report(rig, tmp_path, monkeypatch):
+    last = tmp_path / "29"
+    # The server is away until the last unit runs, so that the others' results wait together.
+    monkeypatch.setattr(rig, "refuse", lambda route: 503 if "report" in route and not last.exists() else None)
+    before = rig.reports
+    script = f"head -c 50000 /dev/zero > $SIMWEB_OUT/summary.json; touch {tmp_path}/$SIMWEB_INDEX"
+    assert len(rig.run(script, units=30)) == 30
+    assert rig.reports - before >= 7
+
+
 def test_facts_name_the_executable_and_change_with_it_and_with_the_data(rig, tmp_path):
     tool, data = tmp_path / "tool", tmp_path / "data"
     data.mkdir()

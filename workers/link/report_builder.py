@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 from workers.link.blob_cache import BlobCache
 from workers.link.spool import STREAMS, Outbox, Pending, Spool, files_for_server
 from workers.link.uploader import Uploader, give_up
-from workers.protocol.reports import INLINE_BYTES, Reply, Stream
+from workers.protocol.reports import INLINE_BYTES, Event, Finished, Reply, Stream
 
 MIN_CHUNK = 16 * 1024
 # The server's time goes by the file as well as by the byte, so each file counts as this many bytes more.
 FILE_COST = 2048
+# The server reads each summary inside its write lock, so a summary counts as this many times its size.
+SUMMARY_WEIGHT = 20
 
 
 class Unsent(NamedTuple):
@@ -175,6 +177,7 @@ class Batch:
                 return
             self._blobs.update(item.inline)
             self._room -= len(item.text) + sum(map(len, item.inline.values()))
+            self._room -= SUMMARY_WEIGHT * _summary_size(item.event)
             self.events.append(Included(outbox, item))
             self._counts[lease] = self._counts.get(lease, 0) + 1
 
@@ -191,3 +194,8 @@ class Batch:
             self._room -= len(self._blobs[sha256]) + FILE_COST
             self._carried.append((pending, sha256))
         return True
+
+
+def _summary_size(event: Event) -> int:
+    outputs = event.outputs if isinstance(event, Finished) else []
+    return sum(entry.get("size", 0) for entry in outputs if entry["path"] == "summary.json")
