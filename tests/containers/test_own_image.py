@@ -37,6 +37,8 @@ def test_simwebs_own_image_is_built_and_serves_the_demo(rig, store):
     files = {path: (ROOT / path).read_bytes() for path in os.fsdecode(listed).split("\0") if path}
     recipe = files["Containerfile"].decode()
     files["Containerfile"] = re.sub(r"ARG BASE=.*", f"ARG BASE={debian(store)}", recipe)
+    # Here already, as a file that is added later would be a new context, and so a second build.
+    files["where.py"] = "import sys\ndef f(): return sys.prefix"
     environment = {"build": "Containerfile"}
     port = free_port()
     serve = f'exec simweb up --demo --port {port} --data "$TMPDIR/data"'
@@ -53,5 +55,5 @@ def test_simwebs_own_image_is_built_and_serves_the_demo(rig, store):
     rig.results(lease)
 
     work = {"call": "where.py:f", "environment": environment}
-    result = rig.run_one(work, files | {"where.py": "import sys\ndef f(): return sys.prefix"}, run=2)
+    result = rig.run_one(work, files, run=2)
     assert rig.summary(result) == {"result": "/opt/simweb"}
