@@ -89,8 +89,14 @@ def fault(sha256: str, *, afresh: bool = False) -> str:
 
 def faults(entries: Iterable[Entry]) -> Iterator[Damaged]:
     """One for each of these files that can't be had, which names it by its path."""
+    store = storage()
     for entry in entries:
-        if "sha256" in entry and (found := fault(entry["sha256"])):
+        if "sha256" not in entry:
+            continue
+        # Each submission asks this of every file in its snapshot, so most are spared the opening.
+        if store.verifier.is_remembered(f"{store.location}/{name_of(entry['sha256'])}", entry["sha256"]):
+            continue
+        if found := fault(entry["sha256"]):
             yield Damaged(repr(entry["path"]), found)
 
 

@@ -38,6 +38,21 @@ def test_an_untouched_large_file_is_hashed_by_no_later_look_in_any_process(large
         assert another.is_sound(file.fileno(), sha256)
 
 
+def test_a_small_file_is_not_opened_again_until_it_is_touched(admin, monkeypatch):
+    monkeypatch.setattr(verification, "SETTLED_SECONDS", -1)
+    sha256, size = blobs.put([b"a small file, asked about twice"])
+    files = [{"path": "small", "sha256": sha256, "size": size}]
+    blobs.require_sound(files)
+    path = blobs.verified_path(sha256)
+    with monkeypatch.context() as patch:
+        patch.setattr(blobs, "open_blob", lambda *_, **__: pytest.fail("it was opened again"))
+        blobs.require_sound(files)
+    path.write_bytes(b"other content")
+    assert [error.fault for error in blobs.faults(files)] == ["damaged"]
+    path.unlink()
+    assert [error.fault for error in blobs.faults(files)] == ["missing"]
+
+
 def test_decay_breaks_a_stream_off_before_its_end_and_is_known_from_then_on(decayed):
     sha256, content = decayed
     arrived = []

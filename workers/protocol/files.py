@@ -10,10 +10,12 @@ import json
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NotRequired, TypedDict
 
 SHA256 = re.compile(r"[0-9a-f]{64}\Z")
 EMPTY_TREE = hashlib.sha256().hexdigest()
+_LINES_AT_ONCE = 500
 _quoted = json.JSONEncoder().encode
 
 
@@ -39,7 +41,10 @@ def manifest_lines(entries: Iterable[Entry]) -> Iterator[bytes]:
 
 
 def read_manifest(lines: Iterable[bytes]) -> Iterator[Entry]:
-    return (json.loads(line) for line in lines)
+    """Many lines are parsed at once, which is several times quicker."""
+    remaining = iter(lines)
+    while batch := list(islice(remaining, _LINES_AT_ONCE)):
+        yield from json.loads(b"[%s]" % b",".join(batch))
 
 
 def tree_id(entries: Iterable[Entry]) -> str:

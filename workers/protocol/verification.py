@@ -43,6 +43,13 @@ class Verifier:
                 _write(stamp_file, stamp)
         return True
 
+    def is_remembered(self, path: str, sha256: str) -> bool:
+        """Whether it is a small file that was found sound and is untouched since. This opens nothing."""
+        try:
+            return hash((sha256, _stamp(path))) in self._small
+        except OSError:
+            return False
+
     def vouch(self, path: str, sha256: str) -> None:
         """The caller has just written this file, and hashed what it wrote."""
         with open(path, "rb", buffering=0) as file, self._stamp_file(sha256) as stamp_file:
@@ -85,8 +92,8 @@ class Verifier:
             os.close(descriptor)
 
 
-def _stamp(descriptor: int) -> bytes:
-    status = os.fstat(descriptor)
+def _stamp(file: int | str) -> bytes:
+    status = os.stat(file)
     return b"%d %d %d %d" % (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
