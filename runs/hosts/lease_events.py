@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -23,14 +23,27 @@ from workers.protocol.results import failure
 # Below this, a difference between clocks can't be told from the report's time in transit.
 SKEW_SECONDS = 2.0
 
+Summaries = dict[tuple[str, int], readings.WrittenSummary]  # by lease and unit
+
+
+def read_summaries(events: Iterable[protocol.Event]) -> Summaries:
+    """Before the write lock is taken, or a host that reports large ones back to back would never free it."""
+    summaries: Summaries = {}
+    for event in events:
+        # Of two ends of one attempt, the first counts.
+        if isinstance(event, protocol.Finished) and (event.lease, event.index) not in summaries:
+            summaries[event.lease, event.index] = readings.written_summary(event.outputs)
+    return summaries
+
 
 class LeaseEvents:
     """A report may be a repeat, so an event about an attempt that has ended already is passed over."""
 
-    def __init__(self, change: Change, lease: Lease, report: protocol.Report) -> None:
+    def __init__(self, change: Change, lease: Lease, report: protocol.Report, summaries: Summaries) -> None:
         self.change = change
         self.lease = lease
         self.report = report
+        self.summaries = summaries
         self.attempts = Attempts(change, lease)
         self.now = change.now.timestamp()
         self.skew = self.now - report.sent_at  # how far the host's clock is behind the server's
@@ -179,7 +192,7 @@ class LeaseEvents:
             result.message = f"its outputs were refused: {problem}"
             result.outputs = None
         elif event.outputs:
-            result.summary, warnings = readings.written_summary(event.outputs)
+            result.summary, warnings = self.summaries[event.lease, event.index]
             result.warnings = [*event.warnings, *warnings]
         rules = self.attempts.task.spec.work.results
         if rules and (event.results or result.outcome == SUCCEEDED):

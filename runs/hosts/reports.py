@@ -6,6 +6,7 @@ the host sends the events again. A repeated report changes nothing. `lease_event
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from django.conf import settings
@@ -13,7 +14,7 @@ from django.utils import timezone
 
 from runs.errors import Conflict
 from runs.hosts import contact, lifecycle, live_files, task_facts
-from runs.hosts.lease_events import LeaseEvents
+from runs.hosts.lease_events import LeaseEvents, Summaries, read_summaries
 from runs.messaging import notices
 from runs.models import Host, Lease, prepared
 from runs.store import blobs
@@ -74,13 +75,14 @@ def receive(host: Host, report: protocol.Report) -> protocol.Reply:
         for sha256, content in contact.kept_up(host, report.blobs.items()):
             blobs.put([content], sha256)
         missing = blobs.missing(contact.kept_up(host, _named_blobs(events, known)))
+        if rewind or missing:
+            events.clear()
+        summaries = read_summaries(contact.kept_up(host, chain.from_iterable(events.values())))
     except Exception:
         # Even if the server's disk is full, the host was heard, and the leases that it holds have arrived.
-        _record(host, report, known, {})
+        _record(host, report, known, events={}, summaries={})
         raise
-    if rewind or missing:
-        events.clear()
-    _record(host, report, known, events)
+    _record(host, report, known, events, summaries)
     closing = {event.lease for event in report.events if isinstance(event, protocol.Closed)}
     unknown = [lease for lease in report.held if lease not in known and lease not in closing]
     return protocol.Reply(
@@ -167,7 +169,9 @@ def _files_for_server(lease: KnownLease, events: list[protocol.Event]) -> Iterat
             yield from event.checkpoint or ()
 
 
-def _record(host: Host, report: protocol.Report, known: KnownLeases, events: EventsByLease) -> None:
+def _record(
+    host: Host, report: protocol.Report, known: KnownLeases, events: EventsByLease, summaries: Summaries
+) -> None:
     held = set(report.held)
     changed = [
         lease.id
@@ -187,7 +191,7 @@ def _record(host: Host, report: protocol.Report, known: KnownLeases, events: Eve
         for lease in leases.load_each(change, [key for key in changed if key not in arrived]):
             lease.host = host
             if lease.id in held or lease.id in events:
-                LeaseEvents(change, lease, report).apply(events.get(lease.id, []))
+                LeaseEvents(change, lease, report, summaries).apply(events.get(lease.id, []))
             elif lease.state == Lease.OPEN:
                 leases.lose(change, lease, f"the worker on {host} no longer has it")
             else:

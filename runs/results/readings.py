@@ -13,8 +13,10 @@ from workers.protocol.message import Message
 from workers.protocol.quantities import format_size
 from workers.protocol.results import Curve, Taken
 
+WrittenSummary = tuple[summaries.Summary | None, list[str]]  # with warnings about it
 
-def written_summary(outputs: list[Entry]) -> tuple[summaries.Summary | None, list[str]]:
+
+def written_summary(outputs: list[Entry]) -> WrittenSummary:
     """What `summary.json` holds, and warnings about it."""
     sha256 = next((entry.get("sha256") for entry in outputs if entry["path"] == "summary.json"), None)
     if not sha256:

@@ -15,6 +15,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from runs import accounts
+from runs.core import summaries
 from runs.hosts import reports
 from runs.models import Identity, Run, Token
 from tests.server.fleet import Api
@@ -243,6 +244,20 @@ def test_a_broken_or_huge_summary_warns_and_fails_nothing(admin, fleet, settings
     assert (unit["state"], unit["summary"]) == ("succeeded", None)
     assert warning in unit["attempts"][0]["warnings"][0]
     assert warning in admin.run(run)["tasks"][0]["warning"]
+
+
+def test_a_summary_is_parsed_before_the_write_lock_is_taken(admin, fleet, monkeypatch):
+    host, run = fleet.add(), admin.submit(ONE)
+    parse, depths = summaries.parse, []
+
+    def watched(data):
+        depths.append(len(connection.atomic_blocks))
+        return parse(data)
+
+    monkeypatch.setattr(summaries, "parse", watched)
+    host.work(summary={"energy": 1.5})
+    assert depths == [len(connection.atomic_blocks)]
+    assert admin.units(run, "a")[0]["summary"] == {"energy": 1.5}
 
 
 def tar_of(*members):

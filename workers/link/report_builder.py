@@ -13,7 +13,7 @@ from workers.protocol.reports import INLINE_BYTES, Event, Finished, Reply, Strea
 MIN_CHUNK = 16 * 1024
 # The server's time goes by the file as well as by the byte, so each file counts as this many bytes more.
 FILE_COST = 2048
-# The server reads each summary inside its write lock, so a summary counts as this many times its size.
+# The server stores each summary inside its write lock, so a summary counts as this many times its size.
 SUMMARY_WEIGHT = 20
 
 
