@@ -220,6 +220,7 @@ def many_hosts(bench):
 
 def _watch_hosts(bench, count):
     stack, stop, hosts, threads = bench.new_stack("--no-worker"), threading.Event(), [], []
+    bench.cleanup.callback(stop.set)
     for token in stack.admin("shell", "-v0", "-c", HOST_TOKENS.format(hosts=count)).stdout.split():
         # With no certificates to load, a client takes kilobytes and not megabytes.
         headers = {"Authorization": f"Bearer {token}"}

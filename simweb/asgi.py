@@ -8,6 +8,7 @@ import asyncio
 import gc
 import os
 import re
+from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 from urllib.parse import unquote_to_bytes
@@ -24,13 +25,14 @@ _django: Any = get_wsgi_application()
 
 from runs import token_use  # noqa: E402
 from runs.core import aliases  # noqa: E402
+from runs.hosts import heartbeats, pulse  # noqa: E402
 from runs.live import long_poll  # noqa: E402
 from runs.live.gateway import Gateway, stated_length  # noqa: E402
+from runs.live.report_threads import ReportThreads  # noqa: E402
 from runs.live.sockets import websocket_urlpatterns  # noqa: E402
-from runs.scheduling import loop  # noqa: E402
 
 _WAIT = re.compile(rf"/api/v1/runs/([0-9]{{1,18}}|{aliases.REFERENCE})/wait/")
-TOKEN_USE_SECONDS = 1
+NOTED_SECONDS = 1  # between the commits of what requests have only noted
 # A report that is larger carries files or much log, and takes the disk's time.
 LIGHT_REPORT = 32 * 1024
 
@@ -40,8 +42,8 @@ _gateway = Gateway(_django)
 _WRITERS = max(settings.WEB_THREADS // 3, 1)
 _for_reading = ThreadPoolExecutor(max(settings.WEB_THREADS - _WRITERS, 1), "reading")
 _for_writing = ThreadPoolExecutor(_WRITERS, "writing")
-_for_light_reports = ThreadPoolExecutor(4, "light-reports")
-_for_heavy_reports = ThreadPoolExecutor(4, "heavy-reports")
+_for_light_reports = ReportThreads(4, "light-reports")
+_for_heavy_reports = ReportThreads(4, "heavy-reports")
 
 
 def _threads_for(scope: dict[str, Any]) -> Executor:
@@ -62,22 +64,23 @@ async def _http(scope: dict[str, Any], receive: Any, send: Any) -> None:
 
 async def _pulse() -> None:
     while True:
-        await asyncio.to_thread(loop.pulse)
-        await asyncio.sleep(loop.WEB_PULSE_SECONDS)
+        unanswered = max(_for_light_reports.longest_wait(), _for_heavy_reports.longest_wait())
+        await asyncio.to_thread(pulse.beat, unanswered + heartbeats.longest_wait())
+        await asyncio.sleep(pulse.SECONDS)
 
 
-def _record_token_use() -> None:
+def _try_to(record: Callable[[], None]) -> None:
     try:
-        token_use.record()
+        record()
     except (DatabaseError, InterfaceError):  # it stays noted, for the next time
         connection.close()
 
 
-async def _keep_token_use() -> None:
+async def _keep_recording(is_due: Callable[[], bool], record: Callable[[], None]) -> None:
     while True:
-        await asyncio.sleep(TOKEN_USE_SECONDS)
-        if token_use.is_due():
-            await asyncio.get_running_loop().run_in_executor(_for_writing, _record_token_use)
+        await asyncio.sleep(NOTED_SECONDS)
+        if is_due():
+            await asyncio.get_running_loop().run_in_executor(_for_writing, _try_to, record)
 
 
 async def _lifespan(scope: dict[str, Any], receive: Any, send: Any) -> None:
@@ -86,7 +89,11 @@ async def _lifespan(scope: dict[str, Any], receive: Any, send: Any) -> None:
     # A large reply makes many objects and no cycles, so the default pace of collection is wasted on it.
     gc.freeze()
     gc.set_threshold(20_000)
-    chores = [asyncio.create_task(_pulse()), asyncio.create_task(_keep_token_use())]
+    chores = [
+        asyncio.create_task(_pulse()),
+        asyncio.create_task(_keep_recording(token_use.is_due, token_use.record)),
+        asyncio.create_task(_keep_recording(heartbeats.is_due, heartbeats.record)),
+    ]
     await send({"type": "lifespan.startup.complete"})
     await receive()
     for chore in chores:

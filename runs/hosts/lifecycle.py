@@ -10,7 +10,7 @@ from runs.models import Host, Identity, Lease, Task, Token
 from runs.transitions import changing, consequences, leases
 from runs.transitions.change import Change
 from workers.protocol import RELEASE, SILENT_SECONDS, VERSION
-from workers.protocol.reports import Hello, Welcome
+from workers.protocol.reports import Hello, Report, Welcome
 
 
 def register(token: Token, hello: Hello) -> Welcome:
@@ -58,6 +58,12 @@ def mark_heard(change: Change, host: Host) -> None:
         host.online = change.wake = True
         change.note("host.online", f"Host {host} is online", host=host.name)
         change.groups.add(notices.HOSTS)
+
+
+def note_load(host: Host, report: Report) -> None:
+    if report.load is not None:
+        host.load = report.load
+        host.memory_used = report.memory_used
 
 
 def lose_work(change: Change, host: Host, reason: str) -> None:

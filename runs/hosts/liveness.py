@@ -1,6 +1,6 @@
 """Notices silent hosts, and gives their work to others."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db.models import Q
@@ -23,15 +23,19 @@ _open = prepared.Prepared(
 )
 
 
-def check_hosts(listening_since: datetime) -> None:
-    """Silence counts only from `listening_since`: before that, the server itself couldn't hear."""
-    now = timezone.now()
+def check_hosts(listening_since: datetime, behind: float = 0) -> None:
+    """Silence counts only from `listening_since`: before that, the server itself couldn't hear.
+
+    Nor do the last `behind` seconds count, whose reports the server may not have got to. To lose work
+    for those would only add to its load.
+    """
+    heard_until = timezone.now() - timedelta(seconds=behind)
     # A shorter limit would lose a host for one late heartbeat.
     lost_after = max(settings.HOST_TIMEOUT, HEARTBEAT_SECONDS + 1)
     silent_after = min(SILENT_SECONDS, lost_after)
 
     def waited(since: datetime) -> float:
-        return (now - max(since, listening_since)).total_seconds()
+        return (heard_until - max(since, listening_since)).total_seconds()
 
     working = _open()
     busy = {host for _, host, _, _ in working}

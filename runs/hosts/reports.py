@@ -13,7 +13,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from runs.errors import Conflict
-from runs.hosts import contact, lifecycle, live_files, task_facts
+from runs.hosts import contact, heartbeats, lifecycle, live_files, task_facts
 from runs.hosts.lease_events import LeaseEvents, Summaries, read_summaries
 from runs.messaging import notices
 from runs.models import Host, Lease, prepared
@@ -178,7 +178,8 @@ def _record(
         for lease in known.values()
         if lease.id in events or _holding_is_news(lease, report, is_held=lease.id in held)
     ]
-    if not changed and not _host_has_news(host, report):
+    is_heartbeat = not changed and not _host_has_news(host, report)
+    if is_heartbeat and (_was_just_heard(host) or heartbeats.put_off(host, report)):
         return
     with changing() as change:
         _update_host(change, host, report)
@@ -207,11 +208,13 @@ def _holding_is_news(lease: KnownLease, report: protocol.Report, *, is_held: boo
 
 
 def _host_has_news(host: Host, report: protocol.Report) -> bool:
-    if report.capabilities or report.trouble != host.trouble:
-        return True
-    if not host.online or not host.last_contact:
-        return True
-    return (timezone.now() - host.last_contact).total_seconds() >= CONTACT_SECONDS
+    return bool(report.capabilities) or report.trouble != host.trouble or not host.online
+
+
+def _was_just_heard(host: Host) -> bool:
+    if not host.last_contact:
+        return False
+    return (timezone.now() - host.last_contact).total_seconds() < CONTACT_SECONDS
 
 
 def _update_host(change: Change, before: Host, report: protocol.Report) -> None:
@@ -219,9 +222,7 @@ def _update_host(change: Change, before: Host, report: protocol.Report) -> None:
     if not host or host.removed or host.instance != report.instance:
         raise Conflict(_NOT_REGISTERED)
     lifecycle.mark_heard(change, change.track(host))
-    if report.load is not None:
-        host.load = report.load
-        host.memory_used = report.memory_used
+    lifecycle.note_load(host, report)
     if report.capabilities:
         host.capabilities_json = report.capabilities.model_dump_json()
         change.wake = True

@@ -14,7 +14,7 @@ import redis
 from django.db import close_old_connections, connection
 from django.utils import timezone
 
-from runs.hosts import liveness
+from runs.hosts import liveness, pulse
 from runs.messaging import broker, notices
 from runs.models import Fleet
 from runs.scheduling.backlog import Backlog
@@ -28,15 +28,8 @@ logger = logging.getLogger(__name__)
 SWEEP_SECONDS = 1.0  # behind the wake-ups, which can be lost
 TERM = timedelta(seconds=10)  # of an active scheduler that has stopped renewing
 RENEW_SECONDS = 2.0
-WEB_PULSE_SECONDS = 1.0
 
 Chore = Callable[[], object]
-
-
-def pulse() -> None:
-    """The web server calls this, so that the scheduler knows that hosts could have been heard."""
-    with suppress(redis.RedisError):
-        notices.client().set(notices.key("web"), 1, px=int(2500 * WEB_PULSE_SECONDS))
 
 
 class Scheduler:
@@ -107,15 +100,12 @@ class Scheduler:
 
     def _sweep(self) -> None:
         """What is done by the clock: noticing silent hosts, and the chores."""
-        try:
-            hearing = notices.client().exists(notices.key("web"))
-        except redis.RedisError:
-            hearing = False
+        behind = pulse.seconds_behind()
         # A long gap means that this machine was suspended, or that the database was stuck.
-        if not hearing or time.monotonic() - self.swept > TERM.total_seconds():
+        if behind is None or time.monotonic() - self.swept > TERM.total_seconds():
             self.listening_since = timezone.now()
         self.swept = time.monotonic()
-        liveness.check_hosts(self.listening_since)
+        liveness.check_hosts(self.listening_since, behind or 0)
         for chore in self.chores:
             try:
                 chore()
