@@ -90,7 +90,7 @@ def test_a_wrong_link_anchor_or_path_is_noticed(tmp_path):
     page = tmp_path / "page.md"
     page.write_text(
         "# OAR's `mode`\n\n[fine](#oars-mode) [a](#mode) [b](gone.md) ![c](gone.png) `[code](no.md)`\n\n"
-        "`runs/submit.py` `runs/gone.py` `runs/ID/wait/` `GET runs/7/`\n\n```sh\ncat examples/gone\n```\n"
+        "`runs/actions.py` `runs/gone.py` `runs/ID/wait/` `GET runs/7/`\n\n```sh\ncat examples/gone\n```\n"
     )
     assert broken_links(page) == ["#mode", "gone.md", "gone.png"]
     assert missing_paths(page) == ["runs/gone.py", "examples/gone"]

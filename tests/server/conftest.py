@@ -7,7 +7,7 @@ import pytest
 from django.db.models import Count
 from django.utils import timezone
 
-from runs import accounts, looping, submit
+from runs import accounts, looping
 from runs.api import worker as worker_api
 from runs.api.access import RateLimit
 from runs.core.placement import decide
@@ -17,6 +17,7 @@ from runs.messaging import broker
 from runs.models import Attempt, Host, Lease, Task, Unit
 from runs.scheduling.dispatch import Dispatcher
 from runs.scheduling.situation import Situation, for_next_units
+from runs.submit import sources
 from runs.transitions import change, deleting, errands, expansion
 from tests.server.fleet import Api, FakeHost
 
@@ -30,7 +31,7 @@ def server(db, settings, tmp_path):
     settings.STORAGES = settings.STORAGES | {
         "default": settings.STORAGES["default"] | {"OPTIONS": {"location": tmp_path / "blobs"}}
     }
-    for cached in (submit._listing, expansion._points, worker_api._hashes_in):
+    for cached in (sources._listing, expansion._points, worker_api._hashes_in):
         cached.cache_clear()
     RateLimit._paid_until.clear()
     yield
