@@ -17,6 +17,7 @@ def main() -> None:
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     gc.freeze()
+    gc.set_threshold(20_000)  # a pass makes objects for each host and lease, and hardly any cycles
     with suppress(KeyboardInterrupt):
         Scheduler(CHORES, BEFORE_PASS).run()
 

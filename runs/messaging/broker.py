@@ -1,4 +1,4 @@
-"""Orders to hosts, through Celery: one queue, one Redis user and one producer for each host."""
+"""Orders to hosts, through Celery: one queue and one Redis user for each host."""
 
 import json
 import logging
@@ -35,7 +35,7 @@ COMMANDS = (
 )
 
 _lock = threading.Lock()
-_producers: dict[int, Any] = {}
+_producers: dict[str, Any] = {}  # by Redis's URL
 
 
 def key_prefix(host_id: int) -> str:
@@ -91,31 +91,39 @@ def warm_up() -> None:
     _app(settings.REDIS_URL).amqp.router.route({"queue": QUEUE}, ORDERS_TASK)
 
 
+def _producer(url: str) -> Any:
+    """All hosts share it. One for each would take three open files a host."""
+    if url not in _producers:
+        app = _app(url)
+        options = app.conf.broker_transport_options
+        options = options | {"max_retries": 0, "socket_timeout": 5, "socket_connect_timeout": 2}
+        connection = app.connection_for_write(transport_options=options)
+        _producers[url] = app.amqp.Producer(connection, auto_declare=False)
+    return _producers[url]
+
+
 def send(host_id: int, orders: Sequence[str]) -> bool:
     """Send encoded orders, at most once. False if Redis is out of reach."""
+    from kombu import Queue
     from kombu.exceptions import KombuError
 
-    app = _app(settings.REDIS_URL)
+    url = settings.REDIS_URL
     document = '{"orders":[' + ",".join(orders) + "]}"
     with _lock:
         try:
-            if host_id not in _producers:
-                options = app.conf.broker_transport_options | {"global_keyprefix": key_prefix(host_id)}
-                options |= {"max_retries": 0, "socket_timeout": 5, "socket_connect_timeout": 2}
-                connection = app.connection_for_write(transport_options=options)
-                _producers[host_id] = app.amqp.Producer(connection, auto_declare=False)
-            app.send_task(
+            _app(url).send_task(
                 ORDERS_TASK,
                 [document],
-                queue=QUEUE,
-                producer=_producers[host_id],
+                queue=Queue(key_prefix(host_id) + QUEUE),  # the host's consumer adds its prefix by itself
+                declare=[],
+                producer=_producer(url),
                 ignore_result=True,
                 retry=False,
                 argsrepr="",
             )
         except (KombuError, redis.RedisError, OSError) as error:
             logger.info("Orders for host %s were not sent: %s", host_id, error)
-            if producer := _producers.pop(host_id, None):
+            if producer := _producers.pop(url, None):
                 producer.connection.collect()
             return False
     return True

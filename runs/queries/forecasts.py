@@ -27,6 +27,7 @@ def outline(planned: CheckedSubmission) -> dict[str, Any]:
 
 def estimate(planned: CheckedSubmission) -> dict[str, Any]:
     hosts = Situation(()).hosts
+    explainer = explain.Explainer(hosts, now=time.time())
     kinds = {spec.id: estimates.task_kind(planned.workflow.name, spec) for spec in planned.workflow.tasks}
     histories = History.objects.in_bulk(kinds.values())
     answer = outline(planned)
@@ -54,7 +55,7 @@ def estimate(planned: CheckedSubmission) -> dict[str, Any]:
         start = _latest([ends[name] for name in task["depends_on"]])
         ends[task["id"]] = None if start is None or seconds is None else start + seconds
         task |= _resources(demand) | {"unit_seconds": demand.unit_seconds, "seconds": seconds}
-        task["hosts"] = by_host(explain.explain(demand, hosts, (), time.time()).hosts)
+        task["hosts"] = by_host(explainer.explain(demand).hosts)
     return answer | {"priority": planned.run.priority, "seconds": _latest(list(ends.values()))}
 
 

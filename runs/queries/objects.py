@@ -95,7 +95,7 @@ def why(run: Run) -> Object:
                 "state": task.state,
                 "message": task.message,
                 "waiting_for": outlooks[task.id].waiting_for,
-                "hosts": outlooks[task.id].hosts,
+                "hosts": why_waiting.by_host(outlooks[task.id].hosts),
             }
             for task in tasks
         ],

@@ -1,14 +1,15 @@
 """Why a run's tasks wait, and when they will end. `runs.core.placement.explain` words the hosts' part."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from runs.core.placement import estimates, explain
-from runs.core.placement.types import Demand
+from runs.core.placement.types import Demand, Held, HostView
 from runs.core.problems import Invalid
 from runs.core.states import ACTIVE, FINAL, WAITING
 from runs.core.wording import listed
@@ -21,8 +22,13 @@ from runs.transitions.moves import Move
 @dataclass
 class Outlook:
     waiting_for: list[str] = field(default_factory=list)
-    hosts: list[dict[str, Any]] = field(default_factory=list)  # name, fits and reasons
+    hosts: list[explain.HostReasons] = field(default_factory=list)
     eta_seconds: float | None = None
+
+
+class _Holding(NamedTuple):
+    host: HostView
+    lease: Held
 
 
 def outlooks(tasks: Sequence[Task], *, whole_queue: bool = False) -> dict[int, Outlook]:
@@ -36,8 +42,9 @@ def outlooks(tasks: Sequence[Task], *, whole_queue: bool = False) -> dict[int, O
     now = time.time()
     runs = {task.run_id for task in active}
     situation = Situation(None if whole_queue else runs)
-    rivals = situation.queue if whole_queue else []
-    everyone = cache(lambda: Situation().queue)
+    explainer = explain.Explainer(situation.hosts, situation.queue if whole_queue else [], now)
+    among_everyone = cache(lambda: _among_everyone(now))
+    holdings = _holdings(situation)
     # Reading an uneven task's next units takes queries of its own, which a list of runs can't afford.
     in_detail = whole_queue or len(runs) == 1
     states = {(task.run_id, task.name): task.state for task in tasks}
@@ -55,23 +62,35 @@ def outlooks(tasks: Sequence[Task], *, whole_queue: bool = False) -> dict[int, O
             if task.uneven and in_detail:
                 with suppress(Invalid):
                     demand = for_next_units(demand)
-            explanation = explain.explain(demand, situation.hosts, rivals, now)
-            has_room = any(not host.reasons for host in explanation.hosts)
-            if (
-                has_room and demand.resources.licences and not whole_queue
-            ):  # its seats may be kept for another
-                explanation = explain.explain(demand, situation.hosts, everyone(), now)
+            explanation = explainer.explain(demand)
+            # Its seats may be kept for another.
+            if demand.resources.licences and explanation.has_room and not whole_queue:
+                explanation = among_everyone().explain(demand)
             outlook.waiting_for += explanation.sentences
-            outlook.hosts = by_host(explanation.hosts)
-        outlook.eta_seconds = _task_eta(task, demand, situation, now)
-        outlook.waiting_for += _for_hosts(task, situation)
+            outlook.hosts = explanation.hosts
+        outlook.eta_seconds = _task_eta(task, demand, holdings[task.id], now)
+        outlook.waiting_for += _for_hosts(task, holdings[task.id])
     if any(host.kind.elastic and host.leases for host in situation.hosts):
         _add_jobs(found)
     return found
 
 
-def _task_eta(task: Task, demand: Demand, situation: Situation, now: float) -> float | None:
-    held = [lease for host in situation.hosts for lease in host.leases if lease.task == task.id]
+def _among_everyone(now: float) -> explain.Explainer:
+    whole = Situation()
+    return explain.Explainer(whole.hosts, whole.queue, now)
+
+
+def _holdings(situation: Situation) -> defaultdict[int, list[_Holding]]:
+    """By task."""
+    holdings = defaultdict(list)
+    for host in situation.hosts:
+        for lease in host.leases:
+            holdings[lease.task].append(_Holding(host, lease))
+    return holdings
+
+
+def _task_eta(task: Task, demand: Demand, holdings: list[_Holding], now: float) -> float | None:
+    held = [holding.lease for holding in holdings]
     if not held:
         return None
     elapsed = [now - lease.started_at if lease.started_at else 0.0 for lease in held]
@@ -97,10 +116,9 @@ def _for_inputs(task: Task, states: dict[tuple[int, str], str]) -> list[str]:
     return []
 
 
-def _for_hosts(task: Task, situation: Situation) -> Iterable[str]:
-    for host in situation.hosts:
-        if not any(lease.task == task.id for lease in host.leases):
-            continue
+def _for_hosts(task: Task, holdings: list[_Holding]) -> Iterable[str]:
+    hosts = {host.id: host for host, _ in holdings}
+    for host in hosts.values():
         if not host.online:
             yield f"It has work on {host.name}, which is silent."
         elif host.trouble:

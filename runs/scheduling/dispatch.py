@@ -43,7 +43,7 @@ class Dispatcher:
         self.queue = KeptQueue()
         self._offers: list[tuple[int, Capabilities]] = []  # of the hosts, at the last pass
         self._put_off_until: dict[int, float] = {}  # by task
-        self._outbox = Outbox()
+        self.outbox = Outbox()
 
     def run_pass(self) -> float | None:
         """Returns the seconds after which there should be another, if sooner than usual."""
@@ -60,9 +60,9 @@ class Dispatcher:
         if decisions.preempt or decisions.take_back:
             self._interrupt(decisions)
             situation.leases = open_leases()
-        self._outbox.add_pending(situation.leases, now)
-        self._outbox.add_withdrawals(situation.pools.values(), now)
-        self._outbox.send()
+        self.outbox.add_pending(situation.leases, now)
+        self.outbox.add_withdrawals(situation.pools.values(), now)
+        self.outbox.send()
 
         # Any of these may have brought units to the head of the queue, and no event will say so.
         backlog_in = self._backlog.work()
@@ -138,7 +138,7 @@ class Dispatcher:
                 for task_id, listed in ready.items():
                     with self._guarding(task_id):
                         self._lease({task_id: listed}, by_task)
-            self._outbox.send()
+            self.outbox.send()
         return list(by_task)
 
     def _lease(self, ready: dict[int, leasing.Listed], turns: dict[int, list[leasing.Turn]]) -> None:
@@ -154,7 +154,7 @@ class Dispatcher:
         now = time.time()
         for lease in made:
             self.queue.note_served(lease.task_id, now)
-            self._outbox.add_new(lease, now)
+            self.outbox.add_new(lease, now)
 
     def _sift(self) -> bool:
         """Give a turn to each task that has units to sift. Says whether any had one."""
@@ -178,7 +178,7 @@ class Dispatcher:
             for take_back in decisions.take_back:
                 leases.recall(take_back.lease, take_back.keep)
                 # It may equal the last recall, which has been answered.
-                self._outbox.forget(take_back.lease)
+                self.outbox.forget(take_back.lease)
 
 
 def _reserve_host(reserve: Reserve) -> None:

@@ -106,6 +106,7 @@ class Scheduler:
             self.listening_since = timezone.now()
         self.swept = time.monotonic()
         liveness.check_hosts(self.listening_since, behind or 0)
+        self.dispatcher.outbox.reports_behind = behind or 0
         for chore in self.chores:
             try:
                 chore()

@@ -34,6 +34,8 @@ class Outbox:
         self._by_host: dict[int, list[str]] = defaultdict(list)
         self._sent: dict[str, _Sent] = {}  # by lease
         self._withdrawn_at = 0.0
+        # How long reports now wait at the server. To repeat orders meanwhile would only add to its load.
+        self.reports_behind = 0.0
 
     def add_new(self, lease: Lease, now: float) -> None:
         self._by_host[lease.host_id].append(lease.order)
@@ -53,7 +55,7 @@ class Outbox:
         for lease in open_leases:
             instructions = _Instructions(lease.stop, lease.drop, lease.keep)
             last = self._sent.get(lease.id)
-            overdue = last is None or now - last.at > RESEND_SECONDS
+            overdue = last is None or now - last.at > RESEND_SECONDS + self.reports_behind
             if last and last.instructions == instructions and not overdue:
                 continue
             if pending := _pending_orders(lease, resend=overdue):

@@ -21,7 +21,7 @@ from runs.scheduling import licences
 
 LOOK_AHEAD = 200  # units of an uneven task that are read to find how many ask for the same
 
-_ENDED_TASK = Demand(
+_UNREAD_TASK = Demand(
     task=0,
     claimant=Claimant(run=0, priority=0, identity="", person=""),
     spec=TaskSpec.model_validate({"id": "", "work": {}}),
@@ -107,15 +107,15 @@ class _Caps(NamedTuple):
     max_gpus: int | None
 
 
-def _with_leased(tasks: QuerySet) -> QuerySet:
-    """Those, and the tasks that hold a share of some host."""
-    leased = Lease.objects.filter(state=Lease.OPEN).values("task")
-    wanted = Task.objects.filter(id__in=tasks.order_by().values("id").union(leased))
-    # The state is negated so that the query goes by id, and not through the whole queue.
-    return wanted.exclude(state__in=(WAITING, *FINAL)).order_by().values_list(*ActiveTask._fields)
+def _active(tasks: QuerySet) -> QuerySet:
+    # The state is negated so that the query goes by run or by id, and not through the whole queue.
+    return tasks.exclude(state__in=(WAITING, *FINAL)).order_by().values_list(*ActiveTask._fields)
 
 
-_one_runs_tasks = prepared.Prepared(lambda run: _with_leased(Task.objects.filter(run=run)), int)
+_leasing_tasks = prepared.Prepared(
+    lambda: _active(Task.objects.filter(id__in=Lease.objects.filter(state=Lease.OPEN).values("task")))
+)
+_one_runs_tasks = prepared.Prepared(lambda run: _active(Task.objects.filter(run=run)), int)
 _all_tasks = prepared.Repeated(
     lambda: Task.objects.filter(state__in=(QUEUED, RUNNING)).order_by().values_list(*ActiveTask._fields)
 )
@@ -169,12 +169,16 @@ def active_tasks(runs: Collection[int] | None) -> list[ActiveTask]:
     elif len(runs) == 1:
         rows = _one_runs_tasks(*runs)
     else:
-        rows = _with_leased(Task.objects.filter(run__in=runs))
+        rows = _active(Task.objects.filter(run__in=runs))
     return list(map(ActiveTask._make, rows))
 
 
 class Situation:
-    """The fleet now, with the whole queue or only the part that belongs to `runs`."""
+    """The fleet now, with the whole queue or only the part that belongs to `runs`.
+
+    With `runs`, others' leases take up their room, but whose they are is read only if a quota depends on it.
+    Such hosts can tell what fits, and are not for a pass of placement.
+    """
 
     def __init__(
         self,
@@ -194,6 +198,9 @@ class Situation:
         self._identities: dict[int, _Caps] = {}
         if tasks or (kept and not kept.is_empty):
             self._identities = {key: _Caps(*columns) for key, *columns in _identities()}
+        if runs is not None and any(map(self._has_quota, tasks)):
+            others = map(ActiveTask._make, _leasing_tasks())
+            tasks += [task for task in others if task.run not in runs]
         self._claimants: dict[int, Claimant] = {}
         self.pools: dict[str, Pool] = {}
         if (kept and kept.names_licences) or any(self._spec(task.spec_json).names_licences for task in tasks):
@@ -207,6 +214,10 @@ class Situation:
     @property
     def queue(self) -> list[Demand]:
         return list(self.demands.values())
+
+    def _has_quota(self, task: ActiveTask) -> bool:
+        submitters = filter(None, (task.run__owner, task.run__agent))
+        return bool(quotas_of(*(self._identities[key] for key in submitters)))
 
     def _spec(self, spec_json: str) -> TaskSpec:
         if spec_json not in self.specs:
@@ -257,7 +268,7 @@ class Situation:
 
     def _held(self, lease: OpenLease) -> Held:
         # A lease can outlive its task for a moment: it holds its share until the host closes it.
-        demand = self.demands.get(lease.task, _ENDED_TASK)
+        demand = self.demands.get(lease.task, _UNREAD_TASK)
         return Held(
             id=lease.id,
             task=lease.task,
@@ -269,7 +280,7 @@ class Situation:
             checkpointed_at=_epoch(lease.checkpointed_at),
             unstarted=max(0, lease.pending - 1),
             unit_seconds=demand.unit_seconds,
-            stopping=bool(lease.stop) or demand is _ENDED_TASK or not lease.pending,
+            stopping=bool(lease.stop) or demand is _UNREAD_TASK or not lease.pending,
             recalling=lease.keep is not None,
         )
 

@@ -1,13 +1,16 @@
 """Answers to "does it fit", "could it ever" and "why is it waiting"."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from runs.core.placement import explain_seats
 from runs.core.placement.decide import PlacementPass, in_order
 from runs.core.placement.fair_share import latest_moment
 from runs.core.placement.fit import Matcher, is_named
+from runs.core.placement.lines import likeness
 from runs.core.placement.seats import Seats
 from runs.core.placement.types import Demand, HostView, Reason
 from runs.core.placement.usage import Usage
@@ -25,6 +28,10 @@ class HostReasons(NamedTuple):
 class Explanation:
     hosts: list[HostReasons]
     sentences: list[str]
+
+    @cached_property
+    def has_room(self) -> bool:
+        return any(not host.reasons for host in self.hosts)
 
 
 class _Distance(NamedTuple):
@@ -66,29 +73,91 @@ def explain(
     demand: Demand, hosts: Sequence[HostView], queue: Sequence[Demand] = (), now: float | None = None
 ) -> Explanation:
     """Why the demand's next unit waits. With the `queue`, also tells of the work ahead of it."""
-    if not hosts:
-        return Explanation([], ['No host has joined yet. Start one with "simweb worker".'])
-    matcher = Matcher(hosts)
-    obstacles = {host.id: matcher.reasons(demand, host) for host in hosts}
-    if for_seats := _for_seats(demand, hosts, queue, now):
-        by_host = [HostReasons(host.name, obstacles[host.id]) for host in hosts]
-        return Explanation(by_host, for_seats)
-    ahead = _demands_ahead(demand, hosts, queue, now)
-    some_host_is_free = not all(obstacles.values())
-    if ahead and some_host_is_free:
-        if now is None:
-            now = latest_moment(queue, hosts)
-        _add_claims_of_others(obstacles, demand, PlacementPass([*ahead, demand], hosts, now))
-    by_host = [HostReasons(host.name, obstacles[host.id]) for host in hosts]
+    return Explainer(hosts, queue, now).explain(demand)
 
-    sentences = list(_over_quota(demand, hosts))
-    free = [host.name for host in by_host if not host.reasons]
-    if not free:
-        sentences += _host_sentences(by_host)
-    elif not sentences:
-        sentences.append(f"There is room on {listed(free, most=3)}.")
-    sentences += _rivals_sentence(demand, ahead, matcher)
-    return Explanation(by_host, sentences)
+
+class Explainer:
+    """For many tasks at one moment. Those that ask for the same are held against each host only once."""
+
+    def __init__(
+        self, hosts: Sequence[HostView], queue: Sequence[Demand] = (), now: float | None = None
+    ) -> None:
+        self._hosts = hosts
+        self._queue = {demand.task: demand for demand in queue}
+        self._now = latest_moment(queue, hosts) if now is None else now
+        self._matcher = Matcher(hosts)
+        self._obstacles: dict[Hashable, list[HostReasons]] = {}
+        self._without_rivals: dict[Hashable, Explanation] = {}
+
+    def explain(self, demand: Demand) -> Explanation:
+        if not self._hosts:
+            return Explanation([], ['No host has joined yet. Start one with "simweb worker".'])
+        kind = (demand.claimant, likeness(demand), demand.learned_memory)
+        if kind not in self._obstacles:
+            self._obstacles[kind] = [
+                HostReasons(host.name, self._matcher.reasons(demand, host)) for host in self._hosts
+            ]
+        by_host = self._obstacles[kind]
+        if for_seats := self._for_seats(demand):
+            return Explanation(by_host, for_seats)
+        if kind not in self._without_rivals:
+            self._without_rivals[kind] = self._worded(demand, by_host)
+        explanation = self._without_rivals[kind]
+
+        ahead = self._ahead_of(demand)
+        if not ahead:
+            return explanation
+        if explanation.has_room:
+            rehearsal = PlacementPass([*ahead, demand], self._hosts, self._now)
+            explanation = self._worded(demand, _with_claims_of_others(by_host, demand, rehearsal))
+        rivals = _rivals_sentence(demand, ahead, self._matcher)
+        return Explanation(explanation.hosts, explanation.sentences + rivals)
+
+    def _worded(self, demand: Demand, by_host: list[HostReasons]) -> Explanation:
+        sentences = list(_over_quota(demand, self._hosts))
+        free = [host.name for host in by_host if not host.reasons]
+        if not free:
+            sentences += _host_sentences(by_host)
+        elif not sentences:
+            sentences.append(f"There is room on {listed(free, most=3)}.")
+        return Explanation(by_host, sentences)
+
+    def _ahead_of(self, demand: Demand) -> list[Demand]:
+        if not self._queue:
+            return []
+        if self._contenders.get(demand.task) is demand:
+            ordered = self._in_order
+        else:  # it isn't in the queue, or has been narrowed to its next units
+            ordered = self._order(self._contenders | {demand.task: demand})
+        for position, other in enumerate(ordered):
+            if other is demand:
+                return ordered[:position]
+        return []
+
+    @cached_property
+    def _seats(self) -> Seats:
+        return Seats(self._hosts)
+
+    @cached_property
+    def _contenders(self) -> dict[int, Demand]:
+        return {task: each for task, each in self._queue.items() if not self._seats.is_at_max_parallel(each)}
+
+    @cached_property
+    def _in_order(self) -> list[Demand]:
+        return self._order(self._contenders)
+
+    def _order(self, queue: dict[int, Demand]) -> list[Demand]:
+        return in_order(list(queue.values()), self._hosts, self._now)
+
+    def _for_seats(self, demand: Demand) -> list[str]:
+        if not (demand.spec.max_parallel or demand.resources.licences):
+            return []
+        sentences = list(explain_seats.waiting(demand, self._seats, self._now))
+        if sentences or not demand.resources.licences:
+            return sentences
+        rehearsal = PlacementPass(self._ahead_of(demand), self._hosts, self._now)
+        rehearsal.decide()
+        return list(explain_seats.kept_for_others(demand, rehearsal.seats))
 
 
 def _mistyped_tag_hint(demand: Demand, hosts: Sequence[HostView]) -> str:
@@ -99,52 +168,24 @@ def _mistyped_tag_hint(demand: Demand, hosts: Sequence[HostView]) -> str:
     return ""
 
 
-def _demands_ahead(
-    demand: Demand, hosts: Sequence[HostView], queue: Sequence[Demand], now: float | None
-) -> list[Demand]:
-    others = [other for other in queue if other.task != demand.task]
-    if not others:
-        return []
-    if any(other.spec.max_parallel for other in others):
-        seats = Seats(hosts)
-        others = [other for other in others if not seats.is_at_max_parallel(other)]
-    ordered = in_order([*others, demand], hosts, now)
-    for position, other in enumerate(ordered):
-        if other is demand:
-            return ordered[:position]
-    return []
-
-
-def _add_claims_of_others(
-    obstacles: dict[int, list[Reason]], demand: Demand, rehearsal: PlacementPass
-) -> None:
+def _with_claims_of_others(
+    by_host: list[HostReasons], demand: Demand, rehearsal: PlacementPass
+) -> list[HostReasons]:
     """A host can look free, yet be kept for a request ahead. Only a pass of placement shows that."""
     if any(place.task == demand.task for place in rehearsal.decide().place):
-        return
+        return by_host
     length_unknown = demand.unit_seconds is None and not demand.resources.time
-    for host_id, state in rehearsal.hosts.items():
+    amended = []
+    for host, state in zip(by_host, rehearsal.hosts.values(), strict=True):
         run = state.window.run if state.window else state.claimed_by_run
-        if run is None or obstacles[host_id]:
+        if run is None or host.reasons:
+            amended.append(host)
             continue
         text = f"is holding its free room for a larger request of run {run}"
         if state.window and length_unknown:
             text += ' (a task with a short "time" limit could use it meanwhile)'
-        obstacles[host_id].append(Reason(text))
-
-
-def _for_seats(
-    demand: Demand, hosts: Sequence[HostView], queue: Sequence[Demand], now: float | None
-) -> list[str]:
-    if not (demand.spec.max_parallel or demand.resources.licences):
-        return []
-    if now is None:
-        now = latest_moment(queue, hosts)
-    sentences = list(explain_seats.waiting(demand, Seats(hosts), now))
-    if sentences or not demand.resources.licences:
-        return sentences
-    rehearsal = PlacementPass(_demands_ahead(demand, hosts, queue, now), hosts, now)
-    rehearsal.decide()
-    return list(explain_seats.kept_for_others(demand, rehearsal.seats))
+        amended.append(HostReasons(host.name, [Reason(text)]))
+    return amended
 
 
 def _over_quota(demand: Demand, hosts: Sequence[HostView]) -> Iterator[str]:
@@ -160,7 +201,7 @@ def _over_quota(demand: Demand, hosts: Sequence[HostView]) -> Iterator[str]:
 
 def _rivals_sentence(demand: Demand, ahead: list[Demand], matcher: Matcher) -> list[str]:
     """Of the tasks ahead that compete for the same hosts."""
-    usable = [host for host in matcher.hosts if matcher.usable(demand, host)][:_MOST_SENTENCES]
+    usable = list(islice((host for host in matcher.hosts if matcher.usable(demand, host)), _MOST_SENTENCES))
     rivals = [other for other in ahead if any(matcher.usable(other, host) for host in usable)]
     if not rivals:
         return []
