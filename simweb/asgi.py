@@ -26,7 +26,7 @@ _django: Any = get_wsgi_application()
 from runs import token_use  # noqa: E402
 from runs.core import aliases  # noqa: E402
 from runs.hosts import heartbeats, pulse  # noqa: E402
-from runs.live import long_poll  # noqa: E402
+from runs.live import long_poll, subscriptions  # noqa: E402
 from runs.live.gateway import Gateway, stated_length  # noqa: E402
 from runs.live.report_threads import ReportThreads  # noqa: E402
 from runs.live.sockets import websocket_urlpatterns  # noqa: E402
@@ -91,6 +91,7 @@ async def _lifespan(scope: dict[str, Any], receive: Any, send: Any) -> None:
     gc.set_threshold(20_000)
     chores = [
         asyncio.create_task(_pulse()),
+        asyncio.create_task(subscriptions.stay_subscribed()),
         asyncio.create_task(_keep_recording(token_use.is_due, token_use.record)),
         asyncio.create_task(_keep_recording(heartbeats.is_due, heartbeats.record)),
     ]

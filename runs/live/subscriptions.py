@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+RESUBSCRIBE_SECONDS = 30  # in case Redis was out of reach
+
 # Threads that last, and so keep their database connections.
 _threads = ThreadPoolExecutor(4, thread_name_prefix="watching")
 
@@ -116,3 +118,10 @@ async def listening(groups: Iterable[str]) -> AsyncIterator[Notices]:
             with _despite_redis():
                 for group in groups:
                     await layer.group_discard(group, channel)
+
+
+async def stay_subscribed() -> None:
+    """With no subscription, the layer's reader sleeps 0.1 s at a time, and a short run's end would wait."""
+    while True:
+        async with listening([]):
+            await asyncio.sleep(RESUBSCRIBE_SECONDS)

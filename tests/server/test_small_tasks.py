@@ -83,6 +83,31 @@ def test_short_tasks_share_passes_and_reports_and_each_keeps_its_own_record(admi
     assert Lease.objects.values("task").distinct().count() == 80
 
 
+def test_a_slot_is_shared_while_the_hosts_other_slot_is_busy(admin, fleet):
+    host = fleet.add(cpus=2, shares_slots=True)
+    admin.submit(separate(40))
+    busy, first = host.leases()
+    host.start(busy)
+    rounds = []
+    leases = [first]
+    for _ in range(3):
+        finish_together(host, leases)
+        leases = host.leases()
+        rounds.append(len(leases))
+    assert rounds == [2, 4, 8]
+
+
+def test_a_slot_is_not_shared_where_a_larger_task_waits_for_room(admin, fleet):
+    host = fleet.add(cpus=2, shares_slots=True)
+    admin.submit(separate(1))
+    host.finish(host.lease())
+    admin.submit({"tasks": [{"id": "long", "run": "long", "resources": {"time": "1h"}}]})
+    host.start(host.lease())
+    admin.submit({"tasks": [{"id": "large", "run": "large", "resources": {"cpus": 2}}]})
+    admin.submit({"tasks": [task | {"resources": {"time": "1m"}} for task in separate(9)["tasks"]]})
+    assert [lease.task for lease in host.leases()] == ["t0"]
+
+
 def test_a_slot_is_held_until_its_last_lease_closes_and_those_given_back_keep_their_place(admin, fleet):
     host = fleet.add(shares_slots=True)
     run = admin.submit(separate(9))

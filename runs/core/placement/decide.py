@@ -233,7 +233,7 @@ class PlacementPass:
         grant = _grant(demand, slot.share)
         place = Place(demand.task, slot.state.host.id, grant, count, demand.claimant.priority)
         self._decisions.place.append(place)
-        if request.reading and demand.claimant.short_streak:
+        if request.reading and demand.claimant.short_streak and not slot.state.window:
             self._openings[request.reading.line].append(sharing.Opening(place, slot.state))
         request.unplaced -= count
         _bind(request, slot.state)
@@ -282,9 +282,7 @@ class PlacementPass:
         placed = {place.task for place in self._decisions.place}
         shared: dict[int, Place] = {}
         for line, openings in self._openings.items():
-            openings = [
-                each for each in openings if sharing.may_lead(line.demand_of(each.place.task), each.state)
-            ]
+            openings = [each for each in openings if sharing.may_lead(line, each)]
             if not openings:
                 continue
             demand = line.demand_of(openings[0].place.task)
@@ -332,7 +330,8 @@ class PlacementPass:
         self._evict(eviction, run)
         if eviction.has_to_wait:
             seconds = self._planner.backfill_seconds(request, eviction)
-            state.window = BackfillWindow(run, request.priority, seconds)
+            line = request.reading.line if request.reading else None
+            state.window = BackfillWindow(run, request.priority, seconds, line)
             self.seats.keep(request.demand)
             return _Room.CLAIMED
         # Its unit is as good as placed: the pass that follows the departures will lease it.

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from runs.core.placement.capacity import FreeCapacity, Need
+from runs.core.placement.lines import Line
 from runs.core.placement.types import Held, HostView
 
 
@@ -18,6 +19,7 @@ class BackfillWindow:
     run: int
     priority: int
     seconds: float  # until the request is expected to start
+    line: Line | None = None  # in which it stands
 
 
 class HostState:

@@ -36,9 +36,14 @@ class Opening:
         return replace(self.place, followers=tuple(self.followers))
 
 
-def may_lead(demand: Demand, state: HostState) -> bool:
+def may_lead(line: Line, opening: Opening) -> bool:
     """Whether others of its line may follow it in its slot."""
-    if not demand.claimant.short_streak or not state.host.capabilities.shares_slots or state.window:
+    demand = line.demand_of(opening.place.task)
+    state = opening.state
+    if not demand.claimant.short_streak or not state.host.capabilities.shares_slots:
+        return False
+    # Room is kept there for a request that waits. If that is the line's next, following serves it sooner.
+    if state.window and state.window.line is not line:
         return False
     # If the host is lost, nobody can tell which of the leases had started.
     if not demand.spec.restartable:

@@ -1,5 +1,6 @@
 """From what a submitter wants of a whole run (`Part`), to what each of its tasks does (`TaskPlan`)."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -135,8 +136,12 @@ def _points(specs: Sequence[TaskSpec], part: Part) -> dict[str, list[ChosenPoint
         for given in spec.inputs.values():
             if given.task != followed(spec) and chosen[given.task] is not None:
                 raise Invalid(f"{spec.id} reads all of {given.task}, which can't then run only some points")
+    users_of = defaultdict(list)
+    for spec in specs:
+        for name in spec.depends_on:
+            users_of[name].append(spec)
     for spec in reversed(specs):  # and up
-        users = [other for other in specs if spec.id in other.depends_on]
+        users = users_of[spec.id]
         is_asked_for = part.tasks is not None and spec.id in part.tasks
         if chosen[spec.id] is not None or is_asked_for or not users:
             continue
