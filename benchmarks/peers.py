@@ -19,34 +19,36 @@ def xargs(program, arguments):
     return timed(lambda: subprocess.run(["xargs", "-P2", "-n1", program], input=text, text=True, check=True))
 
 
-class HyperQueue:
-    def __init__(self, bench):
-        argv = [TOOLS / "hyperqueue/bin/python", "-P", Path(__file__).with_name("hyperqueue_driver.py")]
+class Driver:
+    """A script in its own tool's environment, which answers each line with the seconds that it measured."""
+
+    def __init__(self, bench, python, script, env=None):
+        argv = [python, "-P", Path(__file__).with_name(script)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        self.driver = bench.cleanup.enter_context(
-            subprocess.Popen(argv, cwd=bench.folder(), text=True, **pipes)
+        self.process = bench.cleanup.enter_context(
+            subprocess.Popen(argv, cwd=bench.folder(), env=env, text=True, **pipes)
         )
+
+    def ask(self, line=""):
+        print(line, file=self.process.stdin, flush=True)
+        return next(float(each.split()[1]) for each in self.process.stdout if each.startswith("seconds "))
+
+
+class HyperQueue(Driver):
+    def __init__(self, bench):
+        super().__init__(bench, TOOLS / "hyperqueue/bin/python", "hyperqueue_driver.py")
         self.run([["true"]] * 4)
 
     def run(self, commands, chain=False):
-        print(json.dumps([commands, chain]), file=self.driver.stdin, flush=True)
-        return next(float(line.split()[1]) for line in self.driver.stdout if line.startswith("seconds "))
+        return self.ask(json.dumps([commands, chain]))
 
 
-class Dask:
+class Dask(Driver):
     """Two worker processes of one thread each."""
 
     def __init__(self, bench):
-        argv = [TOOLS / "dask/bin/python", "-P", Path(__file__).with_name("dask_driver.py")]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        self.driver = bench.cleanup.enter_context(
-            subprocess.Popen(argv, cwd=bench.folder(), text=True, **pipes)
-        )
-        self.loop()
-
-    def loop(self):
-        print(file=self.driver.stdin, flush=True)
-        return next(float(line.split()[1]) for line in self.driver.stdout if line.startswith("seconds "))
+        super().__init__(bench, TOOLS / "dask/bin/python", "dask_driver.py")
+        self.ask()
 
 
 class Jobd:

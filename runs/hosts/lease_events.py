@@ -25,6 +25,8 @@ SKEW_SECONDS = 2.0
 
 Summaries = dict[tuple[str, int], readings.WrittenSummary]  # by lease and unit
 
+_stored_platform = prepared.Prepared(lambda key: Platform.objects.filter(id=key).values_list("id"), str)
+
 
 def read_summaries(events: Iterable[protocol.Event]) -> Summaries:
     """Before the write lock is taken, or a host that reports large ones back to back would never free it."""
@@ -128,7 +130,7 @@ class LeaseEvents:
     def _describe(self, event: protocol.Described) -> None:
         dependencies = event.dependencies.model_dump() if event.dependencies else None
         key = hashlib.sha256(json.dumps([event.facts, dependencies], sort_keys=True).encode()).hexdigest()
-        if key not in self.change.platforms and not prepared.get(Platform, key):
+        if key not in self.change.platforms and not _stored_platform(key):
             prepared.create(Platform(key, event.facts, dependencies))
         self.change.platforms.add(key)
         self.lease.platform_id = key

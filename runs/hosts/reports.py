@@ -28,6 +28,7 @@ from workers.protocol.files import Entry
 # A report of nothing but log writes to the database this seldom.
 CONTACT_SECONDS = 1.0
 LOG_SLACK = 1 << 20  # a log that was cut at its limit may pass it by this much, for the notice that says so
+FILES_AT_ONCE = 50
 _NOT_REGISTERED = "This worker isn't registered, or another has taken its place."
 
 
@@ -72,8 +73,8 @@ def receive(host: Host, report: protocol.Report) -> protocol.Reply:
             events[event.lease].append(event)
     try:
         rewind = _write_streams(host, report, known)
-        for sha256, content in contact.kept_up(host, report.blobs.items()):
-            blobs.put([content], sha256)
+        for contents in contact.kept_up(host, _in_groups(report.blobs)):
+            blobs.put_small(contents)
         missing = blobs.missing(contact.kept_up(host, _named_blobs(events, known)))
         if rewind or missing:
             events.clear()
@@ -88,6 +89,12 @@ def receive(host: Host, report: protocol.Report) -> protocol.Reply:
     return protocol.Reply(
         rewind=rewind, missing=missing, unknown=unknown, check_paths=task_facts.wanted_paths()
     )
+
+
+def _in_groups(contents: dict[str, bytes]) -> Iterator[dict[str, bytes]]:
+    items = list(contents.items())
+    for start in range(0, len(items), FILES_AT_ONCE):
+        yield dict(items[start : start + FILES_AT_ONCE])
 
 
 def _write_streams(host: Host, report: protocol.Report, known: KnownLeases) -> list[protocol.Position]:

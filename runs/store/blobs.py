@@ -9,7 +9,7 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, cast
@@ -175,12 +175,30 @@ def put(chunks: Iterable[bytes], expected: str | None = None) -> tuple[str, int]
             digest.update(chunk)
             draft.write(chunk)
         sha256 = digest.hexdigest()
-        if expected is not None and sha256 != expected:
-            raise Invalid(f"the content's SHA-256 is {sha256}, not {expected[:80]}; nothing was stored")
+        if expected is not None:
+            _check_hash(sha256, expected)
         if storage().claim(name_of(sha256), afresh=True) is None:
             require_room(size)
             storage().save(name_of(sha256), File(draft))
     return sha256, size
+
+
+def put_small(contents: Mapping[str, bytes]) -> None:
+    """A few dozen files at most, by their expected hashes. This costs less than `put` for each."""
+    new = {}
+    for expected, content in contents.items():
+        check_upload(len(content))
+        _check_hash(hashlib.sha256(content).hexdigest(), expected)
+        if storage().claim(name_of(expected), afresh=True) is None:
+            new[name_of(expected)] = content
+    if new:
+        require_room(sum(map(len, new.values())))
+        storage().save_small(new)
+
+
+def _check_hash(sha256: str, expected: str) -> None:
+    if sha256 != expected:
+        raise Invalid(f"the content's SHA-256 is {sha256}, not {expected[:80]}; nothing was stored")
 
 
 def stream(sha256: str, start: int = 0) -> Iterator[bytes]:

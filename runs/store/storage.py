@@ -2,10 +2,11 @@ import errno
 import fcntl
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from django.core.files import File
 from django.core.files.storage import FileSystemStorage
@@ -21,6 +22,11 @@ def sync_folder(folder: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+class _Draft(NamedTuple):
+    path: str
+    descriptor: int
 
 
 class DurableStorage(FileSystemStorage):
@@ -42,6 +48,24 @@ class DurableStorage(FileSystemStorage):
                 os.unlink(draft)
             raise
         return name
+
+    def save_small(self, contents: Mapping[str, bytes]) -> None:
+        """By name. Each step is taken for all of them before the next, so they share the disk's flushes."""
+        with ExitStack() as cleanup:
+            drafts = {}
+            for name, content in contents.items():
+                descriptor, draft = tempfile.mkstemp(dir=self._place(name).parent, prefix=DRAFT)
+                cleanup.callback(Path(draft).unlink, missing_ok=True)
+                file = cleanup.enter_context(open(descriptor, "wb"))
+                file.write(content)
+                file.flush()
+                drafts[name] = _Draft(draft, descriptor)
+            for written in drafts.values():
+                os.fsync(written.descriptor)
+            for name, written in drafts.items():
+                os.replace(written.path, self.path(name))
+        for folder in {os.path.dirname(name) for name in contents}:
+            sync_folder(Path(self.location, folder))
 
     def move_in(self, draft: str, name: str) -> None:
         """`draft` is on the disk, and the caller has hashed what it wrote there."""

@@ -1,11 +1,14 @@
 """Downloads that resume, reads that write nothing, and hosts that stay heard while their files are stored."""
 
+import errno
 import hashlib
 import io
 import os
 import random
+import stat
 import tarfile
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from django.db import connection
@@ -13,8 +16,9 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from runs import token_use
+from runs.core.problems import Invalid
 from runs.errors import Damaged
-from runs.hosts import contact, liveness
+from runs.hosts import contact, liveness, reports
 from runs.models import Event, Host, Token
 from runs.store import blobs
 
@@ -98,7 +102,7 @@ def test_a_host_is_not_silent_while_its_files_are_stored(admin, fleet, monkeypat
     admin.submit(ONE)
     lease = host.lease()
     long_ago = timezone.now() - timedelta(hours=1)
-    put = blobs.put
+    put = blobs.put_small
 
     def put_slowly(*arguments):
         liveness.check_hosts(long_ago)
@@ -106,6 +110,46 @@ def test_a_host_is_not_silent_while_its_files_are_stored(admin, fleet, monkeypat
         return put(*arguments)
 
     monkeypatch.setattr(contact, "PAUSE_SECONDS", 0)
-    monkeypatch.setattr(blobs, "put", put_slowly)
+    monkeypatch.setattr(reports, "FILES_AT_ONCE", 1)
+    monkeypatch.setattr(blobs, "put_small", put_slowly)
     host.finish(lease, outputs={f"{number}.txt": str(number) for number in range(3)})
     assert not Event.objects.filter(kind="host.offline").exists()
+
+
+def test_a_reports_files_are_on_the_disk_before_they_have_names(server, monkeypatch):
+    contents = {hashlib.sha256(content).hexdigest(): content for content in (b"a", b"b", b"")}
+    folder = Path(blobs.storage().location)
+    steps = []
+    fsync, replace = os.fsync, os.replace
+
+    def note_fsync(descriptor):
+        steps.append(os.readlink(f"/proc/self/fd/{descriptor}"))
+        fsync(descriptor)
+
+    def note_replace(draft, path):
+        assert draft in steps
+        steps.append(path)
+        replace(draft, path)
+
+    monkeypatch.setattr(os, "fsync", note_fsync)
+    monkeypatch.setattr(os, "replace", note_replace)
+    blobs.put_small(contents)
+    for sha256, content in contents.items():
+        path = folder / blobs.name_of(sha256)
+        assert blobs.read(sha256) == content
+        assert str(path.parent) in steps[steps.index(str(path)) :]
+
+
+def test_small_files_that_fail_leave_nothing_behind(server, monkeypatch):
+    good = {hashlib.sha256(b"a").hexdigest(): b"a"}
+    with pytest.raises(Invalid, match="nothing was stored"):
+        blobs.put_small(good | {"0" * 64: b"b"})
+
+    def fail(descriptor):
+        if stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EIO, "the disk failed")
+
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match="the disk failed"):
+        blobs.put_small(good)
+    assert list(blobs.storage().files()) == []

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from workers.link.blob_cache import BlobCache
@@ -76,13 +77,19 @@ class Batch:
         return f'{head},"events":[{events}],"chunks":[{chunks}],"blobs":{{{blobs}}}}}'
 
     def _event_texts(self) -> list[str]:
-        """A unit's start is left out if its result is here too, since that says when it started."""
+        """Without those that others in this report make needless."""
         items = [included.pending for included in self.events]
+        # A unit's result says when it started.
         ended = {(item.event.lease, item.event.index) for item in items if item.event.kind == "finished"}
-        return [
-            item.text
+        items = [
+            item
             for item in items
             if item.event.kind != "started" or (item.event.lease, item.event.index) not in ended
+        ]
+        return [
+            item.text
+            for item, following in zip_longest(items, items[1:])
+            if not _is_replaced(item, following)
         ]
 
     def put_back(self) -> None:
@@ -194,6 +201,13 @@ class Batch:
             self._room -= len(self._blobs[sha256]) + FILE_COST
             self._carried.append((pending, sha256))
         return True
+
+
+def _is_replaced(item: Pending, following: Pending | None) -> bool:
+    """What was known before a unit ran is told again, with more, once it has."""
+    if not following or item.event.kind != "described" or following.event.kind != "described":
+        return False
+    return item.event.lease == following.event.lease
 
 
 def _summary_size(event: Event) -> int:

@@ -50,6 +50,8 @@ class Tracing:
         self._account = account
         self._files = LocalFiles(account, services.environ)
         self.recorder = Recorder(self._files)
+        # By the key of processes that serve several runs: the run that started one, until it is recorded.
+        self.unrecorded: dict[str, int] = {}
         self._traces: dict[str, SlotTrace] = {}
         self._copying = threading.Lock()
         self._build = b""
@@ -172,6 +174,7 @@ class SlotTrace:
         self._read()
         is_recording = self._head_start and self._head_start.is_alive()
         if not self._recording and not is_recording:
+            self._tracing.unrecorded.pop(self._spanning, None)
             # Hashes and surveys are remembered, so those made now cost nothing when the unit ends.
             arguments = (self._parse(), self._place)
             self._head_start = threading.Thread(
@@ -194,6 +197,7 @@ class SlotTrace:
             return Recording(doubts=[WORKER_FAILED])
 
     def _record(self) -> Recording:
+        self._tracing.unrecorded.pop(self._spanning, None)
         if self._is_in_image:
             self._recording = self._recording or Recording(unseen=[IN_IMAGE])
             return self._recording
@@ -219,7 +223,8 @@ class SlotTrace:
         self._check_at = 0.0
         is_same = has_harness and invocation.warm == self._spanning
         if not (is_same and self._recording and self._is_current(self._recording)):
-            self._first_run = lease.run
+            # Processes that have all started before any is recorded can share one survey.
+            self._first_run = self._tracing.unrecorded.setdefault(invocation.warm, lease.run)
         self._spanning = invocation.warm
         invocation.warm += f" {self._first_run}"
 
