@@ -7,6 +7,7 @@ import pickle
 import sys
 import tempfile
 import uuid
+import venv
 from pathlib import Path
 from textwrap import dedent
 
@@ -37,9 +38,9 @@ UNTOUCHED = [1, None, False, []]
 BORN = "import os\nborn = os.urandom(8).hex()\n"
 
 
-def sources(rig, model, points):
+def sources(rig, model, points, python=sys.executable):
     """As the client packs `model.f`, which is pickled by its name."""
-    plan = {"pythons": [sys.executable], "paths": ["."], "modules": ["model"]}
+    plan = {"pythons": [python], "paths": ["."], "modules": ["model"]}
     pickles = [b"cmodel\nf\n.", *(pickle.dumps([((x,), {})]) for x in points)]
     with tempfile.TemporaryDirectory() as folder:
         packing.pack(Path(folder), pickles, plan | {"single": True, "keep_going": False})
@@ -95,6 +96,19 @@ def test_a_warm_call_is_recorded_as_a_new_process_would_be(rig, submit):
     # The harness loads a few more of Python's own extensions.
     assert warm_facts.pop("libraries").items() >= cold_facts.pop("libraries").items()
     assert warm_facts == cold_facts and warm_facts["pythons"]
+
+
+def test_only_the_callers_python_is_started_and_recorded(rig, tmp_path):
+    venv.create(tmp_path / "own", symlinks=True)
+    python = str(tmp_path / "own/bin/python")
+    model = "import sys\ndef f(x): return {'python': sys.executable}"
+    work = {"run": [*pickled_calls.COMMAND, pickled_calls.WITHIN_RUN]}
+    result = rig.run_one(work, sources=sources(rig, model, [1], python), run=next(RUNS))
+    assert rig.summary(result) == {"python": python}
+    facts = rig.described(result).facts
+    assert list(facts["pythons"]) == [python]
+    assert facts["executable"]["path"] == python
+    assert facts["python"]["packages"] == {}
 
 
 @pytest.mark.parametrize(

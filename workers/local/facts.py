@@ -2,6 +2,7 @@
 
 import os
 
+from workers.local.environments import warm_calls
 from workers.local.environments.commands import Invocation
 from workers.local.environments.probes import EnvironmentProbes, find_program, shebang
 from workers.local.environments.steps import Steps
@@ -72,7 +73,7 @@ class Describer:
 def _python_of(view: UnitView, invocation: Invocation, program_path: str | None) -> str:
     """The Python that the task uses, as far as its command or its program's #! line shows."""
     work = view.lease.work
-    if work.call or work.type:
+    if work.call or work.type or warm_calls.can_be_warm(work):
         return invocation.program
     python = probing.python_in_command(work, view.command())
     if not python and work.shell is None and program_path:

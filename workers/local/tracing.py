@@ -50,7 +50,7 @@ class Tracing:
         self._account = account
         self._files = LocalFiles(account, services.environ)
         self.recorder = Recorder(self._files)
-        # By the key of processes that serve several runs: the run that started one, until it is recorded.
+        # By `Invocation.spans_runs`: the run that has started such a process, until it is recorded.
         self.unrecorded: dict[str, int] = {}
         self._traces: dict[str, SlotTrace] = {}
         self._copying = threading.Lock()
@@ -174,7 +174,7 @@ class SlotTrace:
         self._read()
         is_recording = self._head_start and self._head_start.is_alive()
         if not self._recording and not is_recording:
-            self._tracing.unrecorded.pop(self._spanning, None)
+            self._begin_recording()
             # Hashes and surveys are remembered, so those made now cost nothing when the unit ends.
             arguments = (self._parse(), self._place)
             self._head_start = threading.Thread(
@@ -197,7 +197,7 @@ class SlotTrace:
             return Recording(doubts=[WORKER_FAILED])
 
     def _record(self) -> Recording:
-        self._tracing.unrecorded.pop(self._spanning, None)
+        self._begin_recording()
         if self._is_in_image:
             self._recording = self._recording or Recording(unseen=[IN_IMAGE])
             return self._recording
@@ -214,6 +214,11 @@ class SlotTrace:
             self._recording = recorder.record(self._footprint, self._place)
         return self._recording.since(self._started_at)
 
+    def _begin_recording(self) -> None:
+        """A process that starts from now on may import other files than this one's survey finds."""
+        if self._invocation:
+            self._tracing.unrecorded.pop(self._invocation.spans_runs, None)
+
     @property
     def _is_in_image(self) -> bool:
         return bool(self._invocation and self._invocation.surroundings.container)
@@ -224,7 +229,7 @@ class SlotTrace:
         is_same = has_harness and invocation.warm == self._spanning
         if not (is_same and self._recording and self._is_current(self._recording)):
             # Processes that have all started before any is recorded can share one survey.
-            self._first_run = self._tracing.unrecorded.setdefault(invocation.warm, lease.run)
+            self._first_run = self._tracing.unrecorded.setdefault(invocation.spans_runs, lease.run)
         self._spanning = invocation.warm
         invocation.warm += f" {self._first_run}"
 

@@ -19,6 +19,7 @@ from workers.local.environments.steps import Steps
 from workers.local.machine.run_as import Account
 from workers.local.workspace.layout import Workspace
 from workers.plugins.discovery import discover
+from workers.protocol import pickled_calls
 from workers.units import working_trees
 from workers.units.call_request import CALL_SERVER, HARNESS, PYTHONS, call_request
 from workers.units.containers.apptainer import ENTRY
@@ -40,7 +41,7 @@ class Surroundings:
     given: dict[str, str]  # those that simweb adds
     first: dict[str, str]  # what goes before all else in a search path
     setup: str
-    python: str  # for a `call`
+    python: str  # for a `call`, or the calls of `map` and `executor`
     container: Container | None
     conda_packages: dict[str, str]  # of `environment.conda`
 
@@ -57,7 +58,7 @@ class Invocation:
     plugin: dict[str, str] | None = None
     cleanup: list[str] | None = None
     warm: str = ""  # units with the same key may be forks of one process
-    spans_runs: bool = False  # those units may be of several runs
+    spans_runs: str = ""  # if those units may be of several runs: a key that is the same in every slot
     request: bytes = b""
 
 
@@ -66,6 +67,7 @@ class Commands:
         self._environ = _inherited(services.environ) | (account.variables if account else {})
         self._environments = PythonEnvironments(folder / "environments", account)
         self._conda = CondaEnvironments(folder / "conda", account, services.environ)
+        self._runs_as_another = bool(account)
         self._is_recording = services.settings.recording
         self._task_types = discover(services.environ)
         # A copy, which another user or a container can read, and which an upgrade leaves alone.
@@ -126,8 +128,11 @@ class Commands:
             command = view.command()
             if not command or not command[0]:
                 raise CannotRun("Its command is empty.")
+            is_warm_call = warm_calls.can_be_warm(work)
+            if is_warm_call:
+                command = [around.python, *command[1:]]
             invocation = Invocation(wrap(command), around.inherited | own, command[0], wrap, around)
-            if warm_calls.can_be_warm(work):
+            if is_warm_call:
                 self._use_call_server(invocation, view, workspace, variables | chosen)
         else:
             invocation = Invocation([], around.inherited | own, around.python, wrap, around)
@@ -143,7 +148,7 @@ class Commands:
         sharing = warm_calls.sharing(view, workspace)
         around = invocation.surroundings
         invocation.warm = f"{sharing.key} {around.given} {around.first}"
-        invocation.spans_runs = sharing.spans_runs
+        invocation.spans_runs = sharing.key if sharing.spans_runs else ""
         invocation.argv += ["--serve", str(self._call_server)]
         # As the process has them, since a built environment goes before a search path that the task sets.
         own = {name: invocation.env[name] for name in variables}
@@ -231,6 +236,10 @@ class Commands:
         python = sys.executable if work.type else PYTHONS[0]
         if work.call and not (container or environment.setup or environment.python or environment.conda):
             python = next((name for name in PYTHONS if shutil.which(name, path=env.get("PATH"))), python)
+        if warm_calls.can_be_warm(work):
+            python = pickled_calls.COMMAND[0]
+            if not self._runs_as_another:  # who may not be allowed the programs that the worker is
+                python = warm_calls.python_for(view, env.get("PATH"))
         setup = _setup(environment.setup, first)
         return Surroundings(self._environ, given, first, setup, python, container, conda_packages)
 

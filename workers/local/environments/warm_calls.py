@@ -1,5 +1,10 @@
 """Which calls of `map` and `executor` may be forks of one process."""
 
+import json
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from workers.local.workspace.layout import Workspace
@@ -19,6 +24,26 @@ def can_be_warm(work: Work) -> bool:
         return False
     scopes = (pickled_calls.WITHIN_RUN, pickled_calls.WITHIN_GROUP)
     return any(work.run == [*pickled_calls.COMMAND, scope] for scope in scopes)
+
+
+def python_for(view: UnitView, search_path: str | None) -> str:
+    """The one that the runner would switch to. Started at once, it is the only Python to be recorded."""
+    named = pickled_calls.COMMAND[0]
+    folder = view.layout.sources.get(pickled_calls.SOURCE)
+    # The runner may be of any release, and it has the last word.
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        for candidate in json.loads(Path(f"{folder}/plan.json").read_bytes())["pythons"]:
+            if found := shutil.which(candidate, path=search_path):
+                is_named = _is_same_python(found, shutil.which(named, path=search_path))
+                return found if os.path.isabs(found) and not is_named else named
+    return named
+
+
+def _is_same_python(first: str, second: str | None) -> bool:
+    """The folder counts, as the Pythons of all virtual environments are links to one file."""
+    if not second or os.path.dirname(first) != os.path.dirname(second):
+        return False
+    return os.path.samefile(first, second)
 
 
 def sharing(view: UnitView, workspace: Workspace) -> Sharing:
