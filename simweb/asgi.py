@@ -8,6 +8,7 @@ import asyncio
 import gc
 import os
 import re
+import sys
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
@@ -89,6 +90,8 @@ async def _lifespan(scope: dict[str, Any], receive: Any, send: Any) -> None:
     # A large reply makes many objects and no cycles, so the default pace of collection is wasted on it.
     gc.freeze()
     gc.set_threshold(20_000)
+    # After each statement a thread waits this long for one that computes. A request has dozens of them.
+    sys.setswitchinterval(0.0005)
     chores = [
         asyncio.create_task(_pulse()),
         asyncio.create_task(subscriptions.stay_subscribed()),

@@ -248,5 +248,9 @@ LOGGING = {
         }
     },
     "root": {"handlers": ["stderr"], "level": env.text("LOG_LEVEL", "WARNING").upper()},
-    "loggers": {"django": {"handlers": [], "level": "ERROR"}},
+    "loggers": {
+        "django": {"handlers": [], "level": "ERROR"},
+        # It would print a traceback each second for as long as Redis is away.
+        "channels_redis.pubsub": {"level": "CRITICAL"},
+    },
 }

@@ -123,7 +123,7 @@ def followers(queue, cpus=2, shares_slots=True):
 def test_short_tasks_are_dealt_out_to_the_slots_in_order():
     assert followers(short_tasks(7)) == {1: (3, 5, 7), 2: (4, 6)}
     assert followers(short_tasks(7, streak=1)) == {1: (3,), 2: (4,)}
-    assert len(followers(short_tasks(200))[1]) == sharing.MOST_FOLLOWERS
+    assert len(followers(short_tasks(400, streak=400))[1]) == sharing.MOST_FOLLOWERS
 
 
 @pytest.mark.parametrize(

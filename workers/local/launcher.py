@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from workers.launcher import Services, Status
-from workers.link.spool import RESULT_DELAY, Recovered
+from workers.link.spool import EVENT_DELAY, Recovered
 from workers.local.environments.commands import Commands
 from workers.local.facts import Describer
 from workers.local.lease_runner import Adoption, LeaseRunner
@@ -172,7 +172,7 @@ class LocalLauncher:
 
     def _close(self, lease: Lease) -> None:
         # While its slot goes on to another lease, the server has nothing to fill, and the news can wait.
-        delay = RESULT_DELAY if self._shared.has_more(lease) else None
+        delay = EVENT_DELAY if self._shared.has_more(lease) else None
         self._services.spool.add(Closed(lease=lease.id), delay=delay)
         self._runners.pop(lease.id, None)
         if lease.slot:

@@ -17,8 +17,8 @@ from runs.core.placement.types import Demand, Place
 
 # Beside a task that takes longer, a round trip to the server hardly counts.
 SHORT_SECONDS = 0.1
-# One commit leases all the tasks of a slot, and one report may end them all.
-MOST_FOLLOWERS = 50
+# A slot stands idle for a round trip after its last task, so more would gain little.
+MOST_FOLLOWERS = 100
 
 
 @dataclass
