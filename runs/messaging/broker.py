@@ -114,7 +114,9 @@ def send(host_id: int, orders: Sequence[str]) -> bool:
             _app(url).send_task(
                 ORDERS_TASK,
                 [document],
-                queue=Queue(key_prefix(host_id) + QUEUE),  # the host's consumer adds its prefix by itself
+                # The host's consumer adds its prefix by itself. So an order that it puts back is lost,
+                # and is repeated as any lost one is.
+                queue=Queue(key_prefix(host_id) + QUEUE),
                 declare=[],
                 producer=_producer(url),
                 ignore_result=True,

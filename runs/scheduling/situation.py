@@ -23,7 +23,7 @@ LOOK_AHEAD = 200  # units of an uneven task that are read to find how many ask f
 
 _UNREAD_TASK = Demand(
     task=0,
-    claimant=Claimant(run=0, priority=0, identity="", person=""),
+    claimant=Claimant(run=-1, priority=0, identity="", person=""),  # 0 is a run that is being planned
     spec=TaskSpec.model_validate({"id": "", "work": {}}),
     resources=Resources(),
     queued=0,

@@ -200,3 +200,13 @@ def test_a_quota_counts_the_leases_of_other_runs(api_for, fleet):
     assert ada.task(run, "a")["waiting_for"] == [
         "ada may use 2 CPUs at once, is using 2, and a unit needs 1."
     ]
+
+
+def test_a_dry_run_that_reserves_a_host_counts_the_leases_of_other_runs(admin, fleet):
+    host = fleet.add(cpus=8)
+    admin.submit(ONE)
+    host.start(host.lease())
+    answer = admin.call("POST", "runs/", {"workflow": ONE, "dry_run": True, "reserve": "box"}, 200).json()
+    assert answer["tasks"][0]["hosts"] == [
+        {"name": "box", "fits": False, "reasons": ["must first finish 1 unit of other runs"]}
+    ]

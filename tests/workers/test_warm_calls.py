@@ -59,14 +59,15 @@ def submit(rig):
     """One call of an executor."""
     group = uuid.uuid4().hex
 
-    def call(x, model=MODEL, *, inline=True, work=(), who=(), **fields):
+    def call(x, model=MODEL, *, inline=True, work=(), who=(), python=sys.executable, **fields):
         work = {"run": [*pickled_calls.COMMAND, pickled_calls.WITHIN_GROUP], **dict(work)}
         if inline:
             arguments = base64.b64encode(pickle.dumps([((x,), {})])).decode()
             work["env"] = {**work.get("env", {}), pickled_calls.ARGUMENTS: arguments}
-        fields["sources"] = sources(rig, model, [] if inline else [x])
+        fields["sources"] = sources(rig, model, [] if inline else [x], python)
         fields["provenance"] = {"owner": "ada", "group": group, **dict(who)}
-        call.last = rig.run_one(work, run=next(RUNS), **fields)
+        fields.setdefault("run", next(RUNS))
+        call.last = rig.run_one(work, **fields)
         return rig.summary(call.last)
 
     return call
@@ -109,6 +110,24 @@ def test_only_the_callers_python_is_started_and_recorded(rig, tmp_path):
     assert list(facts["pythons"]) == [python]
     assert facts["executable"]["path"] == python
     assert facts["python"]["packages"] == {}
+
+
+def test_a_python_that_is_a_script_still_serves_several_calls(submit, tmp_path):
+    script = tmp_path / "python"
+    script.write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')
+    script.chmod(0o755)
+    assert len({submit(x, python=str(script))["born"] for x in range(2)}) == 1
+
+
+def test_a_call_that_is_retried_after_an_edit_runs_the_edited_module(submit, tmp_path):
+    module = tmp_path / "outside.py"
+    model = "import outside\ndef f(x): return outside.value"
+    work = {"env": {"PYTHONPATH": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}}
+    run = next(RUNS)
+    for value in ("faulty", "mended"):
+        module.write_text(f"value = {value!r}")
+        assert submit(1, model, work=work, run=run) == {"result": value}
+    assert submit(1, model, work=work) == {"result": "mended"}
 
 
 @pytest.mark.parametrize(

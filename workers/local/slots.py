@@ -114,7 +114,7 @@ class Slots:
 
     def give_back(self, slot: Slot) -> None:
         if not slot.warm:
-            slot.workspace.temporary.remove_if_used()
+            slot.workspace.temporary.remove()
         with self._lock:
             slot.idle_since = time.monotonic()
             self._idle.append(slot)

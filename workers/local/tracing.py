@@ -118,6 +118,7 @@ class SlotTrace:
         # A process that serves several runs is recorded as if they were all the one that started it.
         self._spanning = ""  # its key
         self._first_run = 0
+        self._process_number = 0  # a run's id wouldn't tell it from the last, as that run may be retried
 
         self.offset = 0  # where the running unit's part of the trace begins
         self._unit_starts_at = 0  # later than `offset`, for a unit that shares a harness
@@ -228,10 +229,11 @@ class SlotTrace:
         self._check_at = 0.0
         is_same = has_harness and invocation.warm == self._spanning
         if not (is_same and self._recording and self._is_current(self._recording)):
+            self._process_number += 1
             # Processes that have all started before any is recorded can share one survey.
             self._first_run = self._tracing.unrecorded.setdefault(invocation.spans_runs, lease.run)
         self._spanning = invocation.warm
-        invocation.warm += f" {self._first_run}"
+        invocation.warm += f" {self._process_number}"
 
     def _take(self, lease: Lease) -> None:
         if lease.id == self._lease:
@@ -242,7 +244,7 @@ class SlotTrace:
         task: object = (run, lease.task, lease.work)
         if self._spanning:  # `_span` has only just looked at the recorded files
             run = self._first_run
-            task = (run, self._spanning)
+            task = self._process_number
         else:
             self._check_at = 0.0
         if task != self._task:

@@ -34,16 +34,19 @@ def python_for(view: UnitView, search_path: str | None) -> str:
     with suppress(OSError, ValueError, KeyError, TypeError):
         for candidate in json.loads(Path(f"{folder}/plan.json").read_bytes())["pythons"]:
             if found := shutil.which(candidate, path=search_path):
-                is_named = _is_same_python(found, shutil.which(named, path=search_path))
-                return found if os.path.isabs(found) and not is_named else named
+                return found if _can_replace(shutil.which(named, path=search_path), found) else named
     return named
 
 
-def _is_same_python(first: str, second: str | None) -> bool:
-    """The folder counts, as the Pythons of all virtual environments are links to one file."""
-    if not second or os.path.dirname(first) != os.path.dirname(second):
+def _can_replace(named: str | None, found: str) -> bool:
+    """Not if it is the same, or is a script, such as pyenv's, whose choice of Python can't be remembered."""
+    if not os.path.isabs(found):
         return False
-    return os.path.samefile(first, second)
+    # The folder counts, as the Pythons of all virtual environments are links to one file.
+    if named and os.path.dirname(found) == os.path.dirname(named) and os.path.samefile(found, named):
+        return False
+    with open(found, "rb") as file:
+        return file.read(2) != b"#!"
 
 
 def sharing(view: UnitView, workspace: Workspace) -> Sharing:

@@ -36,13 +36,6 @@ class TemporaryFolder:
             self.path = self._fallback
             self._make()
 
-    def remove_if_used(self) -> None:
-        """An untouched one stays for the next lease: a new folder costs a good part of a short unit."""
-        with suppress(OSError):
-            if signature(os.lstat(self.path)) == self._as_made:
-                return
-        self.remove()
-
     def remove(self) -> None:
         self._as_made = None
         with suppress(OSError):
