@@ -94,6 +94,13 @@ def _despite_redis() -> Iterator[None]:
         logger.info("Notices are out of reach: %r", error)
 
 
+def _stop_if_cancelled() -> None:
+    """Redis's client sends under `wait_for`, which in Python 3.11 can drop a cancellation."""
+    task = asyncio.current_task()
+    if task and task.cancelling():
+        raise asyncio.CancelledError
+
+
 @asynccontextmanager
 async def listening(groups: Iterable[str]) -> AsyncIterator[Notices]:
     """While Redis is down no notice comes, and the caller's own timeouts keep it going."""
@@ -110,6 +117,7 @@ async def listening(groups: Iterable[str]) -> AsyncIterator[Notices]:
             await layer.group_add(group, channel)
     relaying = asyncio.create_task(relay(channel)) if channel else None
     try:
+        _stop_if_cancelled()
         yield notices
     finally:
         if relaying:
