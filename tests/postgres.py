@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from simweb.up.addresses import free_port
+from tests.ports import free_port
 from tests.stack import until
 
 

@@ -18,7 +18,7 @@ import httpx
 import psutil
 import pytest
 
-from simweb.up.addresses import free_port
+from tests.ports import free_port
 
 ROOT = Path(__file__).parent.parent
 SIMWEB = [sys.executable, "-P", "-m", "simweb"]

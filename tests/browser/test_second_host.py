@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
-from simweb.up.addresses import free_port
 from tests.browser.checks import assert_accessible
 from tests.browser.gates import Gates
 from tests.e2e.test_deployment import NGINX, running
+from tests.ports import free_port
 from tests.stack import Stack, until
 
 pytestmark = pytest.mark.slow

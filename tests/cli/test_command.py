@@ -12,7 +12,7 @@ import pytest
 from simweb.cli import VERBS, main
 from simweb.cli.printing import print_csv
 from simweb.client.submission import draft
-from simweb.up.addresses import free_port
+from tests.ports import free_port
 from tests.stack import SIMWEB, isolated_env
 
 

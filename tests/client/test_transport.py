@@ -12,8 +12,8 @@ import pytest
 from simweb import Client, Invalid, Refused, Unreachable
 from simweb.client import api, credentials
 from simweb.client.downloads import unpack
-from simweb.up.addresses import free_port
 from simweb.up.folder import DataFolder
+from tests.ports import free_port
 
 
 @pytest.fixture

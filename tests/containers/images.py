@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import httpx
 
-from simweb.up.addresses import free_port
+from tests.ports import free_port
 from tests.stack import ROOT, until
 
 TOOLS = ROOT / ".tools-containers/bin"

@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from simweb.up.addresses import free_port
+from tests.ports import free_port
 from tests.stack import ROOT, until
 from workers.protocol.orders import Stop
 

@@ -15,7 +15,7 @@ import pytest
 import redis
 from websockets.sync.client import connect
 
-from simweb.up.addresses import free_port
+from tests.ports import free_port
 from tests.stack import ROOT, Stack, until
 
 NGINX = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")

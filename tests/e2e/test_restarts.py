@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 import redis
 
-from simweb.up.addresses import free_port
+from tests.ports import free_port
 from tests.stack import Stack, until
 
 QUICK = "tasks: [{id: a, run: 'true'}]"

@@ -12,7 +12,7 @@ import httpx
 import psutil
 import pytest
 
-from simweb.up.addresses import free_port
+from tests.ports import free_port
 from tests.stack import is_alive, until
 
 PARTS = ("redis", "web", "scheduler", "worker")

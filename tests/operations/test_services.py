@@ -9,7 +9,7 @@ from django.db import OperationalError
 from runs.core.problems import Invalid
 from runs.operations import services
 from runs.store import blobs
-from simweb.up.addresses import free_port
+from tests.ports import free_port
 from tests.stack import SIMWEB, isolated_env
 
 

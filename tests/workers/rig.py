@@ -19,7 +19,7 @@ import psutil
 import redis
 from celery import Celery
 
-from simweb.up.addresses import free_port
+from tests.ports import free_port
 from tests.stack import isolated_env, until
 from workers.protocol import ORDERS_TASK, QUEUE, celery_settings
 from workers.protocol.files import manifest_lines

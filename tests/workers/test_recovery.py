@@ -9,7 +9,7 @@ import subprocess
 import psutil
 import pytest
 
-from simweb.up.addresses import free_port
+from tests.ports import free_port
 from tests.stack import is_alive, until
 from workers.link.blob_cache import BlobCache
 
